@@ -1,0 +1,23 @@
+cmake_minimum_required(VERSION 3.25)
+
+file(STRINGS pyproject.toml version_line REGEX "^version = ")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+# LLVM's package file probes for its dependencies in C.
+project(supple VERSION ${version} LANGUAGES C CXX)
+
+option(SUPPLE_TESTS "Build the C++ tests" OFF)
+set(SUPPLE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+include(cmake/Settings.cmake)
+include(cmake/Dependencies.cmake)
+
+add_subdirectory(src)
+if(SKBUILD)
+  add_subdirectory(python)
+else()
+  include(cmake/Install.cmake)
+endif()
+if(SUPPLE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,79 @@
+# `make help` lists the targets.
+
+PYTHON ?= python3
+# The dependency group in pyproject.toml that `make setup` installs.
+GROUP ?= dev
+
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+PACKAGES := $(shell grep -v '^\#' apt-packages.txt)
+# Folders are listed too, so that adding or removing a file counts as a change.
+SOURCES := CMakeLists.txt pyproject.toml $(shell find cmake include src python -name __pycache__ -prune -o -print)
+CPP_FILES := $(shell find include src python tests examples -name '*.cpp' -o -name '*.h')
+
+.PHONY: help packages setup demo build test sanitize lint format bench wheel clean
+.NOTPARALLEL:
+
+help:
+	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 10
+
+packages: ## Install the Debian packages that are missing
+	@missing=$$(for name in $(PACKAGES); do \
+	  dpkg-query -W -f '$${Status}' $$name 2>/dev/null | grep -q 'ok installed' || echo $$name; done); \
+	if [ -n "$$missing" ]; then $(SUDO) apt-get update -qq && $(SUDO) env DEBIAN_FRONTEND=noninteractive \
+	  apt-get install -y -qq --no-install-recommends $$missing; fi
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
+
+.venv/group-%: pyproject.toml | $(BIN)/uv
+	$(INSTALL) --group build --group $*
+	@touch $@
+
+.venv/project: $(SOURCES) | .venv/group-$(GROUP)
+	@echo "Building Supple; the first time takes a few minutes."
+	$(INSTALL) --no-build-isolation --reinstall-package supple --editable .
+	@touch $@
+
+setup: packages .venv/group-$(GROUP) .venv/project ## Install packages, and build Supple into .venv
+
+demo: ## Rank sentences with MiniLM, beside ONNX Runtime; needs no torch
+	@$(MAKE) --no-print-directory setup GROUP=demo
+	$(BIN)/python examples/rank_sentences.py
+
+build: packages ## Build the C++ library, command and tests in build/release
+	cmake --preset release --log-level=WARNING
+	cmake --build --preset release
+
+test: setup build ## Run the C++ and Python tests
+	ctest --preset release --parallel $$(nproc)
+	$(BIN)/pytest -q
+
+sanitize: packages ## Run the C++ tests under ASan and UBSan
+	cmake --preset sanitize --log-level=WARNING
+	cmake --build --preset sanitize
+	ctest --preset sanitize --parallel $$(nproc)
+
+lint: setup build ## Run clang-format, clang-tidy, ruff and mypy
+	@clang-format-19 --dry-run --Werror $(CPP_FILES)
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	$(BIN)/python tools/run_clang_tidy.py
+
+format: setup ## Reformat all code
+	@clang-format-19 -i $(CPP_FILES)
+	$(BIN)/ruff check --quiet --select I --fix .
+	$(BIN)/ruff format .
+
+bench: setup ## Measure speed, cold start and memory beside ONNX Runtime
+	$(BIN)/python bench/published_model.py
+	$(BIN)/python bench/race.py minilm --engines ort,openvino,supple-onnx
+
+wheel: setup ## Build a wheel in dist/
+	$(BIN)/uv build --wheel --no-build-isolation --python $(BIN)/python
+
+clean: ## Remove all that was built
+	rm -rf build dist .venv

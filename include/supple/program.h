@@ -1,0 +1,69 @@
+// A model compiled once, to run on any shape.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "supple/tensor.h"
+
+namespace supple {
+
+/// An input or output of a program.
+struct TensorInfo {
+  /// A fixed size, or a name or formula such as "batch" or "2*seq".
+  using Size = std::variant<std::int64_t, std::string>;
+
+  std::string name;
+  DType dtype = DType::f32;
+  std::vector<Size> shape;
+};
+
+/// The name and type, such as "input_ids: i64[batch, seq]".
+std::string to_string(const TensorInfo& info);
+
+struct Options {
+  /// The most threads that one call uses. 0 means `SUPPLE_NUM_THREADS`, or else every CPU that the
+  /// process may run on.
+  int threads = 0;
+  std::string device = "cpu";
+  /// Optional passes to leave out, by name.
+  std::vector<std::string> disabled_passes;
+};
+
+/// Copies share one compiled model. Any number of threads may call it at once.
+class Program {
+ public:
+  struct State;
+  explicit Program(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
+  [[nodiscard]] const std::vector<TensorInfo>& inputs() const;
+  [[nodiscard]] const std::vector<TensorInfo>& outputs() const;
+  /// The position of the input with this name. Throws if there is none.
+  [[nodiscard]] std::size_t input_position(std::string_view name) const;
+
+  /// Runs the model on one tensor for each input, of any strides. The outputs are fresh and
+  /// row-major.
+  [[nodiscard]] std::vector<Tensor> operator()(const std::vector<Tensor>& inputs) const;
+  /// The same, assigning to one slot for each output, so that nothing else is allocated.
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const;
+
+  /// The kernels, what each fused, and memory as a formula.
+  [[nodiscard]] std::string explain() const;
+  /// Writes the simplified graph and its weights as a `.sir` file.
+  void save(const std::filesystem::path& path) const;
+
+ private:
+  std::shared_ptr<const State> state_;
+};
+
+/// Reads and compiles an `.onnx` or `.sir` file. The program does not depend on the file
+/// afterwards.
+Program load(const std::filesystem::path& path, const Options& options = {});
+
+}  // namespace supple

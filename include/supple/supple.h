@@ -1,0 +1,8 @@
+// The whole public C++ API.
+#pragma once
+
+#include "supple/dtype.h"
+#include "supple/error.h"
+#include "supple/program.h"
+#include "supple/stats.h"
+#include "supple/tensor.h"

@@ -1,0 +1,149 @@
+// The `supple._core` module: a thin shell over the C++ API.
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <memory_resource>
+
+#include "arrays.h"
+#include "base/fail.h"
+#include "supple/supple.h"
+
+namespace supple::python {
+namespace {
+
+using namespace nb::literals;
+
+/// One object for each input, in order, from positional and named arguments.
+void match_arguments(const Program& program, const nb::args& positional, const nb::kwargs& named,
+                     std::span<nb::handle> objects) {
+  const auto names = [&] {
+    return join(program.inputs(), ", ", [](const TensorInfo& input) { return quote(input.name); });
+  };
+  if (positional.size() > objects.size()) {
+    fail("the program takes {} inputs ({}), but was given {}", objects.size(), names(),
+         positional.size());
+  }
+  for (size_t i = 0; i < positional.size(); ++i) objects[i] = positional[i];
+  for (const auto& [key, value] : named) {
+    std::string name;
+    if (!nb::try_cast(key, name)) name = nb::repr(key).c_str();
+    nb::handle& object = objects[program.input_position(name)];
+    if (object.is_valid()) fail("input {} is given twice", quote(name));
+    object = value;
+  }
+  for (size_t i = 0; i < objects.size(); ++i) {
+    if (!objects[i].is_valid())
+      fail("input {} is missing; the program takes {}", quote(program.inputs()[i].name), names());
+  }
+}
+
+nb::object call(const Program& program, const nb::args& positional, const nb::kwargs& named) {
+  std::array<std::byte, 8192> stack;  // NOLINT(*-member-init): raw memory for the vectors below.
+  std::pmr::monotonic_buffer_resource memory(stack.data(), stack.size());
+  const size_t count = program.inputs().size();
+  std::pmr::vector<nb::handle> objects(count, &memory);
+  std::pmr::vector<HeldArray> held(count, &memory);
+  std::pmr::vector<Tensor> inputs(count, &memory);
+  std::pmr::vector<Tensor> outputs(program.outputs().size(), &memory);
+
+  match_arguments(program, positional, named, objects);
+  for (size_t i = 0; i < count; ++i)
+    inputs[i] = borrow_input(objects[i], program.inputs()[i], held[i]);
+  {
+    const nb::gil_scoped_release unlocked;
+    program.run(inputs, outputs);
+  }
+  const bool as_torch = std::ranges::any_of(objects, is_torch_tensor);
+  if (outputs.size() == 1) return wrap_output(outputs[0], as_torch);
+  nb::list results;
+  for (const Tensor& output : outputs) results.append(wrap_output(output, as_torch));
+  return nb::tuple(results);
+}
+
+nb::tuple shape_of(const TensorInfo& info) {
+  nb::list sizes;
+  for (const TensorInfo::Size& size : info.shape) {
+    const auto* name = std::get_if<std::string>(&size);
+    sizes.append(name != nullptr ? nb::object(to_text(*name))
+                                 : nb::int_(std::get<std::int64_t>(size)));
+  }
+  return nb::tuple(sizes);
+}
+
+nb::dict process_stats() {
+  const Stats totals = stats();
+  nb::dict fallbacks;
+  for (const auto& [op, count] : totals.fallback_ops) fallbacks[op.c_str()] = count;
+  nb::dict result;
+  result["captures"] = totals.captures;
+  result["concretizations"] = totals.concretizations;
+  result["kernels_compiled"] = totals.kernels_compiled;
+  result["kernels_launched"] = totals.kernels_launched;
+  result["fallback_ops"] = fallbacks;
+  return result;
+}
+
+/// Everything that the library throws becomes a `supple.Error`.
+void translate(const std::exception_ptr& thrown, void* error_type) {
+  const auto raise = [&](std::string_view message) {
+    PyErr_SetObject(static_cast<PyObject*>(error_type), to_text(message).ptr());
+  };
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    raise(error.what());
+  } catch (const std::bad_alloc&) {
+    raise("out of memory");
+  } catch (const std::logic_error& error) {
+    raise(strformat("internal error, please report it: {}", error.what()));
+  }
+}
+
+void define(nb::module_& module) {
+  module.attr("__version__") = SUPPLE_VERSION;
+  const nb::handle error = PyErr_NewExceptionWithDoc(
+      "supple.Error", "A bad model, a bad input or an unsupported feature.", PyExc_RuntimeError,
+      nullptr);
+  module.attr("Error") = error;
+  nb::register_exception_translator(translate, error.ptr());
+
+  nb::class_<TensorInfo>(module, "TensorInfo", "An input or output of a program.")
+      .def_prop_ro("name", [](const TensorInfo& info) { return to_text(info.name); })
+      .def_prop_ro(
+          "dtype", [](const TensorInfo& info) { return to_text(long_name(info.dtype)); },
+          "NumPy's name for it, such as 'float32'.")
+      .def_prop_ro("shape", shape_of, "Fixed sizes as ints, and names or formulas as strings.")
+      .def("__repr__", [](const TensorInfo& info) { return to_text(to_string(info)); });
+
+  nb::class_<Program>(module, "Program", "A model compiled once, to run on any shape.")
+      .def("__call__", call,
+           "Run on arrays, given in order or by name. One output is an array, several a tuple.")
+      .def_prop_ro("inputs", &Program::inputs, nb::rv_policy::copy)
+      .def_prop_ro("outputs", &Program::outputs, nb::rv_policy::copy)
+      .def(
+          "explain", [](const Program& program) { return to_text(program.explain()); },
+          "The kernels, what each fused, and memory as a formula.")
+      .def("save", &Program::save, "path"_a, nb::call_guard<nb::gil_scoped_release>(),
+           "Write the simplified graph and its weights as a .sir file.")
+      .def("__repr__", [](const Program& program) {
+        return to_text(strformat("<supple.Program ({}) -> ({})>", join(program.inputs()),
+                                 join(program.outputs())));
+      });
+
+  module.def(
+      "load",
+      [](const std::filesystem::path& path, int threads, std::string device,
+         std::vector<std::string> disabled) {
+        return load(path, {threads, std::move(device), std::move(disabled)});
+      },
+      nb::call_guard<nb::gil_scoped_release>());
+  module.def("stats", process_stats, "Totals for the whole process.");
+}
+
+}  // namespace
+}  // namespace supple::python
+
+NB_MODULE(_core, module) { supple::python::define(module); }

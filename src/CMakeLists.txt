@@ -1,0 +1,50 @@
+file(GLOB sources CONFIGURE_DEPENDS base/*.cpp sym/*.cpp runtime/*.cpp ir/*.cpp ops/*.cpp
+     passes/*.cpp fusion/*.cpp formats/*/*.cpp driver/*.cpp)
+file(GLOB codegen_sources CONFIGURE_DEPENDS codegen/cpu/*.cpp)
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+
+# Internal headers, for the library's parts, its shells and its tests.
+add_library(supple_internals INTERFACE)
+target_include_directories(supple_internals INTERFACE . ${PROJECT_SOURCE_DIR}/include)
+
+add_library(supple SHARED ${sources})
+add_library(supple::supple ALIAS supple)
+target_compile_features(supple PUBLIC cxx_std_20)
+target_include_directories(supple PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(supple PRIVATE supple_internals Threads::Threads)
+# The pool's workers outlive any dlclose, hence nodelete.
+target_link_options(supple PRIVATE
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map
+  LINKER:--gc-sections,--as-needed,-Bsymbolic-functions,-z,nodelete)
+
+function(add_microkernels isa highway_target)
+  add_library(supple_${isa} OBJECT runtime/microkernels/table.cpp)
+  target_link_libraries(supple_${isa} PRIVATE supple_internals)
+  target_compile_definitions(supple_${isa} PRIVATE HWY_DISABLE_PCLMUL_AES HWY_COMPILE_ONLY_STATIC
+    SUPPLE_MICROKERNELS=${isa}_microkernels SUPPLE_HIGHWAY_TARGET=${highway_target})
+  target_compile_options(supple_${isa} PRIVATE -O3 ${ARGN})
+  target_link_libraries(supple PRIVATE supple_${isa})
+endfunction()
+add_microkernels(avx2 HWY_AVX2 -march=x86-64-v3)
+add_microkernels(avx512 HWY_AVX3 -march=x86-64-v4)
+
+add_library(supple_codegen OBJECT ${codegen_sources})
+target_include_directories(supple_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
+target_link_libraries(supple_codegen PRIVATE supple_internals)
+target_link_libraries(supple PRIVATE supple_codegen ${llvm_libraries})
+
+# Cached code is keyed on all that decides what a kernel's text compiles to.
+file(GLOB code_deciders CONFIGURE_DEPENDS codegen/cpu/* runtime/kernel_abi.* runtime/math_coefficients.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${code_deciders})
+set(generator_id ${LLVM_PACKAGE_VERSION})
+foreach(file ${code_deciders})
+  file(SHA256 ${file} file_hash)
+  string(SHA256 generator_id "${generator_id}${file_hash}")
+endforeach()
+set_source_files_properties(driver/code_cache.cpp PROPERTIES
+  COMPILE_DEFINITIONS SUPPLE_GENERATOR_ID="${generator_id}")
+
+add_executable(supple_cli ${cli_sources})
+set_target_properties(supple_cli PROPERTIES OUTPUT_NAME supple)
+target_compile_definitions(supple_cli PRIVATE SUPPLE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(supple_cli PRIVATE supple supple_internals)

@@ -1,0 +1,19 @@
+// The environment variables. Nothing else reads them.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+namespace supple {
+
+struct Environment {
+  std::filesystem::path cache_dir;  ///< Empty when there is nowhere to put a cache.
+  std::filesystem::path dump_dir;   ///< Empty unless the IR is to be dumped.
+  std::string isa;                  ///< Empty unless the instruction set is capped.
+  int threads = 0;                  ///< 0 unless given.
+};
+
+/// Reads the variables afresh. Throws on a value that makes no sense.
+Environment read_environment();
+
+}  // namespace supple

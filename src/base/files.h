@@ -1,0 +1,30 @@
+// Reading files by mapping them, and writing them atomically.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string_view>
+
+#include "supple/tensor.h"
+
+namespace supple {
+
+/// A read-only view of a whole file. `owner` keeps it mapped, and may be given to tensors.
+struct MappedFile {
+  std::string_view bytes;
+  std::shared_ptr<const void> owner;
+};
+
+MappedFile map_file(const std::filesystem::path& path);
+
+/// Whether the tensor's memory is a mapped file, which may change or vanish under us.
+bool is_mapped(const Tensor& tensor);
+
+/// If `tensor` is mapped, drops its file's pages from this process. They come back when read, so
+/// calling this after each copy keeps weights from being resident twice.
+void release_mapped_pages(const Tensor& tensor);
+
+/// Replaces `path` with `contents`. Readers see the old file or the new one, never a part.
+void write_file(const std::filesystem::path& path, std::string_view contents);
+
+}  // namespace supple

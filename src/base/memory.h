@@ -1,0 +1,20 @@
+// Aligned allocation. Failure is an `Error` that gives the size.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+namespace supple {
+
+/// One cache line, which is also the widest vector.
+inline constexpr std::int64_t buffer_alignment = 64;
+
+/// Heap memory, for blocks that come and go.
+std::shared_ptr<std::byte> allocate(std::int64_t bytes);
+
+/// Memory straight from the system, on huge pages where it is large enough, for long-lived blocks
+/// that kernels stream through: weights and arenas.
+std::shared_ptr<std::byte> allocate_pages(std::int64_t bytes);
+
+}  // namespace supple

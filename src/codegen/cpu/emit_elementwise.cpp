@@ -1,0 +1,230 @@
+#include "codegen/cpu/emit_elementwise.h"
+
+#include <cmath>
+
+#include "base/fail.h"
+#include "runtime/kernel_abi.h"
+#include "runtime/math_coefficients.h"
+
+namespace supple {
+namespace {
+
+namespace intrinsic = llvm::Intrinsic;
+
+bool is_signed(DType dtype) { return is_integer(dtype) && dtype != DType::u8; }
+
+}  // namespace
+
+llvm::Value* ElementwiseEmitter::apply(Op op, DType dtype, llvm::Value* x, llvm::Value* y) {
+  if (op == Op::copy) return x;
+  b_.unify(x, y);
+  if (is_float(dtype)) return on_floats(op, x, y);
+  if (dtype == DType::boolean && op == Op::add) op = Op::bit_or;
+  return on_integers(op, is_signed(dtype), x, y);
+}
+
+llvm::Value* ElementwiseEmitter::on_floats(Op op, llvm::Value* x, llvm::Value* y) {
+  const auto is_nan = [&] { return b_.CreateFCmpUNO(x, x); };
+  if (x->getType()->getScalarType()->isFloatTy()) {
+    using namespace math;
+    if (op == Op::exp) return exp(x);
+    if (op == Op::erf) return saturating_ratio(x, erf_limit, erf_numerator, erf_denominator);
+    if (op == Op::tanh) return saturating_ratio(x, tanh_limit, tanh_numerator, tanh_denominator);
+  }
+  switch (op) {
+    case Op::neg: return b_.CreateFNeg(x);
+    case Op::abs: return b_.CreateUnaryIntrinsic(intrinsic::fabs, x);
+    case Op::floor: return b_.CreateUnaryIntrinsic(intrinsic::floor, x);
+    case Op::ceil: return b_.CreateUnaryIntrinsic(intrinsic::ceil, x);
+    case Op::round: return b_.CreateUnaryIntrinsic(intrinsic::roundeven, x);
+    case Op::trunc: return b_.CreateUnaryIntrinsic(intrinsic::trunc, x);
+    case Op::sqrt: return b_.CreateUnaryIntrinsic(intrinsic::sqrt, x);
+    case Op::is_nan: return is_nan();
+    case Op::add: return b_.CreateFAdd(x, y);
+    case Op::sub: return b_.CreateFSub(x, y);
+    case Op::mul: return b_.CreateFMul(x, y);
+    case Op::div: return b_.CreateFDiv(x, y);
+    case Op::min:
+      return b_.CreateSelect(is_nan(), x, b_.CreateSelect(b_.CreateFCmpOLT(x, y), x, y));
+    case Op::max:
+      return b_.CreateSelect(is_nan(), x, b_.CreateSelect(b_.CreateFCmpOGT(x, y), x, y));
+    case Op::eq: return b_.CreateFCmpOEQ(x, y);
+    case Op::ne: return b_.CreateFCmpUNE(x, y);
+    case Op::lt: return b_.CreateFCmpOLT(x, y);
+    case Op::le: return b_.CreateFCmpOLE(x, y);
+    default: return call_helper(op, x, y);
+  }
+}
+
+llvm::Value* ElementwiseEmitter::on_integers(Op op, bool is_signed, llvm::Value* x,
+                                             llvm::Value* y) {
+  const auto less = [&](llvm::Value* a, llvm::Value* c) {
+    return is_signed ? b_.CreateICmpSLT(a, c) : b_.CreateICmpULT(a, c);
+  };
+  switch (op) {
+    case Op::neg: return b_.CreateNeg(x);
+    case Op::abs: return b_.CreateSelect(less(x, Builder::integer_like(x, 0)), b_.CreateNeg(x), x);
+    case Op::floor:
+    case Op::ceil:
+    case Op::round:
+    case Op::trunc: return x;
+    case Op::is_nan: return b_.getFalse();
+    case Op::add: return b_.CreateAdd(x, y);
+    case Op::sub: return b_.CreateSub(x, y);
+    case Op::mul: return b_.CreateMul(x, y);
+    case Op::div_trunc: return quotient(is_signed, x, y);
+    case Op::fmod: return b_.CreateSub(x, b_.CreateMul(quotient(is_signed, x, y), y));
+    case Op::pow: return power(is_signed, x, y);
+    case Op::min: return b_.CreateSelect(less(x, y), x, y);
+    case Op::max: return b_.CreateSelect(less(x, y), y, x);
+    case Op::bit_and: return b_.CreateAnd(x, y);
+    case Op::bit_or: return b_.CreateOr(x, y);
+    case Op::bit_xor: return b_.CreateXor(x, y);
+    case Op::eq: return b_.CreateICmpEQ(x, y);
+    case Op::ne: return b_.CreateICmpNE(x, y);
+    case Op::lt: return less(x, y);
+    case Op::le: return b_.CreateNot(less(y, x));
+    default: fail("internal error, please report it: {} has no lowering for integers", op);
+  }
+}
+
+llvm::Value* ElementwiseEmitter::quotient(bool is_signed, llvm::Value* x, llvm::Value* y) {
+  llvm::Value* one = Builder::integer_like(y, 1);
+  if (!is_signed) return b_.CreateUDiv(x, b_.CreateSelect(b_.CreateIsNull(y), one, y));
+  // The lowest integer over -1 would trap, as zero would.
+  llvm::Value* negates = b_.CreateICmpEQ(y, Builder::integer_like(y, -1));
+  llvm::Value* safe = b_.CreateSelect(b_.CreateOr(negates, b_.CreateIsNull(y)), one, y);
+  return b_.CreateSelect(negates, b_.CreateNeg(x), b_.CreateSDiv(x, safe));
+}
+
+llvm::Value* ElementwiseEmitter::power(bool is_signed, llvm::Value* base, llvm::Value* exponent) {
+  llvm::Type* type = base->getType();
+  llvm::Value* one = Builder::integer_like(base, 1);
+  llvm::AllocaInst* result = b_.variable(type);
+  llvm::AllocaInst* square = b_.variable(type);
+  llvm::AllocaInst* bits = b_.variable(type);
+  b_.CreateStore(one, result);
+  b_.CreateStore(base, square);
+  b_.CreateStore(exponent, bits);
+  b_.loop(b_.getInt64(0), b_.getInt64(type->getScalarSizeInBits()), 1, [&](llvm::Value* /*bit*/) {
+    llvm::Value* factor = b_.read(square);
+    llvm::Value* is_set = b_.CreateIsNotNull(b_.CreateAnd(b_.read(bits), one));
+    b_.CreateStore(b_.CreateMul(b_.read(result), b_.CreateSelect(is_set, factor, one)), result);
+    b_.CreateStore(b_.CreateMul(factor, factor), square);
+    b_.CreateStore(b_.CreateLShr(b_.read(bits), one), bits);
+  });
+  if (!is_signed) return b_.read(result);
+  llvm::Value* is_unit = b_.CreateICmpEQ(on_integers(Op::abs, true, base, base), one);
+  llvm::Value* whole = b_.CreateOr(b_.CreateIsNotNeg(exponent), is_unit);
+  return b_.CreateSelect(whole, b_.read(result), Builder::integer_like(base, 0));
+}
+
+llvm::Value* ElementwiseEmitter::call_helper(Op op, llvm::Value* x, llvm::Value* y) {
+  const std::optional<int> position = find_math_helper(to_string(op));
+  if (!position) fail("internal error, please report it: {} has no lowering for floats", op);
+  llvm::Type* wide = Builder::shaped_like(x, b_.getDoubleTy());
+  const auto in_memory = [&](llvm::Value* operand) {
+    llvm::AllocaInst* slot = b_.variable(wide);
+    b_.CreateStore(b_.CreateFPCast(operand, wide), slot);
+    return slot;
+  };
+  llvm::AllocaInst* result = in_memory(x);
+  llvm::Type* pointer = b_.getPtrTy();
+  b_.CreateCall(llvm::FunctionType::get(b_.getVoidTy(), {pointer, pointer, b_.getInt64Ty()}, false),
+                b_.CreateLoad(pointer, b_.CreateConstGEP1_64(pointer, helpers_, *position)),
+                {result, x == y ? result : in_memory(y),
+                 b_.getInt64(Builder::is_vector(x) ? b_.lanes() : 1)});
+  return b_.CreateFPCast(b_.read(result), x->getType());
+}
+
+llvm::Value* ElementwiseEmitter::multiply_add(llvm::Value* x, llvm::Value* y, llvm::Value* z) {
+  return b_.CreateIntrinsic(intrinsic::fma, {x->getType()}, {x, y, z});
+}
+
+llvm::Value* ElementwiseEmitter::polynomial(llvm::Value* x, std::span<const float> coefficients) {
+  llvm::Value* lowest = Builder::real_like(x, coefficients[0]);
+  return coefficients.size() == 1 ? lowest
+                                  : multiply_add(polynomial(x, coefficients.subspan(1)), x, lowest);
+}
+
+llvm::Value* ElementwiseEmitter::exp(llvm::Value* x) {
+  const auto real = [&](double number) { return Builder::real_like(x, number); };
+  // Masked scores come here by the million, and computing their underflow would be slow.
+  llvm::Value* vanishes = b_.CreateFCmpOLT(x, real(-104));
+  x = b_.CreateSelect(vanishes, real(0),
+                      b_.CreateSelect(b_.CreateFCmpOLT(real(89), x), real(89), x));
+  // The low bits of `biased` are n + 254: the sum of the exponent fields of two halves of 2^n,
+  // which itself may be too large or too small for a float.
+  llvm::Value* shift = real(math::rounding_shift + 254);
+  llvm::Value* biased = multiply_add(x, real(math::log2_e), shift);
+  llvm::Value* n = b_.CreateFSub(biased, shift);
+  llvm::Value* r = multiply_add(n, real(-math::ln2_low), multiply_add(n, real(-math::ln2_high), x));
+  llvm::Value* growth = multiply_add(polynomial(r, math::exp_tail), b_.CreateFMul(r, r), r);
+  llvm::Value* fields = b_.CreateBitCast(biased, Builder::shaped_like(x, b_.getInt32Ty()));
+  llvm::Value* half = b_.CreateLShr(fields, 1);
+  const auto power_of_two = [&](llvm::Value* field) {
+    return b_.CreateBitCast(b_.CreateShl(field, 23), x->getType());
+  };
+  llvm::Value* first = power_of_two(half);
+  llvm::Value* result =
+      b_.CreateFMul(multiply_add(growth, first, first), power_of_two(b_.CreateSub(fields, half)));
+  return b_.CreateSelect(vanishes, real(0), result);
+}
+
+llvm::Value* ElementwiseEmitter::saturating_ratio(llvm::Value* x, float limit,
+                                                  std::span<const float> numerator,
+                                                  std::span<const float> denominator) {
+  llvm::Value* one = Builder::real_like(x, 1);
+  llvm::Value* magnitude = b_.CreateUnaryIntrinsic(intrinsic::fabs, x);
+  llvm::Value* square = b_.CreateFMul(x, x);
+  llvm::Value* ratio = b_.CreateFDiv(b_.CreateFMul(magnitude, polynomial(square, numerator)),
+                                     polynomial(square, denominator));
+  ratio = b_.CreateSelect(b_.CreateFCmpOLT(one, ratio), one, ratio);
+  llvm::Value* is_saturated = b_.CreateFCmpOGE(magnitude, Builder::real_like(x, limit));
+  return b_.CreateCopySign(b_.CreateSelect(is_saturated, one, ratio), x);
+}
+
+llvm::Value* ElementwiseEmitter::cast(llvm::Value* x, DType from, DType to) {
+  if (is_half(from)) return widen_half(x, from);
+  if (is_half(to)) return narrow_to_half(x, to);
+  llvm::Type* type = Builder::shaped_like(x, b_.type_of(to));
+  if (to == DType::boolean)
+    return apply(Op::ne, from, x, llvm::Constant::getNullValue(x->getType()));
+  if (is_float(from)) return is_float(to) ? b_.CreateFPCast(x, type) : truncate(x, to);
+  if (!is_float(to)) return b_.CreateIntCast(x, type, is_signed(from));
+  return is_signed(from) ? b_.CreateSIToFP(x, type) : b_.CreateUIToFP(x, type);
+}
+
+llvm::Value* ElementwiseEmitter::widen_half(llvm::Value* bits, DType from) {
+  llvm::Type* wide = Builder::shaped_like(bits, b_.getFloatTy());
+  if (from == DType::f16)
+    return b_.CreateFPExt(b_.CreateBitCast(bits, Builder::shaped_like(bits, b_.getHalfTy())), wide);
+  return b_.CreateBitCast(
+      b_.CreateShl(b_.CreateZExt(bits, Builder::shaped_like(bits, b_.getInt32Ty())), 16), wide);
+}
+
+llvm::Value* ElementwiseEmitter::narrow_to_half(llvm::Value* x, DType to) {
+  llvm::Type* narrow = Builder::shaped_like(x, b_.getInt16Ty());
+  if (to == DType::f16)
+    return b_.CreateBitCast(b_.CreateFPTrunc(x, Builder::shaped_like(x, b_.getHalfTy())), narrow);
+  llvm::Value* bits = b_.CreateBitCast(x, Builder::shaped_like(x, b_.getInt32Ty()));
+  llvm::Value* tie_breaker = b_.CreateAnd(b_.CreateLShr(bits, 16), 1);
+  llvm::Value* rounded =
+      b_.CreateAdd(b_.CreateAdd(bits, Builder::integer_like(bits, 0x7fff)), tie_breaker);
+  llvm::Value* quiet_nan = Builder::integer_like(bits, 0x7fc0);
+  return b_.CreateTrunc(
+      b_.CreateSelect(b_.CreateFCmpUNO(x, x), quiet_nan, b_.CreateLShr(rounded, 16)), narrow);
+}
+
+llvm::Value* ElementwiseEmitter::truncate(llvm::Value* x, DType to) {
+  const int width = to == DType::i64 || to == DType::u8 ? 64 : 32;
+  llvm::Value* whole = b_.CreateFPToSI(x, Builder::shaped_like(x, b_.getIntNTy(width)));
+  llvm::Value* fits = b_.CreateFCmpOLT(b_.CreateUnaryIntrinsic(intrinsic::fabs, x),
+                                       Builder::real_like(x, std::ldexp(1, width - 1)));
+  llvm::Value* lowest =
+      llvm::ConstantInt::get(whole->getType(), llvm::APInt::getSignedMinValue(width));
+  return b_.CreateTrunc(b_.CreateSelect(fits, whole, lowest),
+                        Builder::shaped_like(x, b_.type_of(to)));
+}
+
+}  // namespace supple

@@ -1,0 +1,42 @@
+// The CPU's lowering of each elementwise op, for scalars and vectors alike.
+#pragma once
+
+#include <span>
+
+#include "codegen/cpu/builder.h"
+#include "ir/op.h"
+
+namespace supple {
+
+class ElementwiseEmitter {
+ public:
+  /// `helpers` is the kernel's table of math helpers.
+  ElementwiseEmitter(Builder& builder, llvm::Value* helpers) : b_(builder), helpers_(helpers) {}
+
+  /// A `SUPPLE_ELEMENTWISE` op on operands of `dtype`; `y` is ignored by a unary op. Dividing an
+  /// integer by zero gives some value and does not trap: reporting it is the caller's job.
+  llvm::Value* apply(Op op, DType dtype, llvm::Value* x, llvm::Value* y);
+  llvm::Value* cast(llvm::Value* x, DType from, DType to);
+
+ private:
+  llvm::Value* on_floats(Op op, llvm::Value* x, llvm::Value* y);
+  llvm::Value* on_integers(Op op, bool is_signed, llvm::Value* x, llvm::Value* y);
+  llvm::Value* quotient(bool is_signed, llvm::Value* x, llvm::Value* y);
+  llvm::Value* power(bool is_signed, llvm::Value* base, llvm::Value* exponent);
+  llvm::Value* call_helper(Op op, llvm::Value* x, llvm::Value* y);
+
+  llvm::Value* multiply_add(llvm::Value* x, llvm::Value* y, llvm::Value* z);
+  llvm::Value* polynomial(llvm::Value* x, std::span<const float> coefficients);
+  llvm::Value* exp(llvm::Value* x);
+  llvm::Value* saturating_ratio(llvm::Value* x, float limit, std::span<const float> numerator,
+                                std::span<const float> denominator);
+
+  llvm::Value* widen_half(llvm::Value* bits, DType from);
+  llvm::Value* narrow_to_half(llvm::Value* x, DType to);
+  llvm::Value* truncate(llvm::Value* x, DType to);
+
+  Builder& b_;
+  llvm::Value* helpers_;
+};
+
+}  // namespace supple

@@ -1,0 +1,256 @@
+#include "codegen/cpu/emit_kernel.h"
+
+#include <llvm/IR/Module.h>
+
+#include <algorithm>
+#include <numeric>
+#include <ranges>
+
+#include "codegen/cpu/emit_access.h"
+#include "codegen/cpu/emit_elementwise.h"
+#include "runtime/kernel_abi.h"
+#include "sym/context.h"
+
+namespace supple {
+namespace {
+
+using Kind = Statement::Kind;
+
+/// The steps of a blocked sum between moves to f64.
+constexpr int64_t block_steps = 128;
+
+bool is_multiple_of(Expr size, int64_t unit) {
+  if (size.is_constant()) return size.constant() % unit == 0;
+  const auto is_multiple = [&](const sym::Term& term) { return term.coefficient % unit == 0; };
+  return size.kind() == sym::Kind::sum && std::ranges::all_of(size.node().terms, is_multiple);
+}
+
+class KernelEmitter {
+ public:
+  KernelEmitter(llvm::Function& function, int lanes)
+      : b_(function, lanes),
+        access_(b_),
+        elementwise_(b_, function.getArg(3)),
+        function_(function) {}
+
+  void emit(const Kernel& kernel) {
+    const auto argument = [&](unsigned array, llvm::Type* type, size_t position) {
+      return b_.CreateLoad(type, b_.CreateConstGEP1_64(type, function_.getArg(array), position));
+    };
+    for (int i = 0; i < kernel.buffer_count; ++i) buffers_[i] = argument(0, b_.getPtrTy(), i);
+    for (size_t i = 0; i < kernel.sizes.size(); ++i)
+      access_.bind(kernel.sizes[i], argument(1, b_.getInt64Ty(), i));
+    const auto bound = [&](size_t offset) {
+      return b_.CreateLoad(b_.getInt64Ty(), range_field(offset));
+    };
+    buffers_[scratch_buffer] =
+        b_.CreateLoad(b_.getPtrTy(), range_field(offsetof(KernelRange, scratch)));
+    column_begin_ = bound(offsetof(KernelRange, column_begin));
+    column_end_ = bound(offsetof(KernelRange, column_end));
+    llvm::Value* row_begin = bound(offsetof(KernelRange, row_begin));
+    llvm::Value* row_end = bound(offsetof(KernelRange, row_end));
+
+    b_.loop(row_begin, row_end, 1, [&](llvm::Value* row) {
+      for (const Expr variable : kernel.row_variables | std::views::drop(1) | std::views::reverse) {
+        llvm::Value* extent = access_.evaluate(sym::extent_of(variable));
+        access_.bind(variable, b_.CreateURem(row, extent));
+        row = b_.CreateUDiv(row, extent);
+      }
+      if (!kernel.row_variables.empty()) access_.bind(kernel.row_variables[0], row);
+      emit(kernel.body);
+    });
+    b_.CreateRet(b_.getInt32(0));
+  }
+
+ private:
+  struct Accumulator {
+    const Statement* start = nullptr;
+    llvm::AllocaInst* lanes = nullptr;
+    llvm::AllocaInst* wide_lanes = nullptr;  ///< Of a blocked sum.
+  };
+
+  llvm::Value* range_field(size_t offset) {
+    return b_.CreateConstGEP1_64(b_.getInt8Ty(), function_.getArg(2), offset);
+  }
+
+  llvm::Value* operand(const Statement& statement, size_t position) {
+    return registers_.at(statement.operands.at(position));
+  }
+
+  /// The lanes in which a statement takes effect; null for all.
+  llvm::Value* active(const Statement& statement) {
+    return b_.both(tail_, statement.guard ? registers_.at(*statement.guard) : nullptr);
+  }
+
+  void emit(const std::vector<Statement>& statements) {
+    for (const Statement& statement : statements) {
+      registers_[statement.result] = emit(statement);
+      dtypes_[statement.result] = statement.dtype;
+    }
+  }
+
+  llvm::Value* emit(const Statement& s) {
+    switch (s.kind) {
+      case Kind::constant: return b_.constant(s.number, s.dtype);
+      case Kind::index: return access_.evaluate(s.expr);
+      case Kind::load: return access_.load(s, buffers_.at(s.buffer), active(s));
+      case Kind::apply: return apply(s);
+      case Kind::check_index: return check_index(s);
+      case Kind::finish_reduction: return finish_reduction(s);
+      case Kind::store: access_.store(s, buffers_.at(s.buffer), operand(s, 0), tail_); break;
+      case Kind::start_reduction: start_reduction(s); break;
+      case Kind::accumulate: accumulate(s); break;
+      default: loop(s);
+    }
+    return nullptr;
+  }
+
+  llvm::Value* apply(const Statement& s) {
+    llvm::Value* x = operand(s, 0);
+    llvm::Value* y = registers_.at(s.operands.back());
+    const DType dtype = dtypes_.at(s.operands[0]);
+    if (s.op == Op::where) return b_.select(x, operand(s, 1), y);
+    if (s.op == Op::cast) return elementwise_.cast(x, dtype, s.dtype);
+    if (has_trait(s.op, trait::divides) && is_integer(dtype))
+      fail_if(s, b_.CreateIsNull(y), b_.getInt64(0));
+    return elementwise_.apply(s.op, dtype, x, y);
+  }
+
+  llvm::Value* check_index(const Statement& s) {
+    llvm::Value* given = operand(s, 0);
+    llvm::Value* limit = access_.evaluate(s.expr);
+    b_.unify(given, limit);
+    llvm::Value* index =
+        s.wrap ? b_.CreateSelect(b_.CreateIsNeg(given), b_.CreateAdd(given, limit), given) : given;
+    fail_if(s, b_.CreateICmpUGE(index, limit), given);
+    if (!s.variable.is_constant()) access_.bind(s.variable, index);
+    return index;
+  }
+
+  /// Returns from the kernel if an active lane is `bad`, reporting the first such lane's `value`.
+  void fail_if(const Statement& s, llvm::Value* bad, llvm::Value* value) {
+    bad = b_.both(bad, active(s));
+    llvm::BasicBlock* failed = b_.new_block();
+    llvm::BasicBlock* fine = b_.new_block();
+    b_.CreateCondBr(b_.any_lane(bad), failed, fine);
+    b_.SetInsertPoint(failed);
+    if (Builder::is_vector(value)) {
+      value = b_.CreateExtractElement(
+          value, b_.CreateBinaryIntrinsic(llvm::Intrinsic::cttz, b_.bits_of(bad), b_.getTrue()));
+    }
+    b_.CreateStore(value, range_field(offsetof(KernelRange, fault)));
+    b_.CreateRet(b_.getInt32(s.failure + 1));
+    b_.SetInsertPoint(fine);
+  }
+
+  llvm::AllocaInst* filled(Number number, DType dtype) {
+    llvm::AllocaInst* lanes = b_.variable(b_.vector_of(b_.type_of(dtype)));
+    b_.CreateStore(b_.splat(b_.constant(number, dtype)), lanes);
+    return lanes;
+  }
+
+  void start_reduction(const Statement& s) {
+    accumulators_[s.result] = {&s, filled(s.number, s.dtype),
+                               s.blocked ? filled(0.0, DType::f64) : nullptr};
+  }
+
+  void accumulate(const Statement& s) {
+    const Accumulator& accumulator = accumulators_.at(s.operands[0]);
+    llvm::Value* before = b_.read(accumulator.lanes);
+    llvm::Value* after =
+        elementwise_.apply(accumulator.start->op, accumulator.start->dtype, before, operand(s, 1));
+    b_.CreateStore(tail_ == nullptr ? after : b_.select(tail_, after, before), accumulator.lanes);
+  }
+
+  void end_block(const Accumulator& accumulator) {
+    llvm::Value* sums = b_.read(accumulator.lanes);
+    llvm::Value* widened = elementwise_.cast(sums, DType::f32, DType::f64);
+    b_.CreateStore(b_.CreateFAdd(b_.read(accumulator.wide_lanes), widened), accumulator.wide_lanes);
+    b_.CreateStore(Builder::real_like(sums, 0), accumulator.lanes);
+  }
+
+  llvm::Value* finish_reduction(const Statement& s) {
+    const Accumulator& accumulator = accumulators_.at(s.operands[0]);
+    const bool blocked = accumulator.start->blocked;
+    const DType dtype = blocked ? DType::f64 : s.dtype;
+    llvm::Value* total = b_.read(blocked ? accumulator.wide_lanes : accumulator.lanes);
+    if (s.vectorized) {
+      for (int width = b_.lanes() / 2; width > 0; width /= 2) {
+        const auto half = [&](int first) {
+          std::vector<int> picks(width);
+          std::iota(picks.begin(), picks.end(), first);
+          return b_.CreateShuffleVector(total, picks);
+        };
+        llvm::Value* low = half(0);
+        total = elementwise_.apply(accumulator.start->op, dtype, low, half(width));
+      }
+      total = b_.CreateExtractElement(total, uint64_t{0});
+    }
+    return blocked ? elementwise_.cast(total, DType::f64, s.dtype) : total;
+  }
+
+  void loop(const Statement& s) {
+    SUPPLE_ASSERT(s.kind == Kind::loop);
+    llvm::Value* begin = s.over_columns ? column_begin_ : b_.getInt64(0);
+    llvm::Value* end = s.over_columns ? column_end_ : access_.evaluate(sym::extent_of(s.variable));
+    if (!s.blocked) return run(s, begin, end);
+    const int64_t block = block_steps * (s.vectorized ? b_.lanes() : 1);
+    b_.loop(begin, end, block, [&](llvm::Value* first) {
+      run(s, first,
+          b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, b_.CreateAdd(first, b_.getInt64(block)),
+                                   end));
+      for (const Statement& inner : s.body) {
+        if (inner.kind == Kind::accumulate) end_block(accumulators_.at(inner.operands[0]));
+      }
+    });
+  }
+
+  /// Runs a loop's body from `begin`, which is a multiple of the lanes, to `end`.
+  void run(const Statement& s, llvm::Value* begin, llvm::Value* end) {
+    const auto step = [&](llvm::Value* position) {
+      s.vectorized ? access_.bind_lanes(s.variable, position) : access_.bind(s.variable, position);
+      emit(s.body);
+    };
+    if (!s.vectorized) return b_.loop(begin, end, 1, step);
+    llvm::Value* whole_end = b_.CreateAnd(end, b_.getInt64(-b_.lanes()));
+    b_.loop(begin, whole_end, b_.lanes(), step);
+    if (is_multiple_of(sym::extent_of(s.variable), b_.lanes())) return;
+    b_.when(b_.CreateICmpSLT(whole_end, end), [&] {
+      llvm::Value* left = b_.CreateTrunc(b_.CreateSub(end, whole_end), b_.getInt32Ty());
+      tail_ = b_.CreateICmpSLT(b_.lane_numbers(b_.getInt32Ty()), b_.splat(left));
+      step(whole_end);
+      tail_ = nullptr;
+    });
+  }
+
+  Builder b_;
+  AccessEmitter access_;
+  ElementwiseEmitter elementwise_;
+  llvm::Function& function_;
+  llvm::Value* column_begin_ = nullptr;
+  llvm::Value* column_end_ = nullptr;
+  llvm::Value* tail_ = nullptr;  ///< In a vector loop's last step, the lanes that are inside it.
+  std::unordered_map<int, llvm::Value*> buffers_;
+  std::unordered_map<Register, llvm::Value*> registers_;
+  std::unordered_map<Register, DType> dtypes_;
+  std::unordered_map<Register, Accumulator> accumulators_;
+};
+
+}  // namespace
+
+void emit_kernel(const Kernel& kernel, int lanes, llvm::Module& module) {
+  llvm::Type* pointer = llvm::PointerType::get(module.getContext(), 0);
+  llvm::FunctionType* type = llvm::FunctionType::get(llvm::Type::getInt32Ty(module.getContext()),
+                                                     {pointer, pointer, pointer, pointer}, false);
+  llvm::Function* function =
+      llvm::Function::Create(type, llvm::Function::ExternalLinkage, "kernel", module);
+  function->addFnAttr(llvm::Attribute::NoUnwind);
+  function->addFnAttr("no-builtins");
+  // LLVM otherwise splits 512-bit vectors in two.
+  for (const char* attribute : {"prefer-vector-width", "min-legal-vector-width"}) {
+    function->addFnAttr(attribute, std::to_string(32 * lanes));
+  }
+  KernelEmitter(*function, lanes).emit(kernel);
+}
+
+}  // namespace supple

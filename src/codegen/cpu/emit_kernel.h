@@ -1,0 +1,16 @@
+// Loop IR to LLVM IR, vectorised by us so that LLVM has little left to do.
+#pragma once
+
+#include "fusion/loop_ir.h"
+
+namespace llvm {
+class Module;
+}
+
+namespace supple {
+
+/// Adds one `KernelFunction` to `module`. Each vector loop takes `lanes` values at a time, and ends
+/// with one masked step unless its extent is always a multiple of that.
+void emit_kernel(const Kernel& kernel, int lanes, llvm::Module& module);
+
+}  // namespace supple

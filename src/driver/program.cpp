@@ -1,0 +1,48 @@
+#include "supple/program.h"
+
+#include <algorithm>
+
+#include "driver/compile.h"
+#include "driver/explain.h"
+#include "driver/model_file.h"
+#include "passes/pack_weights.h"
+
+namespace supple {
+
+const std::vector<TensorInfo>& Program::inputs() const { return state_->inputs; }
+const std::vector<TensorInfo>& Program::outputs() const { return state_->outputs; }
+
+size_t Program::input_position(std::string_view name) const {
+  const auto found = std::ranges::find(inputs(), name, &TensorInfo::name);
+  if (found == inputs().end()) {
+    fail("there is no input named {}; the inputs are {}", quote(name),
+         join(inputs(), ", ", [](const TensorInfo& input) { return quote(input.name); }));
+  }
+  return found - inputs().begin();
+}
+
+std::vector<Tensor> Program::operator()(const std::vector<Tensor>& inputs) const {
+  std::vector<Tensor> results(outputs().size());
+  run(inputs, results);
+  return results;
+}
+
+void Program::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const {
+  state_->executor->run(inputs, outputs);
+}
+
+std::string Program::explain() const {
+  const std::lock_guard lock(state_->graph_mutex);
+  return supple::explain(*state_);
+}
+
+void Program::save(const std::filesystem::path& path) const {
+  const std::lock_guard lock(state_->graph_mutex);
+  write_model(unpack_weights(state_->graph), path);
+}
+
+Program load(const std::filesystem::path& path, const Options& options) {
+  return Program(compile(read_model(path), options, path.filename()));
+}
+
+}  // namespace supple

@@ -1,0 +1,156 @@
+// ONNX's ops that pick, join and pad elements.
+#include "formats/onnx/call.h"
+#include "ir/infer.h"
+#include "ops/known_values.h"
+#include "sym/prove.h"
+
+namespace supple::onnx {
+namespace {
+
+using ops::apply;
+using sym::Range;
+using sym::Relation;
+
+Values gather(Call& call) {
+  const Value x = call.input(0);
+  const Value picks = call.input(1);
+  const int64_t axis = normalize_axis(call.integer("axis", 0), x.rank());
+  // One known position is a view, and its bounds are checked with the other sizes.
+  if (const auto known = picks.rank() == 0 && is_integer(picks.dtype()) ? ops::known_integers(picks)
+                                                                        : std::nullopt) {
+    const Expr position = known->front();
+    return {ops::select(x, axis, sym::select(-position, position + x.shape()[axis], position))};
+  }
+  return {apply(Op::gather, {x, picks}, {.axis = axis, .wrap = true})};
+}
+
+Values gather_elements(Call& call) {
+  const Value x = call.input(0);
+  const Value picks = call.input(1);
+  if (picks.rank() != x.rank())
+    fail("{} and its indices {} differ in rank", x.type(), picks.type());
+  const int64_t picked = normalize_axis(call.integer("axis", 0), x.rank());
+  Values operands = {x};
+  for (int64_t axis = 0; axis < x.rank(); ++axis)
+    operands.push_back(axis == picked ? picks : ops::positions(picks, axis));
+  return {apply(Op::gather, std::move(operands), {.wrap = true})};
+}
+
+Values gather_nd(Call& call) {
+  const Value x = call.input(0);
+  const Value tuples = call.input(1);
+  const int64_t batch_axes = call.integer("batch_dims", 0);
+  const Range width = tuples.rank() > 0 ? tuples.shape().back().range() : Range();
+  if (batch_axes < 0 || batch_axes >= tuples.rank() || width.low != width.high || width.low < 1 ||
+      width.low > x.rank()) {
+    fail("cannot index {} with {} after {} batch axes", x.type(), tuples.type(), batch_axes);
+  }
+  Values operands = {x};
+  for (int64_t axis = 0; axis < batch_axes; ++axis)
+    operands.push_back(ops::positions(ops::select(tuples, -1, 0), axis));
+  for (int64_t part = 0; part < width.low; ++part)
+    operands.push_back(ops::select(tuples, -1, part));
+  return {apply(Op::gather, std::move(operands), {.wrap = true})};
+}
+
+Values slice(Call& call) {
+  Value x = call.input(0);
+  const Shape starts = call.sizes(1);
+  const Shape ends = call.sizes(2);
+  const Axes axes = call.optional_input(3) ? call.constants(3) : first_axes(std::ssize(starts));
+  const Axes steps = call.optional_input(4) ? call.constants(4) : Axes(starts.size(), 1);
+  if (ends.size() != starts.size() || steps.size() != starts.size() ||
+      sorted_axes(axes, x.rank()).size() != starts.size()) {
+    fail("it has {} starts, {} ends, {} axes and {} steps", starts.size(), ends.size(), axes.size(),
+         steps.size());
+  }
+  for (size_t i = 0; i < axes.size(); ++i) {
+    // Going backwards from before the first element, ONNX starts at it, where Python takes nothing.
+    const Expr size = x.shape()[normalize_axis(axes[i], x.rank())];
+    const Expr start = steps[i] < 0 ? sym::max(starts[i], sym::min(-size, -1)) : starts[i];
+    x = ops::slice_between(x, axes[i], start, ends[i], steps[i]);
+  }
+  return {x};
+}
+
+Shape split_sizes(Call& call, Expr total) {
+  if (call.optional_input(1)) return call.sizes(1);
+  if (const std::optional<Axes> listed = call.integers("split"))
+    return {listed->begin(), listed->end()};
+  const auto count = static_cast<int64_t>(call.output_count());
+  if (count == 0 || call.integer("num_outputs", count) != count)
+    fail("`num_outputs` does not match its {} outputs", count);
+  // Before opset 18 the pieces are equal; from then on the last may be shorter.
+  Shape sizes(count, sym::ceil_div(total, count));
+  if (call.opset() >= 18) sizes.back() = total - sizes[0] * (count - 1);
+  return sizes;
+}
+
+Values split(Call& call) {
+  const Value x = call.input(0);
+  const int64_t axis = normalize_axis(call.integer("axis", 0), x.rank());
+  const Shape sizes = split_sizes(call, x.shape()[axis]);
+  Shape starts = {0};
+  for (const Expr size : sizes) starts.push_back(starts.back() + size);
+  call.graph().require({Relation::equal, starts.back(), x.shape()[axis]}, [&] {
+    return strformat("cannot split axis {} of {} into [{}]", axis, x.type(), join(sizes));
+  });
+  Values pieces;
+  for (size_t i = 0; i < sizes.size(); ++i)
+    pieces.push_back(ops::slice(x, axis, starts[i], sizes[i]));
+  return pieces;
+}
+
+Values pad(Call& call) {
+  Value x = call.input(0);
+  const std::string_view mode = call.text("mode", "constant");
+  if (mode != "constant") fail("the mode {} is not supported yet", quote(mode));
+  const Shape amounts = call.sizes(1);
+  const Value fill = call.optional_input(2) ? ops::reshape(call.input(2), {})
+                                            : ops::literal(x.graph(), int64_t{0});
+  const Axes axes = call.optional_input(3) ? call.constants(3) : first_axes(x.rank());
+  if (amounts.size() != 2 * axes.size())
+    fail("{} axes cannot take the pads [{}]", axes.size(), join(amounts));
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const Expr before = amounts[i];
+    const Expr after = amounts[i + axes.size()];
+    const Expr size = x.shape()[normalize_axis(axes[i], x.rank())];
+    // Negative amounts cut elements off.
+    const Expr grown = size + sym::max(before, 0) + sym::max(after, 0);
+    if (grown != size)
+      x = apply(Op::pad, {x, fill}, {.axis = axes[i], .start = sym::max(before, 0), .size = grown});
+    x = ops::slice(x, axes[i], sym::max(-before, 0), size + before + after);
+  }
+  return {x};
+}
+
+Values triangle(Call& call) {
+  const Value x = call.input(0);
+  if (x.rank() < 2) fail("it needs matrices, not {}", x.type());
+  const Value diagonal = call.optional_input(1) ? ops::reshape(call.input(1), {})
+                                                : ops::literal(x.graph(), int64_t{0});
+  const Value distance = ops::positions(x, x.rank() - 1) - ops::positions(x, x.rank() - 2);
+  const Value kept = call.flag("upper", true) ? ops::binary(Op::le, diagonal, distance)
+                                              : ops::binary(Op::le, distance, diagonal);
+  return {ops::where(kept, x, ops::constant(x.graph(), tensor_of(int64_t{0}, x.dtype())))};
+}
+
+}  // namespace
+
+Converters indexing_converters() {
+  return {
+      {"Concat",
+       [](Call& call) {
+         return Values{apply(Op::cat, call.alike_inputs(), {.axis = call.integer("axis")})};
+       }},
+      {"Gather", gather},
+      {"GatherElements", gather_elements},
+      {"GatherND", gather_nd},
+      {"Pad", pad},
+      {"Slice", slice},
+      {"Split", split},
+      {"Trilu", triangle},
+  };
+}
+
+}  // namespace supple::onnx

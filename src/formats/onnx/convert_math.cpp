@@ -1,0 +1,172 @@
+// ONNX's elementwise ops.
+#include <cmath>
+
+#include "formats/onnx/call.h"
+#include "ir/promotion.h"
+
+namespace supple::onnx {
+namespace {
+
+using ops::apply;
+using ops::binary;
+using ops::cast;
+
+Converter unary(Op op) {
+  return [op](Call& call) {
+    return Values{cast(apply(op, call.alike_inputs(1)), call.input(0).dtype())};
+  };
+}
+
+Converter direct(Op op) {
+  return
+      [op](Call& call) { return Values{apply(op, call.alike_inputs(info(op).operands.size()))}; };
+}
+
+Converter swapped(Op op) {
+  return [op](Call& call) {
+    const Values inputs = call.alike_inputs(2);
+    return Values{binary(op, inputs[1], inputs[0])};
+  };
+}
+
+Value fold(Op op, const Values& inputs) {
+  Value result = inputs[0];
+  for (const Value next : std::span(inputs).subspan(1)) result = binary(op, result, next);
+  return result;
+}
+
+Converter variadic(Op op) {
+  return [op](Call& call) { return Values{fold(op, call.alike_inputs())}; };
+}
+
+Values divide(Call& call) {
+  return {apply(is_float(call.input(0).dtype()) ? Op::div : Op::div_trunc, call.alike_inputs(2))};
+}
+
+Values modulo(Call& call) {
+  const Value divisor = call.alike_inputs(2)[1];
+  const Value rest = binary(Op::fmod, call.input(0), divisor);
+  if (call.flag("fmod")) return {rest};
+  // The result takes the divisor's sign, even when it is zero.
+  const Value is_negative = binary(Op::lt, divisor, 0);
+  const Value signs_differ = binary(Op::ne, binary(Op::lt, rest, 0), is_negative);
+  const Value magnitude = apply(Op::abs, {rest});
+  return {ops::where(binary(Op::eq, rest, 0),
+                     ops::where(is_negative, apply(Op::neg, {magnitude}), magnitude),
+                     ops::where(signs_differ, rest + divisor, rest))};
+}
+
+Values power(Call& call) {
+  const Value base = call.input(0);
+  const Value exponent = call.input(1);
+  DType working = base.dtype();
+  if (exponent.dtype() != working) {
+    if (is_float(working)) {
+      working = promote(computed_in(working), exponent.dtype());
+    } else {
+      working = is_float(exponent.dtype()) ? DType::f64 : DType::i64;
+    }
+  }
+  return {cast(binary(Op::pow, cast(base, working), cast(exponent, working)), base.dtype())};
+}
+
+Values clip(Call& call) {
+  Value x = call.input(0);
+  if (const Value low = call.optional_input(1)) x = binary(Op::max, x, cast(low, x.dtype()));
+  if (const Value high = call.optional_input(2)) x = binary(Op::min, x, cast(high, x.dtype()));
+  return {x};
+}
+
+Values sign(Call& call) {
+  const Value x = call.input(0);
+  const Value is_nonzero = binary(Op::lt, 0, apply(Op::abs, {cast(x, DType::f64)}));
+  const Value unit = cast(binary(Op::lt, 0, x), x.dtype()) - cast(binary(Op::lt, x, 0), x.dtype());
+  return {ops::where(is_nonzero, unit, x)};
+}
+
+Values is_infinite(Call& call) {
+  const Value x = call.input(0);
+  const auto equals = [&](double infinity, bool wanted) {
+    return binary(Op::eq, x, wanted ? infinity : NAN);
+  };
+  return {binary(Op::bit_or, equals(-INFINITY, call.flag("detect_negative", true)),
+                 equals(INFINITY, call.flag("detect_positive", true)))};
+}
+
+Values cast_to(Call& call, DType dtype) {
+  // These apply only to the 8-bit floats, which are refused anyway.
+  call.attribute("saturate");
+  call.attribute("round_mode");
+  return {cast(call.input(0), dtype)};
+}
+
+Values leaky_relu(Call& call) {
+  const Value x = call.input(0);
+  return {ops::where(binary(Op::lt, x, 0), x * call.real("alpha").value_or(0.01), x)};
+}
+
+Values gelu(Call& call) {
+  const std::string_view method = call.text("approximate", "none");
+  if (method != "none" && method != "tanh") fail("there is no approximation {}", quote(method));
+  return {apply(Op::gelu, {call.input(0)}, {.approximate = method == "tanh"})};
+}
+
+}  // namespace
+
+Converters math_converters() {
+  return {
+      {"Abs", unary(Op::abs)},
+      {"Add", direct(Op::add)},
+      {"And", direct(Op::bit_and)},
+      {"BitwiseAnd", direct(Op::bit_and)},
+      {"BitwiseNot", [](Call& call) { return Values{binary(Op::bit_xor, call.input(0), -1)}; }},
+      {"BitwiseOr", direct(Op::bit_or)},
+      {"BitwiseXor", direct(Op::bit_xor)},
+      {"Cast", [](Call& call) { return cast_to(call, dtype_from_onnx(call.integer("to"))); }},
+      {"CastLike", [](Call& call) { return cast_to(call, call.input(1).dtype()); }},
+      {"Ceil", unary(Op::ceil)},
+      {"Clip", clip},
+      {"Cos", unary(Op::cos)},
+      {"Div", divide},
+      {"Equal", direct(Op::eq)},
+      {"Erf", unary(Op::erf)},
+      {"Exp", unary(Op::exp)},
+      {"Floor", unary(Op::floor)},
+      {"Gelu", gelu},
+      {"Greater", swapped(Op::lt)},
+      {"GreaterOrEqual", swapped(Op::le)},
+      {"IsInf", is_infinite},
+      {"IsNaN", direct(Op::is_nan)},
+      {"LeakyRelu", leaky_relu},
+      {"Less", direct(Op::lt)},
+      {"LessOrEqual", direct(Op::le)},
+      {"Log", unary(Op::log)},
+      {"Max", variadic(Op::max)},
+      {"Mean",
+       [](Call& call) {
+         return Values{fold(Op::add, call.alike_inputs()) / call.alike_inputs().size()};
+       }},
+      {"Min", variadic(Op::min)},
+      {"Mod", modulo},
+      {"Mul", direct(Op::mul)},
+      {"Neg", unary(Op::neg)},
+      {"Not", [](Call& call) { return Values{binary(Op::eq, call.input(0), 0)}; }},
+      {"Or", direct(Op::bit_or)},
+      {"Pow", power},
+      {"Reciprocal", [](Call& call) { return Values{1 / call.input(0)}; }},
+      {"Relu", unary(Op::relu)},
+      {"Round", unary(Op::round)},
+      {"Sigmoid", unary(Op::sigmoid)},
+      {"Sign", sign},
+      {"Sin", unary(Op::sin)},
+      {"Sqrt", unary(Op::sqrt)},
+      {"Sub", direct(Op::sub)},
+      {"Sum", variadic(Op::add)},
+      {"Tanh", unary(Op::tanh)},
+      {"Where",
+       [](Call& call) { return Values{ops::where(call.input(0), call.input(1), call.input(2))}; }},
+      {"Xor", direct(Op::bit_xor)},
+  };
+}
+
+}  // namespace supple::onnx

@@ -1,0 +1,212 @@
+// ONNX's ops that read or change shapes, and those that make tensors from nothing.
+#include <algorithm>
+#include <cmath>
+
+#include "formats/onnx/call.h"
+#include "ir/infer.h"
+#include "ir/promotion.h"
+#include "ops/known_values.h"
+#include "sym/prove.h"
+
+namespace supple::onnx {
+namespace {
+
+using sym::Relation;
+
+Values constant(Call& call) {
+  Graph& graph = call.graph();
+  if (std::optional<Tensor> tensor = call.tensor("value"))
+    return {ops::constant(graph, std::move(*tensor))};
+  const auto vector_of = [&](const auto& numbers, DType dtype) {
+    return ops::constant(graph,
+                         Tensor::borrow(dtype, {std::ssize(numbers)}, numbers.data()).clone());
+  };
+  if (const auto* list = call.attribute("value_ints"))
+    return {vector_of(list->integers, DType::i64)};
+  if (const auto* list = call.attribute("value_floats"))
+    return {vector_of(list->floats, DType::f32)};
+  if (const auto number = call.real("value_float"))
+    return {ops::constant(graph, tensor_of(*number, DType::f32))};
+  if (call.attribute("value_int") == nullptr) fail("only dense numbers are supported");
+  return {ops::constant(graph, tensor_of(call.integer("value_int"), DType::i64))};
+}
+
+Values constant_of_shape(Call& call) {
+  const Value fill =
+      ops::constant(call.graph(), call.tensor("value").value_or(tensor_of(0.0, DType::f32)));
+  return {ops::broadcast(ops::reshape(fill, {}), call.sizes(0))};
+}
+
+Values shape(Call& call) {
+  const Shape& all = call.input(0).shape();
+  const int64_t rank = std::ssize(all);
+  const auto bound = [&](int64_t axis) {
+    return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
+  };
+  const int64_t start = bound(call.integer("start", 0));
+  const int64_t end = std::max(start, bound(call.integer("end", rank)));
+  return {call.graph().add(Op::sizes, {}, {.shape = {all.begin() + start, all.begin() + end}})};
+}
+
+/// Without `allowzero`, a 0 stands for the input's size on that axis.
+Expr unless_zero(Expr size, Value x, size_t axis) {
+  const bool exists = axis < x.shape().size();
+  if (size == 0) {
+    if (!exists) fail("a 0 copies the size of axis {}, which {} lacks", axis, x.type());
+    return x.shape()[axis];
+  }
+  // A computed size that happens to be 0 was not meant as a request to copy another one.
+  if (size != -1 && !(exists && sym::exact_quotient(x.shape()[axis], size))) {
+    x.graph().require({Relation::at_most, exists ? sym::min(x.shape()[axis], 1) : 1, size}, [&] {
+      return strformat("cannot reshape {} with the size {} on axis {}", x.type(), size, axis);
+    });
+  }
+  return size;
+}
+
+Values reshape(Call& call) {
+  const Value x = call.input(0);
+  Shape sizes = call.sizes(1);
+  if (!call.flag("allowzero")) {
+    for (size_t axis = 0; axis < sizes.size(); ++axis)
+      sizes[axis] = unless_zero(sizes[axis], x, axis);
+  }
+  if (std::ranges::count(sizes, -1) > 1) fail("the shape [{}] has more than one -1", join(sizes));
+  if (const auto inferred = std::ranges::find(sizes, -1); inferred != sizes.end()) {
+    const Expr known = -element_count(sizes);
+    const Expr total = element_count(x.shape());
+    const std::optional<Expr> exact = sym::exact_quotient(total, known);
+    if (!exact) {
+      call.graph().require({Relation::at_most, 1, known}, [&] {
+        return strformat("cannot infer the -1 in [{}] for {}", join(sizes), x.type());
+      });
+    }
+    *inferred = exact ? *exact : sym::floor_div(total, known);
+  }
+  return {ops::reshape(x, std::move(sizes))};
+}
+
+Values squeeze(Call& call) {
+  const Value x = call.input(0);
+  const std::optional<Axes> given = call.attribute_or_input("axes", 1);
+  const Axes axes = sorted_axes(given.value_or(Axes()), x.rank());
+  Shape kept;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    const Expr size = x.shape()[axis];
+    const bool goes = given ? std::ranges::binary_search(axes, axis) : size == 1;
+    const auto reason = [&] {
+      return strformat(goes ? "cannot squeeze axis {} of {}"
+                            : "squeezing axis {} of {} would change the result's rank",
+                       axis, x.type());
+    };
+    if (goes) call.graph().require({Relation::equal, size, 1}, reason);
+    if (!goes && !given && size != 0) call.graph().require({Relation::at_most, 2, size}, reason);
+    if (!goes) kept.push_back(size);
+  }
+  return {ops::reshape(x, std::move(kept))};
+}
+
+Values unsqueeze(Call& call) {
+  const std::optional<Axes> axes = call.attribute_or_input("axes", 1);
+  if (!axes) fail("the axes are missing");
+  Shape sizes = call.input(0).shape();
+  for (const int64_t axis : sorted_axes(*axes, std::ssize(sizes) + std::ssize(*axes))) {
+    sizes.insert(sizes.begin() + axis, 1);
+  }
+  return {ops::reshape(call.input(0), std::move(sizes))};
+}
+
+Values transpose(Call& call) {
+  Axes reversed = first_axes(call.input(0).rank());
+  std::ranges::reverse(reversed);
+  return {ops::permute(call.input(0), call.integers("perm").value_or(reversed))};
+}
+
+Values expand(Call& call) {
+  const std::array shapes = {call.input(0).shape(), call.sizes(1)};
+  return {ops::broadcast(call.input(0), broadcast_shapes(call.graph(), shapes))};
+}
+
+Values tile(Call& call) {
+  Value x = call.input(0);
+  const Shape repeats = call.sizes(1);
+  if (std::ssize(repeats) != x.rank()) fail("cannot repeat {} by [{}]", x.type(), join(repeats));
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    if (repeats[axis] == 1) continue;
+    Shape spread = x.shape();
+    Shape merged = x.shape();
+    spread.insert(spread.begin() + axis, repeats[axis]);
+    merged[axis] = merged[axis] * repeats[axis];
+    x = ops::reshape(ops::broadcast(ops::unsqueeze(x, axis), std::move(spread)), std::move(merged));
+  }
+  return {x};
+}
+
+/// A float that is a whole constant or a cast size, as that integer.
+std::optional<Expr> whole_number(Value value) {
+  while (is_float(value.dtype()) && (value.op() == Op::cast || value.op() == Op::reshape))
+    value = value.operand(0);
+  if (const std::optional<Number> number = ops::single_number(value)) {
+    const Number whole = convert(*number, DType::i64);
+    if (as_real(whole) == as_real(*number)) return std::get<int64_t>(whole);
+  }
+  const std::optional<Shape> known = ops::known_integers(value);
+  return known && known->size() == 1 ? std::optional(known->front()) : std::nullopt;
+}
+
+Expr range_length(const Values& bounds) {
+  const auto start = whole_number(bounds[0]);
+  const auto limit = whole_number(bounds[1]);
+  const auto step = whole_number(bounds[2]);
+  if (start && limit && step && sym::provably_differ(*step, 0)) {
+    const int64_t direction = sym::provably_less(0, *step) ? 1 : -1;
+    return sym::max(sym::ceil_div((*limit - *start) * direction, *step * direction), 0);
+  }
+  std::vector<double> reals;
+  for (const Value bound : bounds) {
+    const std::optional<Number> number = ops::single_number(bound);
+    if (!number) fail("its length depends on the data in a tensor, which is not supported yet");
+    reals.push_back(as_real(*number));
+  }
+  const double length = std::max(std::ceil((reals[1] - reals[0]) / reals[2]), 0.0);
+  if (reals[2] == 0 || !(length < 1e18))
+    fail("cannot count from {} to {} by {}", reals[0], reals[1], reals[2]);
+  return static_cast<int64_t>(length);
+}
+
+Values range(Call& call) {
+  call.expect_default("stash_type", 1);
+  const Values bounds = call.alike_inputs(3);
+  const DType dtype = is_float(bounds[0].dtype()) ? computed_in(bounds[0].dtype()) : DType::i64;
+  const auto wide = [&](Value bound) { return ops::cast(ops::reshape(bound, {}), dtype); };
+  const Value steps =
+      ops::cast(call.graph().add(Op::iota, {}, {.size = range_length(bounds)}), dtype);
+  return {ops::cast(steps * wide(bounds[2]) + wide(bounds[0]), bounds[0].dtype())};
+}
+
+Values size(Call& call) {
+  return {ops::cast(ops::size(call.graph(), element_count(call.input(0).shape())), DType::i64)};
+}
+
+}  // namespace
+
+Converters shape_converters() {
+  return {
+      {"Constant", constant},
+      {"ConstantOfShape", constant_of_shape},
+      {"Expand", expand},
+      {"Flatten",
+       [](Call& call) { return Values{as_matrix(call.input(0), call.integer("axis", 1))}; }},
+      {"Identity", [](Call& call) { return Values{call.input(0)}; }},
+      {"Range", range},
+      {"Reshape", reshape},
+      {"Shape", shape},
+      {"Size", size},
+      {"Squeeze", squeeze},
+      {"Tile", tile},
+      {"Transpose", transpose},
+      {"Unsqueeze", unsqueeze},
+  };
+}
+
+}  // namespace supple::onnx

@@ -1,0 +1,19 @@
+// ONNX files to graphs.
+#pragma once
+
+#include <filesystem>
+
+#include "base/files.h"
+#include "ir/graph.h"
+
+namespace supple::onnx {
+
+inline constexpr int64_t oldest_opset = 11;
+inline constexpr int64_t newest_opset = 29;
+
+/// Imports and verifies a model. Its weights stay views of `file`, or of the external data files
+/// beside `path`. Sizes of one name are one symbol, and shape arithmetic becomes expressions.
+/// If any ops are unsupported, the one error lists them all.
+Graph import_model(const MappedFile& file, const std::filesystem::path& path);
+
+}  // namespace supple::onnx

@@ -1,0 +1,213 @@
+// The field numbers are those of onnx.proto. A field of another wire type is skipped as unknown.
+#include "formats/onnx/model.h"
+
+#include <protozero/pbf_reader.hpp>
+
+#include "base/fail.h"
+
+namespace supple::onnx {
+namespace {
+
+using Reader = protozero::pbf_reader;
+using Wire = protozero::pbf_wire_type;
+
+constexpr int max_graph_nesting = 32;
+
+constexpr uint32_t varint(uint32_t field) { return protozero::tag_and_type(field, Wire::varint); }
+constexpr uint32_t fixed32(uint32_t field) { return protozero::tag_and_type(field, Wire::fixed32); }
+constexpr uint32_t fixed64(uint32_t field) { return protozero::tag_and_type(field, Wire::fixed64); }
+/// Strings, messages and packed lists.
+constexpr uint32_t bytes(uint32_t field) {
+  return protozero::tag_and_type(field, Wire::length_delimited);
+}
+
+std::string_view text(Reader& reader) {
+  const protozero::data_view view = reader.get_view();
+  return {view.data(), view.size()};
+}
+
+template <class As, class Item>
+void append(std::vector<Item>& items, const auto& packed) {
+  for (const As number : packed) items.emplace_back(number);
+}
+
+std::pair<std::string_view, std::string_view> read_entry(Reader reader) {
+  std::pair<std::string_view, std::string_view> entry;
+  while (reader.next()) {
+    switch (reader.tag_and_type()) {
+      case bytes(1): entry.first = text(reader); break;
+      case bytes(2): entry.second = text(reader); break;
+      default: reader.skip();
+    }
+  }
+  return entry;
+}
+
+TensorProto read_tensor(Reader reader) {
+  TensorProto tensor;
+  while (reader.next()) {
+    switch (reader.tag_and_type()) {
+      case varint(1): tensor.dims.push_back(reader.get_int64()); break;
+      case bytes(1): append<int64_t>(tensor.dims, reader.get_packed_int64()); break;
+      case varint(2): tensor.data_type = reader.get_int64(); break;
+      case fixed32(4): tensor.numbers.emplace_back(double{reader.get_float()}); break;
+      case bytes(4): append<double>(tensor.numbers, reader.get_packed_float()); break;
+      case varint(5):
+      case varint(7): tensor.numbers.emplace_back(reader.get_int64()); break;
+      case bytes(5):
+      case bytes(7): append<int64_t>(tensor.numbers, reader.get_packed_int64()); break;
+      case bytes(8): tensor.name = text(reader); break;
+      case bytes(9): tensor.raw_data = text(reader); break;
+      case fixed64(10): tensor.numbers.emplace_back(reader.get_double()); break;
+      case bytes(10): append<double>(tensor.numbers, reader.get_packed_double()); break;
+      case bytes(13): tensor.external_data.push_back(read_entry(reader.get_message())); break;
+      case varint(14): tensor.is_external = reader.get_int64() == 1; break;
+      default: reader.skip();
+    }
+  }
+  return tensor;
+}
+
+GraphProto read_graph(Reader reader, int depth);
+
+AttributeProto read_attribute(Reader reader, int depth) {
+  AttributeProto attribute;
+  while (reader.next()) {
+    switch (reader.tag_and_type()) {
+      case bytes(1): attribute.name = text(reader); break;
+      case fixed32(2):
+      case fixed32(7): attribute.floats.push_back(reader.get_float()); break;
+      case bytes(7): append<float>(attribute.floats, reader.get_packed_float()); break;
+      case varint(3):
+      case varint(8): attribute.integers.push_back(reader.get_int64()); break;
+      case bytes(8): append<int64_t>(attribute.integers, reader.get_packed_int64()); break;
+      case bytes(4): attribute.text = text(reader); break;
+      case bytes(5): attribute.tensor = read_tensor(reader.get_message()); break;
+      case bytes(6):
+        attribute.subgraph_nodes = read_graph(reader.get_message(), depth + 1).nodes;
+        break;
+      default: reader.skip();
+    }
+  }
+  return attribute;
+}
+
+NodeProto read_node(Reader reader, int depth) {
+  NodeProto node;
+  while (reader.next()) {
+    switch (reader.tag_and_type()) {
+      case bytes(1): node.inputs.push_back(text(reader)); break;
+      case bytes(2): node.outputs.push_back(text(reader)); break;
+      case bytes(3): node.name = text(reader); break;
+      case bytes(4): node.op_type = text(reader); break;
+      case bytes(5): node.attributes.push_back(read_attribute(reader.get_message(), depth)); break;
+      case bytes(7): node.domain = text(reader); break;
+      default: reader.skip();
+    }
+  }
+  return node;
+}
+
+std::vector<Dimension> read_shape(Reader reader) {
+  std::vector<Dimension> shape;
+  while (reader.next(1, Wire::length_delimited)) {
+    Dimension& dimension = shape.emplace_back();
+    for (Reader fields = reader.get_message(); fields.next();) {
+      switch (fields.tag_and_type()) {
+        case varint(1): dimension.value = fields.get_int64(); break;
+        case bytes(2): dimension.name = text(fields); break;
+        default: fields.skip();
+      }
+    }
+  }
+  return shape;
+}
+
+void read_type(Reader reader, ValueInfo& info) {
+  while (reader.next(1, Wire::length_delimited)) {
+    info.is_tensor = true;
+    for (Reader fields = reader.get_message(); fields.next();) {
+      switch (fields.tag_and_type()) {
+        case varint(1): info.data_type = fields.get_int64(); break;
+        case bytes(2): info.shape = read_shape(fields.get_message()); break;
+        default: fields.skip();
+      }
+    }
+  }
+}
+
+ValueInfo read_value_info(Reader reader) {
+  ValueInfo info;
+  while (reader.next()) {
+    switch (reader.tag_and_type()) {
+      case bytes(1): info.name = text(reader); break;
+      case bytes(2): read_type(reader.get_message(), info); break;
+      default: reader.skip();
+    }
+  }
+  return info;
+}
+
+GraphProto read_graph(Reader reader, int depth) {
+  if (depth > max_graph_nesting) fail("graphs are nested more than {} deep", max_graph_nesting);
+  GraphProto graph;
+  while (reader.next()) {
+    switch (reader.tag_and_type()) {
+      case bytes(1): graph.nodes.push_back(read_node(reader.get_message(), depth)); break;
+      case bytes(5): graph.initializers.push_back(read_tensor(reader.get_message())); break;
+      case bytes(11): graph.inputs.push_back(read_value_info(reader.get_message())); break;
+      case bytes(12): graph.outputs.push_back(read_value_info(reader.get_message())); break;
+      case bytes(15): graph.has_sparse_initializers = true; [[fallthrough]];
+      default: reader.skip();
+    }
+  }
+  return graph;
+}
+
+void read_opset(Reader reader, Model& model) {
+  std::string_view domain;
+  int64_t version = 0;
+  while (reader.next()) {
+    switch (reader.tag_and_type()) {
+      case bytes(1): domain = text(reader); break;
+      case varint(2): version = reader.get_int64(); break;
+      default: reader.skip();
+    }
+  }
+  if (is_standard_domain(domain)) model.opset = version;
+}
+
+}  // namespace
+
+Model read_model(std::string_view file) {
+  Model model;
+  bool has_graph = false;
+  bool has_opset = false;
+  try {
+    for (Reader reader(file.data(), file.size()); reader.next();) {
+      switch (reader.tag_and_type()) {
+        case bytes(7):
+          model.graph = read_graph(reader.get_message(), 0);
+          has_graph = true;
+          break;
+        case bytes(8):
+          read_opset(reader.get_message(), model);
+          has_opset = true;
+          break;
+        default: reader.skip();
+      }
+    }
+  } catch (const protozero::end_of_buffer_exception&) {
+    fail("the file is truncated or is not an ONNX model: a field runs past its {} bytes",
+         file.size());
+  } catch (const protozero::exception&) {
+    fail("the file is damaged or is not an ONNX model: it is not valid protobuf");
+  }
+  if (!has_graph || !has_opset) {
+    fail("the file is truncated or is not an ONNX model: its {} bytes hold no {}", file.size(),
+         has_graph ? "opset" : "graph");
+  }
+  return model;
+}
+
+}  // namespace supple::onnx

@@ -1,0 +1,76 @@
+// The parts of an ONNX file that the importer uses. Every view points into the file.
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "base/number.h"
+
+namespace supple::onnx {
+
+struct TensorProto {
+  std::string_view name;
+  int64_t data_type = 0;
+  std::vector<int64_t> dims;
+  std::optional<std::string_view> raw_data;
+  /// The typed fields, which hold the elements when there is no raw or external data.
+  std::vector<Number> numbers;
+  bool is_external = false;
+  std::vector<std::pair<std::string_view, std::string_view>> external_data;
+};
+
+struct NodeProto;
+
+struct AttributeProto {
+  std::string_view name;
+  /// A single number is a list of one. The file leaves out a zero, so a list may be empty.
+  std::vector<int64_t> integers;
+  std::vector<float> floats;
+  std::string_view text;
+  std::optional<TensorProto> tensor;
+  std::vector<NodeProto> subgraph_nodes;
+};
+
+struct NodeProto {
+  std::string_view name;
+  std::string_view op_type;
+  std::string_view domain;
+  std::vector<std::string_view> inputs;
+  std::vector<std::string_view> outputs;
+  std::vector<AttributeProto> attributes;
+};
+
+struct Dimension {
+  int64_t value = -1;  ///< Negative unless the size is fixed.
+  std::string_view name;
+};
+
+struct ValueInfo {
+  std::string_view name;
+  bool is_tensor = false;
+  int64_t data_type = 0;
+  std::optional<std::vector<Dimension>> shape;
+};
+
+struct GraphProto {
+  std::vector<NodeProto> nodes;
+  std::vector<TensorProto> initializers;
+  std::vector<ValueInfo> inputs;
+  std::vector<ValueInfo> outputs;
+  bool has_sparse_initializers = false;
+};
+
+struct Model {
+  int64_t opset = 0;  ///< Of the standard domain.
+  GraphProto graph;
+};
+
+inline bool is_standard_domain(std::string_view domain) {
+  return domain.empty() || domain == "ai.onnx";
+}
+
+/// Throws if the bytes are truncated or are no ONNX model.
+Model read_model(std::string_view bytes);
+
+}  // namespace supple::onnx

@@ -1,0 +1,106 @@
+#include "formats/onnx/tensors.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include "base/integers.h"
+
+namespace supple::onnx {
+namespace {
+
+struct ElementType {
+  std::string_view name;
+  std::optional<DType> dtype;
+};
+
+/// By their numbers in `TensorProto.DataType`.
+constexpr std::array<ElementType, 17> element_types = {{
+    {"undefined"},
+    {"float", DType::f32},
+    {"uint8", DType::u8},
+    {"int8", DType::i8},
+    {"uint16"},
+    {"int16", DType::i16},
+    {"int32", DType::i32},
+    {"int64", DType::i64},
+    {"string"},
+    {"bool", DType::boolean},
+    {"float16", DType::f16},
+    {"double", DType::f64},
+    {"uint32"},
+    {"uint64"},
+    {"complex64"},
+    {"complex128"},
+    {"bfloat16", DType::bf16},
+}};
+
+int64_t parse_count(std::string_view key, std::string_view text) {
+  int64_t count = -1;
+  if (std::from_chars(text.begin(), text.end(), count).ptr != text.end() || count < 0) {
+    fail("its external data has the {} {}", key, quote(text));
+  }
+  return count;
+}
+
+Tensor from_numbers(const TensorProto& proto, const Tensor& wanted) {
+  if (std::ssize(proto.numbers) != wanted.element_count()) {
+    fail("{} needs {} elements, but the file has {}", wanted, wanted.element_count(),
+         proto.numbers.size());
+  }
+  Tensor tensor = Tensor::empty(wanted.dtype(), wanted.shape());
+  // The 16-bit floats are given as their bits.
+  const DType dtype = is_half(wanted.dtype()) ? DType::i16 : wanted.dtype();
+  for (int64_t i = 0; i < tensor.element_count(); ++i) {
+    write_number(dtype, tensor.data() + i * size_of(dtype), proto.numbers[i]);
+  }
+  return tensor;
+}
+
+}  // namespace
+
+DType dtype_from_onnx(int64_t data_type) {
+  if (data_type < 0 || data_type >= std::ssize(element_types))
+    fail("the element type {} is not supported", data_type);
+  const ElementType& type = element_types[data_type];
+  if (!type.dtype) fail("the element type {} is not supported", type.name);
+  return *type.dtype;
+}
+
+MappedFile TensorLoader::external_bytes(const TensorProto& proto, int64_t length) {
+  std::filesystem::path location;
+  int64_t offset = 0;
+  for (const auto& [key, value] : proto.external_data) {
+    if (key == "location") location = std::filesystem::path(value).lexically_normal();
+    if (key == "offset") offset = parse_count(key, value);
+    if (key == "length") length = parse_count(key, value);
+  }
+  // Judged by its text, as a model in a download cache is a folder of links to files elsewhere.
+  if (location.empty() || location.is_absolute() || *location.begin() == "..") {
+    fail("its external data must be in the model's folder, not at {}", quote(location.string()));
+  }
+  MappedFile& file = external_files_[location];
+  if (!file.owner)
+    file =
+        at_place([] { return "its external data"; }, [&] { return map_file(folder_ / location); });
+  if (checked_add(offset, length) > std::ssize(file.bytes)) {
+    fail("its external data is truncated: it needs {} bytes from offset {} of {}, which has {}",
+         length, offset, (folder_ / location).string(), file.bytes.size());
+  }
+  return {file.bytes.substr(offset, length), file.owner};
+}
+
+Tensor TensorLoader::load(const TensorProto& proto) {
+  const Tensor wanted = Tensor::borrow(dtype_from_onnx(proto.data_type), Dims(proto.dims), nullptr);
+  if (!proto.is_external && !proto.raw_data) return from_numbers(proto, wanted);
+  const MappedFile source = proto.is_external
+                                ? external_bytes(proto, wanted.byte_count())
+                                : MappedFile{proto.raw_data.value_or(""), file_.owner};
+  if (std::ssize(source.bytes) != wanted.byte_count()) {
+    fail("{} needs {} bytes, but the file has {}", wanted, wanted.byte_count(),
+         source.bytes.size());
+  }
+  return Tensor::borrow(wanted.dtype(), wanted.shape(), source.bytes.data(), source.owner);
+}
+
+}  // namespace supple::onnx

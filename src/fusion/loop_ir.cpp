@@ -1,0 +1,88 @@
+#include "fusion/loop_ir.h"
+
+#include <unordered_map>
+
+#include "sym/context.h"
+
+namespace supple {
+namespace {
+
+using Kind = Statement::Kind;
+
+class KernelPrinter {
+ public:
+  explicit KernelPrinter(const Kernel& kernel) {
+    for (const Expr size : kernel.sizes) names_.emplace(size, strformat("n{}", names_.size()));
+    result_ = strformat("kernel({} buffers; {})\nrows {}\n", kernel.buffer_count,
+                        join(kernel.sizes, ", ", [&](Expr size) { return text(size); }),
+                        join(kernel.row_variables, ", ", [&](Expr row) { return bounded(row); }));
+    print(kernel.body, "  ");
+  }
+
+  std::string take() { return std::move(result_); }
+
+ private:
+  std::string text(Expr expr) {
+    return to_string(expr, [&](Expr variable) {
+      return names_.try_emplace(variable, strformat("i{}", names_.size())).first->second;
+    });
+  }
+
+  std::string bounded(Expr variable) {
+    const std::string name = text(variable);
+    return name + " < " + text(sym::extent_of(variable));
+  }
+
+  std::string element(const Statement& access) {
+    const std::string offset = text(access.expr);
+    const std::string lanes = access.lane_stride ? " by " + text(*access.lane_stride) : "";
+    const std::string buffer =
+        access.buffer == scratch_buffer ? "scratch" : strformat("b{}", access.buffer);
+    return strformat("{}[{}{}]", buffer, offset, lanes);
+  }
+
+  std::string action(const Statement& s) {
+    switch (s.kind) {
+      case Kind::constant: return number_text(s.number, is_float(s.dtype) ? DType::f64 : s.dtype);
+      case Kind::index: return "index " + text(s.expr);
+      case Kind::load: return "load " + element(s);
+      case Kind::store: return "store " + element(s);
+      case Kind::apply: return std::string(to_string(s.op));
+      case Kind::check_index: {
+        const std::string name = text(s.variable);
+        return strformat("check {} < {}{}", name, text(s.expr), s.wrap ? " wrap" : "");
+      }
+      case Kind::reduce: return strformat("reduce {}", s.op);
+      case Kind::start_reduction:
+        return strformat("start {} {}", s.op, number_text(s.number, s.dtype));
+      case Kind::accumulate: return "accumulate";
+      case Kind::finish_reduction: return "finish";
+      case Kind::loop: break;
+    }
+    return (s.over_columns ? "columns " : "loop ") + bounded(s.variable);
+  }
+
+  void print(const std::vector<Statement>& statements, const std::string& indent) {
+    for (const Statement& s : statements) {
+      result_ += indent;
+      if (s.result >= 0) result_ += strformat("r{}: {} = ", s.result, s.dtype);
+      result_ += action(s);
+      for (const Register operand : s.operands) result_ += strformat(" r{}", operand);
+      if (s.guard) result_ += strformat(" if r{}", *s.guard);
+      if (s.failure != 0) result_ += strformat(" failure {}", s.failure);
+      if (s.vectorized) result_ += " vector";
+      if (s.blocked) result_ += " blocked";
+      result_ += '\n';
+      print(s.body, indent + "  ");
+    }
+  }
+
+  std::unordered_map<Expr, std::string> names_;
+  std::string result_;
+};
+
+}  // namespace
+
+std::string to_string(const Kernel& kernel) { return KernelPrinter(kernel).take(); }
+
+}  // namespace supple

@@ -1,0 +1,86 @@
+#include "fusion/reshape_loops.h"
+
+#include <algorithm>
+
+#include "sym/context.h"
+
+namespace supple {
+namespace {
+
+/// A last loop shorter than this wastes more in idle lanes than a division costs.
+constexpr int64_t min_split_columns = 8;
+
+Expr new_variable(Dataflow& flow, Expr extent) {
+  return flow.buffers[0].graph().sizes().index(flow.next_variable++, extent);
+}
+
+void substitute(Dataflow& flow, Expr variable, Expr value) {
+  for (Statement& statement : flow.statements)
+    statement.expr = sym::substitute(statement.expr, variable, value);
+}
+
+/// A proper factor of the variable's extent by which some offset divides it.
+std::optional<Expr> find_divisor(const Dataflow& flow, Expr variable, bool is_last) {
+  std::optional<Expr> found;
+  for (const Statement& statement : flow.statements) {
+    sym::for_each_atom(statement.expr, [&](Expr atom) {
+      if (found || (atom.kind() != sym::Kind::floor_div && atom.kind() != sym::Kind::mod)) return;
+      const Expr divisor = atom.node().operands[1];
+      if (atom.node().operands[0] != variable) return;
+      if (is_last && divisor.range().high < min_split_columns) return;
+      if (sym::exact_quotient(sym::extent_of(variable), divisor).value_or(1) != 1) found = divisor;
+    });
+  }
+  return found;
+}
+
+void split(Dataflow& flow, std::vector<Expr>& variables) {
+  for (size_t position = 0; position < variables.size() && variables.size() < max_rank;) {
+    const Expr variable = variables[position];
+    const std::optional<Expr> divisor =
+        find_divisor(flow, variable, position + 1 == variables.size());
+    if (!divisor) {
+      ++position;
+      continue;
+    }
+    const Expr high = new_variable(flow, sym::floor_div(sym::extent_of(variable), *divisor));
+    const Expr low = new_variable(flow, *divisor);
+    substitute(flow, variable, high * *divisor + low);
+    variables[position] = low;
+    variables.insert(variables.begin() + static_cast<std::ptrdiff_t>(position), high);
+  }
+}
+
+bool walk_as_one(const Dataflow& flow, Expr high, Expr low) {
+  return std::ranges::all_of(flow.statements, [&](const Statement& statement) {
+    const std::optional<Expr> high_stride = sym::coefficient(statement.expr, high);
+    const std::optional<Expr> low_stride = sym::coefficient(statement.expr, low);
+    return high_stride && low_stride && *high_stride == *low_stride * sym::extent_of(low);
+  });
+}
+
+void merge(Dataflow& flow, std::vector<Expr>& variables, int64_t kept) {
+  for (int64_t position = std::ssize(variables) - kept - 1; position > 0; --position) {
+    const Expr high = variables[position - 1];
+    const Expr low = variables[position];
+    if (!walk_as_one(flow, high, low)) continue;
+    variables[position - 1] = new_variable(flow, sym::extent_of(high) * sym::extent_of(low));
+    substitute(flow, high, 0);
+    substitute(flow, low, variables[position - 1]);
+    variables.erase(variables.begin() + position);
+  }
+}
+
+}  // namespace
+
+void split_variables(Dataflow& flow) {
+  split(flow, flow.outer);
+  split(flow, flow.inner);
+}
+
+void merge_variables(Dataflow& flow, bool keep_columns) {
+  merge(flow, flow.outer, keep_columns ? 1 : 0);
+  merge(flow, flow.inner, 0);
+}
+
+}  // namespace supple

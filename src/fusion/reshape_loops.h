@@ -1,0 +1,19 @@
+// Choosing loop variables that make offsets linear and rows long. The order of work is unchanged.
+#pragma once
+
+#include "fusion/dataflow.h"
+
+namespace supple {
+
+/// Splits a variable that offsets divide by a factor of its extent.
+///
+///   j < 384: x[j//32*s + j%32]  =>  h < 12, d < 32: x[h*s + d]
+void split_variables(Dataflow& flow);
+
+/// Merges neighbouring variables that every offset walks as one. With `keep_columns`, the last
+/// outer variable stays as it is.
+///
+///   i < m, j < n: x[i*n + j]  =>  k < m*n: x[k]
+void merge_variables(Dataflow& flow, bool keep_columns = false);
+
+}  // namespace supple

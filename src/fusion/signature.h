@@ -1,0 +1,12 @@
+// The part of a plan that meets the caller: its inputs, outputs and checks.
+#pragma once
+
+#include "ir/graph.h"
+#include "runtime/plan.h"
+
+namespace supple {
+
+/// Fills in the plan's ports, its checks, and where each symbol gets its value.
+void plan_signature(const Graph& graph, Plan& plan);
+
+}  // namespace supple

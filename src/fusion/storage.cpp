@@ -1,0 +1,108 @@
+#include "fusion/storage.h"
+
+#include <algorithm>
+
+#include "ops/build.h"
+#include "sym/context.h"
+
+namespace supple {
+namespace {
+
+bool is_given(Value value) { return value.op() == Op::input || ops::constant_of(value) != nullptr; }
+
+}  // namespace
+
+Storage::Storage(const Graph& graph) {
+  store_outputs(graph);
+  const std::vector<int> uses = count_uses(graph);
+  // Attention writes in the order that its one reader wants, so merging its heads costs nothing.
+  for (const Node& node : graph.nodes()) {
+    if (node.op != Op::permute || node.operands[0].op() != Op::attention) continue;
+    const Value heads = node.operands[0];
+    const Axes& order = node.attributes.axes;
+    if (uses[heads.node().position] == 1 && order.back() == heads.rank() - 1)
+      store_in_order(heads, order);
+  }
+  for (const Node& node : graph.nodes()) {
+    if (is_given(node) || has_trait(node.op, trait::library)) store(node);
+  }
+}
+
+void Storage::store_outputs(const Graph& graph) {
+  const std::vector<Output>& outputs = graph.outputs();
+  for (size_t position = 0; position < outputs.size(); ++position) {
+    outputs_[outputs[position].value] = position;
+  }
+  for (size_t position = 0; position < outputs.size(); ++position) {
+    // A reshape keeps the order of elements, so its operand can be written to the output directly.
+    Value value = outputs[position].value;
+    outputs_.erase(value);
+    while (value.op() == Op::reshape && !is_given(value.operand(0)) &&
+           !outputs_.contains(value.operand(0))) {
+      value = value.operand(0);
+    }
+    outputs_[value] = position;
+    store(value);
+  }
+}
+
+void Storage::store(Value value) { store_in_order(value, first_axes(value.rank())); }
+
+void Storage::store_in_order(Value value, const Axes& order) {
+  if (is_stored(value)) return;
+  Shape& strides = strides_[value] = Shape(order.size());
+  Expr stride = 1;
+  for (const int64_t axis : order | std::views::reverse) {
+    strides[axis] = stride;
+    stride = stride * value.shape()[axis];
+  }
+}
+
+Expr Storage::offset(Value value, const Index& index) const {
+  const Shape& strides = strides_.at(value);
+  Expr sum = 0;
+  for (size_t axis = 0; axis < index.size(); ++axis) sum = sum + index[axis] * strides[axis];
+  return sum;
+}
+
+std::optional<size_t> Storage::output_holding(Value value) const {
+  const auto found = outputs_.find(value);
+  return found == outputs_.end() ? std::nullopt : std::optional(found->second);
+}
+
+StridedView Storage::view(Value value, const Shape& shape) {
+  const Index variables = variables_for(value.graph().sizes(), shape);
+  Index index = broadcast_index(variables, shape, value.shape());
+  Value base = value;
+  while (!is_stored(base) && has_trait(base.op(), trait::view)) {
+    index = operand_index(base.node(), 0, index);
+    base = base.operand(0);
+  }
+  Expr rest = is_stored(base) ? offset(base, index) : flatten(index, base.shape());
+  Shape strides;
+  for (const Expr variable : variables) {
+    strides.push_back(variable == 0 ? 0 : sym::coefficient(rest, variable).value_or(variable));
+    rest = rest - strides.back() * variable;
+  }
+  if (has_variables(rest) || std::ranges::any_of(strides, has_variables)) {
+    SUPPLE_ASSERT(base != value);
+    store(value);
+    return view(value, shape);
+  }
+  store(base);
+  return {base, rest, std::move(strides)};
+}
+
+Index variables_for(sym::Context& context, const Shape& shape, int64_t first) {
+  Index variables;
+  for (const Expr size : shape) variables.push_back(context.index(first++, size));
+  return variables;
+}
+
+bool has_variables(Expr expr) {
+  bool found = false;
+  sym::for_each_atom(expr, [&](Expr atom) { found = found || atom.kind() == sym::Kind::index; });
+  return found;
+}
+
+}  // namespace supple

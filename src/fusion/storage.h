@@ -1,0 +1,50 @@
+// Which values live in memory, and with what strides.
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+
+#include "ir/index_map.h"
+
+namespace supple {
+
+/// A value seen as an offset and strides, in elements, into a value that is stored.
+struct StridedView {
+  Value base;
+  Expr offset;
+  Shape strides;
+};
+
+class Storage {
+ public:
+  /// Stores the graph's inputs, constants and outputs, and the results of its library ops.
+  /// The graph must have its outputs isolated.
+  explicit Storage(const Graph& graph);
+
+  [[nodiscard]] bool is_stored(Value value) const { return strides_.contains(value); }
+  /// Stores `value` in row-major order, unless it is stored already.
+  void store(Value value);
+  /// The position in memory of an element of a stored value.
+  [[nodiscard]] Expr offset(Value value, const Index& index) const;
+  /// Which output's memory holds the value, if any does.
+  [[nodiscard]] std::optional<size_t> output_holding(Value value) const;
+
+  /// `value`, broadcast to `shape`, as a library kernel can read it. Stores what that takes: the
+  /// value under the views if they can be written as strides, and else `value` itself.
+  StridedView view(Value value, const Shape& shape);
+
+ private:
+  void store_outputs(const Graph& graph);
+  void store_in_order(Value value, const Axes& order);
+
+  std::unordered_map<Value, Shape> strides_;
+  std::unordered_map<Value, size_t> outputs_;
+};
+
+/// One variable for each axis of `shape`, numbered from `first`; 0 for an axis of size 1.
+Index variables_for(sym::Context& context, const Shape& shape, int64_t first = 0);
+
+/// Whether `expr` depends on a loop variable.
+bool has_variables(Expr expr);
+
+}  // namespace supple

@@ -1,0 +1,65 @@
+// The compile-time parameters of a node. An op's row says which of them it uses.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "ir/type.h"
+
+namespace supple {
+
+struct Attributes {
+  int64_t axis = 0;  ///< Never negative once in a graph, nor are `axes`.
+  Axes axes;
+  Shape shape;
+  Expr start;
+  Expr size;
+  int64_t step = 1;
+  DType dtype = DType::f32;
+  Device device;
+  std::optional<Tensor> value;
+  double scale = 1;
+  double fill = 0;
+  double epsilon = 0;
+  bool keep_dims = false;
+  bool wrap = false;
+  bool approximate = false;
+  bool zero_masked = false;
+  bool zero_nan = false;
+};
+
+/// Calls `visit(name, pointer to member)` for each field.
+template <class Visit>
+void for_each_attribute(Visit visit) {
+  visit("axis", &Attributes::axis);
+  visit("axes", &Attributes::axes);
+  visit("shape", &Attributes::shape);
+  visit("start", &Attributes::start);
+  visit("size", &Attributes::size);
+  visit("step", &Attributes::step);
+  visit("dtype", &Attributes::dtype);
+  visit("device", &Attributes::device);
+  visit("value", &Attributes::value);
+  visit("scale", &Attributes::scale);
+  visit("fill", &Attributes::fill);
+  visit("epsilon", &Attributes::epsilon);
+  visit("keep_dims", &Attributes::keep_dims);
+  visit("wrap", &Attributes::wrap);
+  visit("approximate", &Attributes::approximate);
+  visit("zero_masked", &Attributes::zero_masked);
+  visit("zero_nan", &Attributes::zero_nan);
+}
+
+/// Calls `visit(pointer to member)` for the field with this name.
+template <class Visit>
+void visit_attribute(std::string_view name, Visit visit) {
+  for_each_attribute([&](std::string_view candidate, auto field) {
+    if (candidate == name) visit(field);
+  });
+}
+
+/// Floats and tensors compare by their bits.
+bool operator==(const Attributes& a, const Attributes& b);
+size_t hash_of(const Attributes& attributes);
+
+}  // namespace supple

@@ -1,0 +1,146 @@
+#include "ir/graph.h"
+
+#include <algorithm>
+
+#include "ir/infer.h"
+#include "sym/context.h"
+
+namespace supple {
+namespace {
+
+void simplify_sizes(Shape& shape) {
+  for (Expr& size : shape) size = sym::simplify(size);
+}
+
+std::string place_of(const std::string& origin, std::optional<Op> op) {
+  if (!op) return origin;
+  return origin.empty() ? std::string(to_string(*op)) : strformat("{}: {}", origin, *op);
+}
+
+}  // namespace
+
+Values Node::results() const {
+  Values values;
+  for (size_t result = 0; result < types.size(); ++result) values.emplace_back(*this, result);
+  return values;
+}
+
+Graph::Graph() : Graph(std::make_shared<sym::Context>(), false) {}
+Graph::Graph(std::shared_ptr<sym::Context> sizes, bool is_region)
+    : sizes_(std::move(sizes)), is_region_(is_region) {}
+Graph::Graph(Graph&& other) noexcept { *this = std::move(other); }
+Graph::~Graph() = default;
+
+Graph& Graph::operator=(Graph&& other) noexcept {
+  sizes_ = std::move(other.sizes_);
+  is_region_ = other.is_region_;
+  nodes_ = std::move(other.nodes_);
+  inputs_ = std::move(other.inputs_);
+  outputs_ = std::move(other.outputs_);
+  checks_ = std::move(other.checks_);
+  origin_ = std::move(other.origin_);
+  for (const auto& node : nodes_) node->graph = this;
+  return *this;
+}
+
+Graph Graph::successor() const {
+  Graph graph(sizes_, is_region_);
+  graph.checks_ = checks_;
+  return graph;
+}
+
+Graph Graph::new_region() const { return {sizes_, true}; }
+
+const Node& Graph::append(std::unique_ptr<Node> node) {
+  for (Type& type : node->types) {
+    if (type.shape.size() > max_rank) fail("{} has more than {} axes", type, max_rank);
+    simplify_sizes(type.shape);
+    type.length = sym::simplify(type.length);
+  }
+  node->origin = origin_;
+  node->position = nodes_.size();
+  node->graph = this;
+  return *nodes_.emplace_back(std::move(node));
+}
+
+Value Graph::add_input(std::string name, Type type) {
+  if (std::ranges::count(inputs_, name, &Input::name) > 0) {
+    fail("two inputs are named {}", quote(name));
+  }
+  if (std::ranges::any_of(type.shape, [](Expr size) { return size.range().high < 0; })) {
+    fail("input {} has a negative size: {}", quote(name), type);
+  }
+  std::optional<Expr> symbol;
+  if (!is_region_ && type == scalar_type(DType::i64)) symbol = sizes_->symbol(name, {});
+  const Value value = append(std::make_unique<Node>(Node{.op = Op::input, .types = {type}}));
+  inputs_.push_back({std::move(name), std::move(type), symbol, value});
+  return value;
+}
+
+const Node& Graph::add(Op op, Values operands, Attributes attributes, std::vector<Region> regions) {
+  for (const Value operand : operands) SUPPLE_ASSERT(!operand || &operand.graph() == this);
+  auto node = std::make_unique<Node>(Node{.op = op,
+                                          .operands = std::move(operands),
+                                          .attributes = std::move(attributes),
+                                          .regions = std::move(regions),
+                                          .graph = this});
+  simplify_sizes(node->attributes.shape);
+  node->attributes.start = sym::simplify(node->attributes.start);
+  node->attributes.size = sym::simplify(node->attributes.size);
+  return at_place([&] { return to_string(op); },
+                  [&]() -> const Node& {
+                    adding_ = op;
+                    infer_types(*node);
+                    adding_.reset();
+                    return append(std::move(node));
+                  });
+}
+
+void Graph::add_output(std::string name, Value value) {
+  SUPPLE_ASSERT(value && &value.graph() == this);
+  outputs_.push_back({std::move(name), value});
+}
+
+void Graph::require(sym::Constraint constraint, FunctionRef<std::string()> reason) {
+  if (constraint.lhs == constraint.rhs) return;
+  constraint = sym::simplify(constraint);
+  if (sym::provably_holds(constraint)) return;
+  if (sym::provably_fails(constraint)) {
+    const bool is_order = constraint.relation == sym::Relation::at_most;
+    fail("{}: {} {} {}", reason(), constraint.lhs, is_order ? ">" : "!=", constraint.rhs);
+  }
+  if (std::ranges::count(checks_, constraint, &sym::Check::constraint) > 0) return;
+  const std::string place = place_of(origin_, adding_);
+  checks_.push_back({constraint, place.empty() ? reason() : place + ": " + reason()});
+  if (!is_region_) sym::assume(constraint);
+}
+
+void Graph::prune() {
+  std::vector<bool> needed(nodes_.size());
+  for (const Output& output : outputs_) needed[output.value.node().position] = true;
+  for (const Input& input : inputs_) needed[input.value.node().position] = true;
+  for (const Node& node : nodes() | std::views::reverse) {
+    for (const Value operand : node.operands) {
+      if (operand && needed[node.position]) needed[operand.node().position] = true;
+    }
+  }
+  std::erase_if(nodes_, [&](const auto& node) { return !needed[node->position]; });
+  for (size_t position = 0; position < nodes_.size(); ++position) {
+    nodes_[position]->position = position;
+  }
+}
+
+std::vector<int> count_uses(const Graph& graph) {
+  std::vector<int> uses(graph.nodes().size());
+  for (const Output& output : graph.outputs()) ++uses[output.value.node().position];
+  for (const Node& node : graph.nodes()) {
+    for (const Value operand : node.operands) {
+      if (operand) ++uses[operand.node().position];
+    }
+  }
+  return uses;
+}
+
+std::string place_of(const Node& node) { return place_of(node.origin, node.op); }
+
+}  // namespace supple

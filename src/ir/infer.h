@@ -1,0 +1,20 @@
+// Type, device and shape inference.
+#pragma once
+
+#include <span>
+
+#include "ir/graph.h"
+
+namespace supple {
+
+/// Fills in `node.types`, pads its operands to the op's row, and makes its axes non-negative.
+/// Records what the sizes need in the node's graph, and throws if the op cannot apply.
+void infer_types(Node& node);
+
+/// The shape that all of `shapes` broadcast to. Records what that needs in `graph`.
+Shape broadcast_shapes(Graph& graph, std::span<const Shape> shapes);
+
+/// `axis` counted from the front. Throws unless it is in [-rank, rank).
+int64_t normalize_axis(int64_t axis, int64_t rank);
+
+}  // namespace supple

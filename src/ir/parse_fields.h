@@ -1,0 +1,54 @@
+// The parts of `.sir` text that hold no values: sizes, types and attributes. For use inside `ir`.
+#pragma once
+
+#include <filesystem>
+
+#include "ir/graph.h"
+#include "ir/scanner.h"
+
+namespace supple {
+
+/// Deeper nesting of parentheses or regions is refused, to protect the stack.
+inline constexpr int max_nesting = 64;
+
+class FieldParser {
+ public:
+  /// Sizes belong to `graph`. Tensors kept in files are looked for in `folder`.
+  FieldParser(Scanner& scanner, Graph& graph, std::filesystem::path folder)
+      : scanner_(scanner), graph_(graph), folder_(std::move(folder)) {}
+
+  Expr size();
+  Type type();
+
+  void read(int64_t& field) { field = scanner_.integer(); }
+  void read(double& field) { field = as_real(scanner_.number()); }
+  void read(Expr& field) { field = size(); }
+  void read(bool& field);
+  void read(DType& field);
+  void read(Device& field);
+  void read(std::optional<Tensor>& field);
+
+  template <class Item>
+  void read(std::vector<Item>& items) {
+    scanner_.expect("[");
+    while (!scanner_.accept("]")) {
+      if (!items.empty()) scanner_.expect(",");
+      read(items.emplace_back());
+    }
+  }
+
+ private:
+  Expr product();
+  Expr factor();
+  Expr call(std::string_view function);
+  Expr divisor();
+  Tensor listed_tensor(const Tensor& wanted);
+  Tensor raw_tensor(const Tensor& wanted);
+
+  Scanner& scanner_;
+  Graph& graph_;
+  std::filesystem::path folder_;
+  int depth_ = 0;
+};
+
+}  // namespace supple

@@ -1,0 +1,288 @@
+#include "ir/reference.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "ir/arithmetic.h"
+#include "ir/promotion.h"
+
+namespace supple::reference {
+namespace {
+
+void set(const Tensor& dense, int64_t position, Number number) {
+  write_number(dense.dtype(), dense.data() + position * size_of(dense.dtype()), number);
+}
+
+template <class Element>
+Tensor tabulate(const Call& call, Element element) {
+  Tensor result = call.new_result();
+  const int64_t count = result.element_count();
+  for (int64_t position = 0; position < count; ++position) set(result, position, element(position));
+  return result;
+}
+
+int64_t count_of(const Dims& shape, size_t begin, size_t end) {
+  int64_t count = 1;
+  for (size_t axis = begin; axis < end; ++axis) count *= shape[axis];
+  return count;
+}
+
+Tensor broadcast(const Tensor& x, const Dims& shape) {
+  const size_t skipped = shape.size() - x.rank();
+  Dims strides;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const bool repeats = axis < skipped || x.shape()[axis - skipped] == 1;
+    strides.push_back(repeats ? 0 : x.strides()[axis - skipped]);
+  }
+  return x.view(shape, strides);
+}
+
+Tensor permute(const Tensor& x, const Axes& axes) {
+  Dims shape;
+  Dims strides;
+  for (const int64_t axis : axes) {
+    shape.push_back(x.shape()[axis]);
+    strides.push_back(x.strides()[axis]);
+  }
+  return x.view(shape, strides);
+}
+
+Tensor from_panels(const Tensor& panels, int64_t columns) {
+  const Dims& shape = panels.shape();
+  return slice(reshape(permute(panels, {1, 0, 2}), {shape[1], shape[0] * shape[2]}), 1, 0, columns);
+}
+
+Tensor elementwise(const Call& call) {
+  const Dims shape = call.dims(call.node.types[0].shape);
+  std::vector<Tensor> operands;
+  std::vector<DType> dtypes;
+  for (const Tensor& operand : call.operands) {
+    dtypes.push_back(operand_dtype(call.node, operands.size()));
+    operands.push_back(broadcast(operand, shape));
+  }
+  return tabulate(call, [&](int64_t position) {
+    const auto read = [&](size_t i) {
+      return convert(element_at(operands[i], position), dtypes[i]);
+    };
+    if (call.node.op == Op::cast) return read(0);
+    if (call.node.op == Op::where) return read(as_real(read(0)) != 0 ? 1 : 2);
+    return apply_elementwise(call.node.op, read(0), read(operands.size() - 1));
+  });
+}
+
+/// Writes `piece` into the dense `whole`, from `start` along `axis`.
+void place(const Tensor& piece, const Tensor& whole, size_t axis, int64_t start) {
+  const int64_t inner = count_of(whole.shape(), axis + 1, whole.rank());
+  const int64_t run = piece.shape()[axis] * inner;
+  const int64_t width = size_of(whole.dtype());
+  const Tensor source = piece.dense();
+  for (int64_t from = 0; from < source.element_count(); from += run) {
+    const int64_t to = (from / run * whole.shape()[axis] + start) * inner;
+    if (source.dtype() == whole.dtype()) {  // Merged weights come this way, so it has to be quick.
+      std::memcpy(whole.data() + to * width, source.data() + from * width, run * width);
+    } else {
+      for (int64_t i = 0; i < run; ++i) set(whole, to + i, element_at(source, from + i));
+    }
+  }
+}
+
+Tensor cat(const Call& call) {
+  Tensor result = call.new_result();
+  const int64_t axis = call.node.attributes.axis;
+  int64_t start = 0;
+  for (const Tensor& piece : call.operands) {
+    place(piece, result, axis, start);
+    start += piece.shape()[axis];
+  }
+  return result;
+}
+
+Tensor pad(const Call& call) {
+  Tensor result = tabulate(call, [&](int64_t) { return element_at(call.operands[1], 0); });
+  const Attributes& at = call.node.attributes;
+  place(call.operands[0], result, at.axis, call.evaluate(at.start));
+  return result;
+}
+
+Tensor gather(const Call& call) {
+  const Tensor& x = call.operands[0];
+  const auto indices = call.operands.subspan(1);
+  const size_t axis = call.node.attributes.axis;
+  const size_t after = x.rank() - axis - indices.size();
+  const Dims shape = call.dims(call.node.types[0].shape);
+  const Dims index_shape(std::span(shape.begin() + axis, shape.end() - after));
+  const int64_t inner = count_of(shape, shape.size() - after, shape.size());
+  const int64_t picks = count_of(index_shape, 0, index_shape.size());
+  std::vector<Tensor> spread;
+  for (const Tensor& index : indices) spread.push_back(broadcast(index, index_shape));
+  return tabulate(call, [&](int64_t position) {
+    int64_t source = position / inner / picks;
+    for (size_t i = 0; i < spread.size(); ++i) {
+      const int64_t size = x.shape()[axis + i];
+      const auto given = std::get<int64_t>(element_at(spread[i], position / inner % picks));
+      const int64_t index = given < 0 && call.node.attributes.wrap ? given + size : given;
+      if (index < 0 || index >= size) fail("index {} is out of range for size {}", given, size);
+      source = source * size + index;
+    }
+    return element_at(x, source * inner + position % inner);
+  });
+}
+
+Tensor reduce(const Call& call) {
+  const Tensor& x = call.operands[0];
+  const Axes& reduced = call.node.attributes.axes;
+  Axes order = first_axes(std::ssize(x.shape()));
+  std::ranges::stable_partition(order,
+                                [&](int64_t a) { return !std::ranges::binary_search(reduced, a); });
+  const Tensor rows = permute(x, order);
+  const int64_t length = count_of(rows.shape(), x.rank() - reduced.size(), x.rank());
+  const Op combiner = combiner_of(call.node.op);
+  return tabulate(call, [&](int64_t row) {
+    Number total = identity_of(combiner, call.node.types[0].dtype);
+    for (int64_t i = 0; i < length; ++i) {
+      total = apply_elementwise(combiner, total, element_at(rows, row * length + i));
+    }
+    return total;
+  });
+}
+
+Tensor cumsum(const Call& call) {
+  const Tensor& x = call.operands[0];
+  const size_t axis = call.node.attributes.axis;
+  const int64_t inner = count_of(x.shape(), axis + 1, x.rank());
+  std::vector<Number> totals(x.element_count() == 0 ? 0 : inner);
+  return tabulate(call, [&](int64_t position) {
+    Number& total = totals[position % inner];
+    const Number next = element_at(x, position);
+    const bool starts = position / inner % x.shape()[axis] == 0;
+    return total = starts ? next : apply_elementwise(Op::add, total, next);
+  });
+}
+
+/// `matrices` with its leading axes broadcast to those of `like`.
+Tensor spread_batch(const Tensor& matrices, Dims like) {
+  like[like.size() - 2] = matrices.shape().end()[-2];
+  like[like.size() - 1] = matrices.shape().end()[-1];
+  return broadcast(matrices, like);
+}
+
+Tensor matmul(const Call& call) {
+  const Dims shape = call.dims(call.node.types[0].shape);
+  const Tensor lhs = spread_batch(call.operands[0], shape);
+  const Tensor rhs = spread_batch(call.operands[1], shape);
+  const int64_t depth = lhs.shape().end()[-1];
+  const int64_t columns = shape.end()[-1];
+  return tabulate(call, [&](int64_t position) {
+    const int64_t row = position / columns;
+    const int64_t corner = row / shape.end()[-2] * depth * columns + position % columns;
+    Number total = identity_of(Op::add, lhs.dtype());
+    for (int64_t k = 0; k < depth; ++k) {
+      const Number product = apply_elementwise(Op::mul, element_at(lhs, row * depth + k),
+                                               element_at(rhs, corner + k * columns));
+      total = apply_elementwise(Op::add, total, product);
+    }
+    return total;
+  });
+}
+
+void softmax_in_place(std::vector<double>& row, const Attributes& at) {
+  const bool is_masked = std::ranges::count(row, -INFINITY) == std::ssize(row);
+  double highest = -std::numeric_limits<double>::infinity();
+  for (const double score : row) highest = std::max(highest, score);
+  double total = 0;
+  for (double& score : row) total += score = std::exp(score - highest);
+  const bool is_dropped = (at.zero_masked && is_masked) || (at.zero_nan && std::isnan(total));
+  for (double& weight : row) weight = is_dropped ? 0 : weight / total;
+}
+
+Tensor attention(const Call& call) {
+  const Attributes& at = call.node.attributes;
+  Dims shape = call.dims(call.node.types[0].shape);
+  const Tensor q = spread_batch(call.operands[0], shape);
+  const Tensor k = spread_batch(call.operands[1], shape);
+  const Tensor v = spread_batch(call.operands[2], shape);
+  const int64_t depth = q.shape().end()[-1];
+  const int64_t keys = k.shape().end()[-2];
+  const int64_t width = std::exchange(shape[shape.size() - 1], keys);
+  const auto real = [](const Tensor& x, int64_t i) { return as_real(element_at(x, i)); };
+  const auto mask = [&](size_t operand, int64_t i, double absent) {
+    return call.node.operands[operand] ? real(broadcast(call.operands[operand], shape), i) : absent;
+  };
+  std::vector<double> weights(keys);
+  return tabulate(call, [&](int64_t position) -> Number {
+    const int64_t row = position / width;
+    const int64_t first_key = row / shape.end()[-2] * keys;
+    if (position % width == 0) {
+      for (int64_t key = 0; key < keys; ++key) {
+        double dot = 0;
+        for (int64_t i = 0; i < depth; ++i) {
+          dot += real(q, row * depth + i) * real(k, (first_key + key) * depth + i);
+        }
+        const double score = dot * at.scale + mask(3, row * keys + key, 0);
+        const bool kept = mask(4, row * keys + key, 1) != 0;
+        weights[key] = as_real(convert(kept ? score : at.fill, computed_in(q.dtype())));
+      }
+      softmax_in_place(weights, at);
+    }
+    double total = 0;
+    for (int64_t key = 0; key < keys; ++key) {
+      total += weights[key] * real(v, (first_key + key) * width + position % width);
+    }
+    return total;
+  });
+}
+
+}  // namespace
+
+Dims Call::dims(const Shape& shape) const {
+  Dims result;
+  for (const Expr size : shape) result.push_back(evaluate(size));
+  return result;
+}
+
+Tensor Call::new_result() const {
+  return Tensor::empty(node.types[0].dtype, dims(node.types[0].shape));
+}
+
+Tensor slice(const Tensor& x, int64_t axis, int64_t start, int64_t size, int64_t step) {
+  Dims shape = x.shape();
+  Dims strides = x.strides();
+  shape[axis] = size;
+  if (size > 1) strides[axis] *= step;
+  return x.view(shape, strides, size == 0 ? 0 : start * x.strides()[axis]);
+}
+
+Tensor reshape(const Tensor& x, const Dims& shape) {
+  const Tensor dense = x.dense();
+  return Tensor::borrow(x.dtype(), shape, dense.data(), dense.owner());
+}
+
+Tensor compute(const Call& call) {
+  const Op op = call.node.op;
+  const Attributes& at = call.node.attributes;
+  if (has_trait(op, trait::elementwise)) return elementwise(call);
+  if (has_trait(op, trait::reduction)) return reduce(call);
+  if (at.value) return *at.value;
+  switch (op) {
+    case Op::size: return tensor_of(call.evaluate(at.size), DType::i64);
+    case Op::sizes: return tabulate(call, [&](int64_t i) { return call.evaluate(at.shape[i]); });
+    case Op::iota: return tabulate(call, std::identity());
+    case Op::reshape: return reshape(call.operands[0], call.dims(at.shape));
+    case Op::permute: return permute(call.operands[0], at.axes);
+    case Op::slice:
+      return slice(call.operands[0], at.axis, call.evaluate(at.start), call.evaluate(at.size),
+                   at.step);
+    case Op::broadcast: return broadcast(call.operands[0], call.dims(at.shape));
+    case Op::from_panels: return from_panels(call.operands[0], call.evaluate(at.size));
+    case Op::pad: return pad(call);
+    case Op::cat: return cat(call);
+    case Op::gather: return gather(call);
+    case Op::cumsum: return cumsum(call);
+    case Op::matmul: return matmul(call);
+    case Op::attention: return attention(call);
+    default: fail("the interpreter runs primitives only; expand composites first");
+  }
+}
+
+}  // namespace supple::reference

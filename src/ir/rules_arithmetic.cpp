@@ -1,0 +1,185 @@
+// Inference for the ops that compute: elementwise ops, reductions, products and composites.
+#include <algorithm>
+
+#include "ir/promotion.h"
+#include "ir/rules.h"
+
+namespace supple::rules {
+namespace {
+
+using sym::Relation;
+
+Type broadcast_result(const Node& node, DType dtype) {
+  std::vector<Shape> shapes;
+  bool all_scalars = true;
+  for (const Value operand : node.operands) {
+    shapes.push_back(operand.shape());
+    all_scalars = all_scalars && operand.type().is_scalar();
+  }
+  return all_scalars ? scalar_type(dtype) : Type{dtype, broadcast_shapes(*node.graph, shapes)};
+}
+
+bool accepts(TypeRule rule, DType dtype) {
+  switch (rule) {
+    case TypeRule::numeric: return dtype != DType::boolean;
+    case TypeRule::integer: return is_integer(dtype);
+    case TypeRule::bitwise: return !is_float(dtype);
+    default: return true;
+  }
+}
+
+void expect_float(Value value) {
+  if (!is_float(value.dtype())) fail("needs floating-point numbers, not {}", value.type());
+}
+
+Shape reduced_shape(const Shape& shape, const Axes& axes, bool keep_dims) {
+  Shape result;
+  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    const bool reduced = std::ranges::binary_search(axes, axis);
+    if (!reduced || keep_dims) result.push_back(reduced ? 1 : shape[axis]);
+  }
+  return result;
+}
+
+/// Sorts the node's `axes`, and returns its result's shape.
+Shape settle_reduction(Node& node) {
+  const Value x = node.operands[0];
+  Axes& axes = node.attributes.axes;
+  for (int64_t& axis : axes) axis = normalize_axis(axis, x.rank());
+  std::ranges::sort(axes);
+  if (std::ranges::adjacent_find(axes) != axes.end()) fail("the axes [{}] repeat", join(axes));
+  return reduced_shape(x.shape(), axes, node.attributes.keep_dims);
+}
+
+DType summed_dtype(DType dtype) { return is_float(dtype) ? dtype : DType::i64; }
+
+/// Checks that `operands` are stacks of matrices of one dtype, and broadcasts their leading axes.
+Shape batch_shape(const Node& node, std::span<const Value> operands) {
+  std::vector<Shape> batches;
+  for (const Value operand : operands) {
+    if (operand.rank() < 2) fail("needs matrices, not {}", operand.type());
+    if (operand.dtype() != operands[0].dtype() || operand.dtype() == DType::boolean) {
+      fail("cannot multiply {} with {}", operands[0].type(), operand.type());
+    }
+    batches.emplace_back(operand.shape().begin(), operand.shape().end() - 2);
+  }
+  return broadcast_shapes(*node.graph, batches);
+}
+
+Expr rows_of(Value matrix) { return matrix.shape().end()[-2]; }
+Expr columns_of(Value matrix) { return matrix.shape().back(); }
+
+Shape with_matrix(Shape batch, Expr rows, Expr columns) {
+  batch.insert(batch.end(), {rows, columns});
+  return batch;
+}
+
+}  // namespace
+
+Types elementwise(Node& node) {
+  const TypeRule rule = info(node.op).type_rule;
+  const DType dtype = operand_dtype(node, 0);
+  if (!accepts(rule, dtype)) {
+    fail("cannot take {}",
+         join(node.operands, " and ", [](Value x) { return to_string(x.type()); }));
+  }
+  return {broadcast_result(node, rule == TypeRule::predicate ? DType::boolean : dtype)};
+}
+
+Types cast(Node& node) { return {{node.attributes.dtype, node.operands[0].shape()}}; }
+
+Types where(Node& node) {
+  if (node.operands[0].dtype() != DType::boolean) {
+    fail("the condition must be bool, not {}", node.operands[0].type());
+  }
+  return {broadcast_result(node, operand_dtype(node, 1))};
+}
+
+Types reduce(Node& node) {
+  const DType dtype = node.operands[0].dtype();
+  const bool widens = node.op == Op::reduce_sum || node.op == Op::reduce_prod;
+  return {{widens ? summed_dtype(dtype) : dtype, settle_reduction(node)}};
+}
+
+Types cumsum(Node& node) {
+  settle_axis(node);
+  return {{summed_dtype(node.operands[0].dtype()), node.operands[0].shape()}};
+}
+
+Types matmul(Node& node) {
+  const Value lhs = node.operands[0];
+  const Value rhs = node.operands[1];
+  Shape batch = batch_shape(node, node.operands);
+  require(node, columns_of(lhs), Relation::equal, rows_of(rhs), "cannot contract {} with {}",
+          lhs.type(), rhs.type());
+  return {{lhs.dtype(), with_matrix(std::move(batch), rows_of(lhs), columns_of(rhs))}};
+}
+
+Types attention(Node& node) {
+  const Value q = node.operands[0];
+  const Value k = node.operands[1];
+  const Value v = node.operands[2];
+  expect_float(q);
+  const Shape batch = batch_shape(node, std::span(node.operands).first(3));
+  require(node, columns_of(q), Relation::equal, columns_of(k), "queries {} do not match keys {}",
+          q.type(), k.type());
+  require(node, rows_of(k), Relation::equal, rows_of(v), "keys {} do not match values {}", k.type(),
+          v.type());
+  for (const auto& [mask, dtype] :
+       {std::pair(node.operands[3], q.dtype()), std::pair(node.operands[4], DType::boolean)}) {
+    if (!mask) continue;
+    if (mask.dtype() != dtype) fail("the mask {} should be {}", mask.type(), dtype);
+    require_expands(node, mask, with_matrix(batch, rows_of(q), rows_of(k)));
+  }
+  return {{q.dtype(), with_matrix(batch, rows_of(q), columns_of(v))}};
+}
+
+Types relu(Node& node) {
+  const Value x = node.operands[0];
+  if (x.dtype() == DType::boolean) fail("cannot take {}", x.type());
+  return {{x.dtype(), x.shape()}};
+}
+
+Types sigmoid(Node& node) {
+  const Value x = node.operands[0];
+  return {{is_float(x.dtype()) ? x.dtype() : DType::f32, x.shape()}};
+}
+
+Types floating(Node& node) {
+  const Value x = node.operands[0];
+  expect_float(x);
+  return {{x.dtype(), x.shape()}};
+}
+
+Types softmax(Node& node) {
+  settle_axis(node);
+  return floating(node);
+}
+
+Types mean(Node& node) {
+  expect_float(node.operands[0]);
+  return {{node.operands[0].dtype(), settle_reduction(node)}};
+}
+
+Types arg_reduce(Node& node) {
+  const Value x = node.operands[0];
+  const int64_t axis = settle_axis(node);
+  require(node, 1, Relation::at_most, x.shape()[axis], "axis {} of {} is empty", axis, x.type());
+  return {{DType::i64, reduced_shape(x.shape(), {axis}, node.attributes.keep_dims)}};
+}
+
+Types layer_norm(Node& node) {
+  const Value x = node.operands[0];
+  expect_float(x);
+  Shape moments = x.shape();
+  std::fill(moments.begin() + settle_axis(node), moments.end(), 1);
+  for (const Value parameter : std::span(node.operands).subspan(1)) {
+    if (!parameter) continue;
+    expect_float(parameter);
+    require_expands(node, parameter, x.shape());
+  }
+  const Type statistic{computed_in(x.dtype()), moments};
+  return {{x.dtype(), x.shape()}, statistic, statistic};
+}
+
+}  // namespace supple::rules

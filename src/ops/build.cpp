@@ -1,0 +1,137 @@
+#include "ops/build.h"
+
+#include <algorithm>
+
+#include "ir/infer.h"
+#include "sym/prove.h"
+
+namespace supple::ops {
+namespace {
+
+/// No axis is this long. Exporters write the ends of `int64_t` to mean "all the way".
+constexpr int64_t beyond_any_size = int64_t{1} << 60;
+
+/// A slice bound counted from the front and clamped to [low, high].
+Expr clamp_bound(Expr bound, Expr size, Expr low, Expr high) {
+  if (bound.range().low >= beyond_any_size) return high;
+  if (bound.range().high <= -beyond_any_size) return low;
+  return sym::select(-bound, sym::max(bound + size, low), sym::min(bound, high));
+}
+
+Value without_axis(Value x, int64_t axis) {
+  Shape shape = x.shape();
+  shape.erase(shape.begin() + normalize_axis(axis, x.rank()));
+  return reshape(x, std::move(shape));
+}
+
+Value unless_same(bool same, Value x, Op op, Attributes attributes) {
+  return same && x.type().kind == Type::Kind::tensor ? x : apply(op, {x}, std::move(attributes));
+}
+
+}  // namespace
+
+Value apply(Op op, Values operands, Attributes attributes) {
+  Graph& graph = operands.at(0).graph();
+  return graph.add(op, std::move(operands), std::move(attributes));
+}
+
+Value constant(Graph& graph, Tensor value, Device device) {
+  return graph.add(Op::constant, {}, {.device = device, .value = std::move(value)});
+}
+
+Value literal(Graph& graph, Number number) {
+  const DType dtype = std::holds_alternative<double>(number) ? DType::f64 : DType::i64;
+  return graph.add(Op::literal, {}, {.value = tensor_of(number, dtype)});
+}
+
+Value size(Graph& graph, Expr size) {
+  return size.is_constant() ? literal(graph, size.constant())
+                            : graph.add(Op::size, {}, {.size = size});
+}
+
+Value positions(Value like, int64_t axis) {
+  Shape shape(like.rank() - axis, 1);
+  shape[0] = like.shape()[axis];
+  const Value count =
+      like.graph().add(Op::iota, {}, {.size = shape[0], .device = like.type().device});
+  return reshape(count, std::move(shape));
+}
+
+const Tensor* constant_of(Value value) {
+  if (!value) return nullptr;
+  const std::optional<Tensor>& tensor = value.attributes().value;
+  return tensor ? &*tensor : nullptr;
+}
+
+std::optional<Number> single_number(Value value) {
+  const Tensor* tensor = constant_of(value);
+  if (tensor == nullptr || tensor->element_count() != 1) return std::nullopt;
+  return element_at(*tensor, 0);
+}
+
+Value cast(Value x, DType dtype) {
+  return unless_same(x.dtype() == dtype, x, Op::cast, {.dtype = dtype});
+}
+
+Value reshape(Value x, Shape shape) {
+  const bool same = x.shape() == shape;
+  return unless_same(same, x, Op::reshape, {.shape = std::move(shape)});
+}
+
+Value permute(Value x, Axes axes) {
+  const bool same = axes == first_axes(x.rank());
+  return unless_same(same, x, Op::permute, {.axes = std::move(axes)});
+}
+
+Value broadcast(Value x, Shape shape) {
+  const bool same = x.shape() == shape;
+  return unless_same(same, x, Op::broadcast, {.shape = std::move(shape)});
+}
+
+Value slice(Value x, int64_t axis, Expr start, Expr size, int64_t step) {
+  const bool same = start == 0 && step == 1 && size == x.shape()[normalize_axis(axis, x.rank())];
+  return unless_same(same, x, Op::slice,
+                     {.axis = axis, .start = start, .size = size, .step = step});
+}
+
+Value slice_between(Value x, int64_t axis, Expr begin, Expr end, int64_t step) {
+  if (step == 0) fail("a slice's step cannot be 0");
+  step = std::clamp(step, -beyond_any_size, beyond_any_size);
+  const Expr size = x.shape()[normalize_axis(axis, x.rank())];
+  const Expr low = step > 0 ? 0 : -1;
+  const Expr first = clamp_bound(begin, size, low, size + low);
+  const Expr last = clamp_bound(end, size, low, size + low);
+  const Expr distance = sym::max(step > 0 ? last - first : first - last, 0);
+  return slice(x, axis, first, sym::ceil_div(distance, std::abs(step)), step);
+}
+
+Value select(Value x, int64_t axis, Expr position) {
+  return without_axis(slice(x, axis, position, 1), axis);
+}
+
+Value transpose(Value x) {
+  Axes axes = first_axes(x.rank());
+  if (x.rank() < 2) fail("cannot transpose {}", x.type());
+  std::swap(axes.end()[-1], axes.end()[-2]);
+  return permute(x, std::move(axes));
+}
+
+Value unsqueeze(Value x, int64_t axis) {
+  Shape shape = x.shape();
+  shape.insert(shape.begin() + normalize_axis(axis, x.rank() + 1), 1);
+  return reshape(x, std::move(shape));
+}
+
+Value matmul(Value lhs, Value rhs) {
+  if (rhs.rank() == 1) return without_axis(matmul(lhs, unsqueeze(rhs, 1)), -1);
+  if (lhs.rank() == 1) return without_axis(matmul(unsqueeze(lhs, 0), rhs), -2);
+  return apply(Op::matmul, {lhs, rhs});
+}
+
+Value where(Value condition, Value x, Value y) { return apply(Op::where, {condition, x, y}); }
+
+Value reduce(Op op, Value x, Axes axes) {
+  return apply(op, {x}, {.axes = std::move(axes), .keep_dims = true});
+}
+
+}  // namespace supple::ops

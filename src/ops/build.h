@@ -1,0 +1,82 @@
+// Building graphs as one writes maths. Each function adds nodes to its operands' graph.
+#pragma once
+
+#include <concepts>
+#include <optional>
+
+#include "base/number.h"
+#include "ir/graph.h"
+
+namespace supple::ops {
+
+/// Adds a node that has operands, and returns its first result.
+Value apply(Op op, Values operands, Attributes attributes = {});
+
+Value constant(Graph& graph, Tensor value, Device device = {});
+/// A scalar, which takes the dtype of the tensors that it meets.
+Value literal(Graph& graph, Number number);
+/// A size as a scalar.
+Value size(Graph& graph, Expr size);
+/// The positions along `axis` of `like`, shaped to broadcast against it.
+Value positions(Value like, int64_t axis);
+
+/// The tensor of a constant or a literal.
+const Tensor* constant_of(Value value);
+/// The one element of a constant or a literal that has just one.
+std::optional<Number> single_number(Value value);
+
+// These five return `x` itself when it is a tensor and there is nothing to do.
+Value cast(Value x, DType dtype);
+Value reshape(Value x, Shape shape);
+Value permute(Value x, Axes axes);
+Value broadcast(Value x, Shape shape);
+Value slice(Value x, int64_t axis, Expr start, Expr size, int64_t step = 1);
+
+/// Python's `x[begin:end:step]` along an axis: bounds count from the end if negative, and clamp.
+Value slice_between(Value x, int64_t axis, Expr begin, Expr end, int64_t step = 1);
+/// The slice at `position`, without its axis.
+Value select(Value x, int64_t axis, Expr position);
+/// Swaps the last two axes.
+Value transpose(Value x);
+/// Inserts an axis of size 1 so that it becomes `axis` of the result.
+Value unsqueeze(Value x, int64_t axis);
+
+/// NumPy's matmul, vectors included.
+Value matmul(Value lhs, Value rhs);
+Value where(Value condition, Value x, Value y);
+/// A reduction that keeps its axes, with size 1.
+Value reduce(Op op, Value x, Axes axes);
+
+}  // namespace supple::ops
+
+namespace supple {
+
+template <class T>
+concept ValueOrNumber = std::same_as<T, Value> || std::is_arithmetic_v<T>;
+
+namespace ops {
+
+/// Applies a binary op to two values, or to a value and a C++ number on either side.
+template <ValueOrNumber A, ValueOrNumber B>
+Value binary(Op op, A a, B b) {
+  const auto lift = []<class N>(Value beside, N number) {
+    using Wide = std::conditional_t<std::is_integral_v<N>, int64_t, double>;
+    return literal(beside.graph(), static_cast<Wide>(number));
+  };
+  if constexpr (!std::same_as<A, Value>) {
+    return apply(op, {lift(b, a), b});
+  } else if constexpr (!std::same_as<B, Value>) {
+    return apply(op, {a, lift(a, b)});
+  } else {
+    return apply(op, {a, b});
+  }
+}
+
+}  // namespace ops
+
+Value operator+(ValueOrNumber auto a, ValueOrNumber auto b) { return ops::binary(Op::add, a, b); }
+Value operator-(ValueOrNumber auto a, ValueOrNumber auto b) { return ops::binary(Op::sub, a, b); }
+Value operator*(ValueOrNumber auto a, ValueOrNumber auto b) { return ops::binary(Op::mul, a, b); }
+Value operator/(ValueOrNumber auto a, ValueOrNumber auto b) { return ops::binary(Op::div, a, b); }
+
+}  // namespace supple

@@ -1,0 +1,86 @@
+#include "ops/expand.h"
+
+#include <numbers>
+
+#include "ir/promotion.h"
+#include "ops/build.h"
+
+namespace supple::ops {
+namespace {
+
+Value exp(Value x) { return apply(Op::exp, {x}); }
+
+Value mean(Value x, const Axes& axes) {
+  Expr count = 1;
+  for (const int64_t axis : axes) count = count * x.shape()[axis];
+  return reduce(Op::reduce_sum, x, axes) / size(x.graph(), count);
+}
+
+Value gelu(Value x, bool approximate) {
+  using std::numbers::sqrt2;
+  if (!approximate) return x * 0.5 * (apply(Op::erf, {x * (1 / sqrt2)}) + 1);
+  const Value inner = (x + x * x * x * 0.044715) * (sqrt2 * std::numbers::inv_sqrtpi);
+  return x * 0.5 * (apply(Op::tanh, {inner}) + 1);
+}
+
+Value log_softmax(Value x, int64_t axis) {
+  const Value shifted = x - reduce(Op::reduce_max, x, {axis});
+  return shifted - apply(Op::log, {reduce(Op::reduce_sum, exp(shifted), {axis})});
+}
+
+/// The first position of the extreme, or of a NaN if there is one.
+Value arg_reduce(Op extreme, Value x, int64_t axis) {
+  const Value is_extreme = apply(Op::eq, {x, reduce(extreme, x, {axis})});
+  const Value wins = apply(Op::bit_or, {is_extreme, apply(Op::is_nan, {x})});
+  const Value position = positions(x, axis);
+  return reduce(Op::reduce_min, where(wins, position, size(x.graph(), x.shape()[axis])), {axis});
+}
+
+Values layer_norm(const Node& node, Value x) {
+  Axes axes = first_axes(x.rank());
+  axes.erase(axes.begin(), axes.begin() + node.attributes.axis);
+  // Two passes, not E[x^2] - E[x]^2, which loses a small spread on a large mean.
+  const Value centre = mean(x, axes);
+  const Value centred = x - centre;
+  const Value variance = mean(centred * centred, axes);
+  const Value scale = 1 / apply(Op::sqrt, {variance + node.attributes.epsilon});
+  Value y = centred * scale;
+  if (const Value weight = node.operands[1]) y = y * cast(weight, x.dtype());
+  if (const Value bias = node.operands[2]) y = y + cast(bias, x.dtype());
+  return {y, centre, scale};
+}
+
+Values expand_widened(const Node& node) {
+  const Attributes& at = node.attributes;
+  const Value operand = node.operands[0];
+  const auto x = [&] { return cast(operand, computed_in(node.types[0].dtype)); };
+  switch (node.op) {
+    case Op::relu: return {binary(Op::max, x(), 0)};
+    case Op::sigmoid: return {1 / (exp(apply(Op::neg, {x()})) + 1)};
+    case Op::gelu: return {gelu(x(), at.approximate)};
+    case Op::softmax: return {expand_softmax(x(), at.axis)};
+    case Op::log_softmax: return {log_softmax(x(), at.axis)};
+    case Op::mean: return {mean(x(), at.axes)};
+    case Op::argmin: return {arg_reduce(Op::reduce_min, operand, at.axis)};
+    case Op::argmax: return {arg_reduce(Op::reduce_max, operand, at.axis)};
+    default: SUPPLE_ASSERT(node.op == Op::layer_norm);
+  }
+  return layer_norm(node, x());
+}
+
+}  // namespace
+
+Value expand_softmax(Value x, int64_t axis) {
+  const Value weights = exp(x - reduce(Op::reduce_max, x, {axis}));
+  return weights * (1 / reduce(Op::reduce_sum, weights, {axis}));
+}
+
+Values expand(const Node& node) {
+  Values results = expand_widened(node);
+  for (size_t i = 0; i < results.size(); ++i) {
+    results[i] = reshape(cast(results[i], node.types[i].dtype), node.types[i].shape);
+  }
+  return results;
+}
+
+}  // namespace supple::ops

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "ir/graph.h"
+
+namespace supple {
+
+/// Computes primitives whose operands are all constants, with the interpreter.
+///
+///   permute(constant W, [1, 0])  =>  constant W.T
+///
+/// A result that would be much larger than its operands is left to kernels, and packed weights
+/// stay packed. Composites are left alone.
+[[nodiscard]] Graph fold_constants(const Graph& graph);
+
+}  // namespace supple

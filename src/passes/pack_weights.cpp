@@ -1,0 +1,93 @@
+#include "passes/pack_weights.h"
+
+#include <algorithm>
+#include <cstring>
+#include <unordered_map>
+
+#include "base/files.h"
+#include "base/memory.h"
+#include "ir/interpreter.h"
+#include "ir/rewrite.h"
+#include "ops/build.h"
+
+namespace supple {
+namespace {
+
+const Tensor* weight_of(const Node& node) {
+  if (node.op != Op::matmul || node.types[0].dtype != DType::f32) return nullptr;
+  const Tensor* weight = ops::constant_of(node.operands[1]);
+  return weight != nullptr && weight->rank() == 2 ? weight : nullptr;
+}
+
+Tensor panels_at(const void* address, const Tensor& weight, int64_t width,
+                 std::shared_ptr<const void> owner = {}) {
+  const Dims shape = {divide_up(weight.shape()[1], width), weight.shape()[0], width};
+  return Tensor::borrow(DType::f32, shape, address, std::move(owner));
+}
+
+void pack(const Tensor& weight, const Tensor& panels) {
+  const int64_t depth = weight.shape()[0];
+  const int64_t width = panels.shape()[2];
+  for (int64_t panel = 0; panel < panels.shape()[0]; ++panel) {
+    const int64_t first = panel * width;
+    const int64_t columns = std::min(width, weight.shape()[1] - first);
+    const Tensor block =
+        weight.view({depth, columns}, weight.strides(), first * weight.strides()[1]);
+    float* rows = panels.data<float>() + first * depth;
+    if (columns == width) {
+      block.copy_to(rows);
+      continue;
+    }
+    std::fill_n(rows, depth * width, 0.0F);
+    const Tensor narrow = block.dense();
+    for (int64_t k = 0; k < depth; ++k) {
+      std::copy_n(narrow.data<float>() + k * columns, columns, rows + k * width);
+    }
+  }
+  release_mapped_pages(weight);
+}
+
+}  // namespace
+
+Graph pack_weights(const Graph& graph, int64_t panel_width) {
+  std::unordered_map<Value, int64_t> offsets;
+  int64_t bytes = 0;
+  for (const Node& node : graph.nodes()) {
+    const Tensor* weight = weight_of(node);
+    if (weight != nullptr && offsets.emplace(node.operands[1], bytes).second) {
+      bytes = checked_add(bytes, panels_at(nullptr, *weight, panel_width).byte_count());
+    }
+  }
+  const std::shared_ptr<std::byte> block = allocate_pages(bytes);
+
+  std::unordered_map<Value, Value> packed;
+  GraphCopier copier(graph);
+  for (const Node& node : graph.nodes()) {
+    if (node.op == Op::input) continue;
+    const Node& product = copier.copy(node);
+    const Tensor* weight = weight_of(node);
+    if (weight == nullptr) continue;
+    Value& matrix = packed[node.operands[1]];
+    if (!matrix) {
+      const std::byte* address = block.get() + offsets.at(node.operands[1]);
+      const Tensor panels = panels_at(address, *weight, panel_width, block);
+      pack(*weight, panels);
+      const Value stored = ops::constant(copier.graph(), panels, node.types[0].device);
+      matrix = ops::apply(Op::from_panels, {stored}, {.size = weight->shape()[1]});
+    }
+    copier.assign(node, {ops::matmul(product.operands[0], matrix)});
+  }
+  return copier.finish();
+}
+
+Graph unpack_weights(const Graph& graph) {
+  return rewrite_values(graph, [](Value value) -> Value {
+    const Tensor* panels =
+        value.op() == Op::from_panels ? ops::constant_of(value.operand(0)) : nullptr;
+    if (panels == nullptr || !value.attributes().size.is_constant()) return {};
+    return ops::constant(value.graph(), interpret_node(value.node(), {*panels}),
+                         value.type().device);
+  });
+}
+
+}  // namespace supple

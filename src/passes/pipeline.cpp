@@ -1,0 +1,142 @@
+#include "passes/pipeline.h"
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+
+#include "base/digest.h"
+#include "base/files.h"
+#include "ir/print.h"
+#include "ir/verify.h"
+#include "passes/eliminate_common_subexpressions.h"
+#include "passes/expand_composites.h"
+#include "passes/fold_constants.h"
+#include "passes/fold_views.h"
+#include "passes/isolate_outputs.h"
+#include "passes/lower_library_ops.h"
+#include "passes/merge_sibling_matmuls.h"
+#include "passes/pack_weights.h"
+#include "passes/recognize_attention.h"
+#include "passes/recognize_gelu.h"
+#include "passes/recognize_layer_norm.h"
+#include "passes/remove_dead_code.h"
+#include "passes/simplify_arithmetic.h"
+#include "passes/snapshot_constants.h"
+#include "passes/unpack_static_lists.h"
+
+namespace supple {
+namespace {
+
+enum Need : std::uint8_t { optional, required };
+
+struct Pass {
+  std::string_view name;
+  Graph (*run)(const Graph&, const PipelineOptions&);
+  Need need;
+};
+
+template <Graph (*Run)(const Graph&)>
+Graph plain(const Graph& graph, const PipelineOptions& /*options*/) {
+  return Run(graph);
+}
+
+Graph pack(const Graph& graph, const PipelineOptions& options) {
+  return pack_weights(graph, options.panel_width);
+}
+
+constexpr std::array passes = {
+    Pass{"eliminate-common-subexpressions", plain<eliminate_common_subexpressions>, optional},
+    Pass{"expand-composites", plain<expand_composites>, required},
+    Pass{"fold-constants", plain<fold_constants>, optional},
+    Pass{"fold-views", plain<fold_views>, optional},
+    Pass{"isolate-outputs", plain<isolate_outputs>, required},
+    Pass{"lower-library-ops", plain<lower_library_ops>, required},
+    Pass{"merge-sibling-matmuls", plain<merge_sibling_matmuls>, optional},
+    Pass{"pack-weights", pack, optional},
+    Pass{"recognize-attention", plain<recognize_attention>, optional},
+    Pass{"recognize-gelu", plain<recognize_gelu>, optional},
+    Pass{"recognize-layer-norm", plain<recognize_layer_norm>, optional},
+    Pass{"remove-dead-code", plain<remove_dead_code>, required},
+    Pass{"simplify-arithmetic", plain<simplify_arithmetic>, optional},
+    Pass{"snapshot-constants", plain<snapshot_constants>, required},
+    Pass{"unpack-static-lists", plain<unpack_static_lists>, required},
+};
+
+const Pass& find_pass(std::string_view name) {
+  const auto* pass = std::ranges::find(passes, name, &Pass::name);
+  if (pass == passes.end())
+    fail("there is no pass {}; there are: {}", quote(name), join(pass_names()));
+  return *pass;
+}
+
+}  // namespace
+
+std::vector<std::string> pass_names() {
+  std::vector<std::string> names;
+  for (const Pass& pass : passes) names.emplace_back(pass.name);
+  return names;
+}
+
+Pipeline::Pipeline(PipelineOptions options) : options_(std::move(options)) {
+  for (const std::string& name : options_.disabled) {
+    if (find_pass(name).need == required) fail("the pass {} cannot be turned off", name);
+  }
+}
+
+Graph Pipeline::run(Graph graph, const std::vector<std::string>& names) {
+  using Clock = std::chrono::steady_clock;
+  if (dumps_ == 0) dump(graph, "import", 0);
+  for (const std::string& name : names) {
+    const Pass& pass = find_pass(name);
+    if (std::ranges::count(options_.disabled, name) > 0) continue;
+    const Clock::time_point start = Clock::now();
+    at_place([&] { return name; },
+             [&] {
+               graph = pass.run(graph, options_);
+               dump(graph, name,
+                    std::chrono::duration<double, std::milli>(Clock::now() - start).count());
+             });
+  }
+  return graph;
+}
+
+Graph Pipeline::simplify(Graph graph) {
+  // The recognisers need constants folded and duplicates merged; attention leaves views to fold.
+  return run(
+      std::move(graph),
+      {"remove-dead-code", "unpack-static-lists", "fold-constants", "simplify-arithmetic",
+       "fold-views", "eliminate-common-subexpressions", "recognize-layer-norm", "recognize-gelu",
+       "recognize-attention", "fold-views", "merge-sibling-matmuls", "fold-constants"});
+}
+
+Graph Pipeline::prepare_weights(Graph graph) {
+  return run(std::move(graph),
+             {"lower-library-ops", "fold-constants", "pack-weights", "snapshot-constants"});
+}
+
+Graph Pipeline::lower(const Graph& graph) {
+  return run(remove_dead_code(graph),
+             {"expand-composites", "fold-constants", "fold-views",
+              "eliminate-common-subexpressions", "snapshot-constants", "isolate-outputs"});
+}
+
+void Pipeline::dump(const Graph& graph, std::string_view pass, double milliseconds) {
+  const std::filesystem::path& folder = options_.dump_dir;
+  if (folder.empty()) return;
+  std::error_code ignored;  // Writing reports it.
+  std::filesystem::create_directories(folder, ignored);
+  // Weights are named by their contents, so that all the dumps share one copy.
+  const auto store = [&](const Tensor& tensor) {
+    const Tensor dense = tensor.dense();
+    const std::string_view bytes(dense.data<char>(), dense.byte_count());
+    std::string name = digest(bytes) + ".bin";
+    if (!std::filesystem::exists(folder / name, ignored)) write_file(folder / name, bytes);
+    return name;
+  };
+  write_file(
+      folder / strformat("{:02}-{}.sir", dumps_++, pass),
+      strformat("// After {} ({:.2f} ms).\n{}", pass, milliseconds, print(graph, {true, store})));
+  verify(graph);
+}
+
+}  // namespace supple

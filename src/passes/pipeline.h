@@ -1,0 +1,46 @@
+// The passes by name, and the order in which they run. The pipeline times, dumps and verifies.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace supple {
+
+struct PipelineOptions {
+  /// Optional passes to leave out.
+  std::vector<std::string> disabled;
+  /// If not empty, the IR after each pass is written here and verified.
+  std::filesystem::path dump_dir;
+  /// The columns in a panel of packed weights.
+  int64_t panel_width = 16;
+};
+
+/// The names of all passes.
+std::vector<std::string> pass_names();
+
+class Pipeline {
+ public:
+  /// Throws if a disabled pass does not exist or is not optional.
+  explicit Pipeline(PipelineOptions options = {});
+
+  /// Runs the named passes in order.
+  Graph run(Graph graph, const std::vector<std::string>& names);
+
+  /// Gives the graph that suits any back end, with its composites whole.
+  Graph simplify(Graph graph);
+  /// Prepares a simplified graph's constants for the CPU. The result owns all its memory.
+  Graph prepare_weights(Graph graph);
+  /// Turns a prepared graph into the primitives that fusion takes.
+  Graph lower(const Graph& graph);
+
+ private:
+  void dump(const Graph& graph, std::string_view pass, double milliseconds);
+
+  PipelineOptions options_;
+  int dumps_ = 0;
+};
+
+}  // namespace supple

@@ -1,0 +1,81 @@
+#include "passes/recognize_attention.h"
+
+#include "ir/rewrite.h"
+#include "ops/build.h"
+#include "passes/pattern.h"
+
+namespace supple {
+namespace {
+
+/// What stands between the product of queries and keys and the softmax.
+struct Scores {
+  Scaled product;
+  Value bias;
+  Value keep;
+  double fill = 0;
+};
+
+bool is_f32(Value value) { return value.dtype() == DType::f32 && !value.type().is_scalar(); }
+
+std::optional<Scores> biased_scores(Value value) {
+  const auto is_product = [](Value x) { return x.op() == Op::matmul && is_f32(x); };
+  if (const Scaled plain = peel_scales(value); is_product(plain.value)) return Scores{plain};
+  if (value.op() != Op::add) return std::nullopt;
+  for (size_t side = 0; side < 2; ++side) {
+    const Scaled product = peel_scales(value.operand(side));
+    const Value bias = value.operand(1 - side);
+    if (is_product(product.value) && is_f32(bias)) return Scores{product, bias};
+  }
+  return std::nullopt;
+}
+
+std::optional<Scores> masked_scores(Value value) {
+  if (value.op() != Op::where) return biased_scores(value);
+  for (size_t side = 1; side <= 2; ++side) {
+    const std::optional<double> fill = real_constant(value.operand(3 - side));
+    std::optional<Scores> scores = biased_scores(value.operand(side));
+    if (!fill || !scores) continue;
+    scores->keep = side == 1 ? value.operand(0) : ops::binary(Op::eq, value.operand(0), 0);
+    scores->fill = *fill;
+    return scores;
+  }
+  return std::nullopt;
+}
+
+Value attention(Value value) {
+  if (value.op() != Op::matmul || !is_f32(value)) return {};
+  Value weights;
+  const Pattern softmax = Pattern(Op::softmax, {}).as(weights);
+  const bool zero_nan =
+      Pattern(Op::where, {{Op::is_nan, {softmax}}, 0, weights}).matches(value.operand(0));
+  if (!zero_nan && !softmax.matches(value.operand(0))) return {};
+  if (weights.attributes().axis != weights.rank() - 1 ||
+      weights.type() != value.operand(0).type()) {
+    return {};
+  }
+  const std::optional<Scores> scores = masked_scores(weights.operand(0));
+  if (!scores) return {};
+
+  const Scaled q = peel_scales(scores->product.value.operand(0));
+  const Scaled k = peel_scales(scores->product.value.operand(1));
+  // A mask may be larger than the product on any axis, and then spreads the queries and keys.
+  Shape q_shape = weights.shape();
+  Shape k_shape = k.value.shape();
+  q_shape.back() = q.value.shape().back();
+  k_shape.back() = weights.shape().back();
+  return ops::apply(
+      Op::attention,
+      {ops::broadcast(q.value, q_shape), ops::transpose(ops::broadcast(k.value, k_shape)),
+       value.operand(1), scores->bias, scores->keep},
+      {.scale = scores->product.scale * q.scale * k.scale,
+       .fill = scores->fill,
+       .zero_nan = zero_nan});
+}
+
+}  // namespace
+
+Graph recognize_attention(const Graph& graph) {
+  return rewrite_values(graph, [](Value value) { return attention(value); });
+}
+
+}  // namespace supple

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "ir/graph.h"
+
+namespace supple {
+
+/// Finds attention, so that the scores never reach memory.
+///
+///   softmax(q @ kT * scale + bias) @ v  =>  attention(q, k, v, bias)
+///
+/// Scales may sit on `q`, on `k` or on their product. The scores may be masked by a `where`, and
+/// NaN weights may be zeroed, as PyTorch exports it. Only f32 is matched.
+[[nodiscard]] Graph recognize_attention(const Graph& graph);
+
+}  // namespace supple

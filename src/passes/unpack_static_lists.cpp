@@ -1,0 +1,25 @@
+#include "passes/unpack_static_lists.h"
+
+#include "ir/rewrite.h"
+#include "ops/build.h"
+
+namespace supple {
+
+Graph unpack_static_lists(const Graph& graph) {
+  return rewrite(graph, [](const Node& node) -> std::optional<Values> {
+    if (!has_trait(node.op, trait::takes_list)) return std::nullopt;
+    const Value list = node.operands[0];
+    const Value x = list.operand(0);
+    const Attributes& cut = list.attributes();
+    Values items;
+    for (const Type& type : node.types) {
+      const Expr position = node.attributes.start + std::ssize(items);
+      items.push_back(list.op() == Op::unbind
+                          ? ops::select(x, cut.axis, position)
+                          : ops::slice(x, cut.axis, position * cut.size, type.shape[cut.axis]));
+    }
+    return items;
+  });
+}
+
+}  // namespace supple

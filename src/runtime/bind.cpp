@@ -1,0 +1,104 @@
+#include "runtime/bind.h"
+
+#include <algorithm>
+
+#include "base/memory.h"
+#include "base/number.h"
+
+namespace supple {
+namespace {
+
+std::string type_text(const TensorInfo& info) {
+  const auto size_text = [](const TensorInfo::Size& size) {
+    return std::visit([](const auto& value) { return strformat("{}", value); }, size);
+  };
+  return strformat("{}[{}]", info.dtype, join(info.shape, ", ", size_text));
+}
+
+[[noreturn]] void fail_input(const Port& port, const Tensor& given, const std::string& detail) {
+  fail("input {} should be {}, but is {}: {}", quote(port.info.name), type_text(port.info), given,
+       detail);
+}
+
+void check_dtypes_and_ranks(const Plan& plan, std::span<const Tensor> inputs) {
+  if (inputs.size() != plan.inputs.size()) {
+    const auto name = [](const Port& port) { return port.info.name; };
+    fail("the program takes {} inputs ({}), but was given {}", plan.inputs.size(),
+         join(plan.inputs, ", ", name), inputs.size());
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Port& port = plan.inputs[i];
+    const Tensor& given = inputs[i];
+    if (given.dtype() != port.info.dtype) {
+      fail_input(port, given,
+                 strformat("its dtype is {}, not {}", long_name(given.dtype()),
+                           long_name(port.info.dtype)));
+    }
+    if (given.rank() != port.shape.size()) {
+      fail_input(port, given, strformat("its rank is {}, not {}", given.rank(), port.shape.size()));
+    }
+    if (given.data() == nullptr && given.element_count() > 0)
+      fail_input(port, given, "it has no data");
+  }
+}
+
+void check_sizes(const Plan& plan, std::span<const Tensor> inputs,
+                 std::span<const int64_t> values) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Port& port = plan.inputs[i];
+    for (size_t axis = 0; axis < port.shape.size(); ++axis) {
+      const Slot slot = port.shape[axis];
+      if (inputs[i].shape()[axis] == values[slot]) continue;
+      std::string detail =
+          strformat("axis {} has size {}, not {}", axis, inputs[i].shape()[axis], values[slot]);
+      const auto source = std::ranges::find(plan.symbols, slot, &SymbolSource::slot);
+      if (source != plan.symbols.end()) {
+        detail +=
+            strformat(", which is {} in input {}", std::get<std::string>(port.info.shape[axis]),
+                      quote(plan.inputs[source->input].info.name));
+      }
+      fail_input(port, inputs[i], detail);
+    }
+  }
+}
+
+}  // namespace
+
+std::string to_string(const TensorInfo& info) { return info.name + ": " + type_text(info); }
+
+void bind_sizes(const Plan& plan, std::span<const Tensor> inputs, std::span<int64_t> values) {
+  check_dtypes_and_ranks(plan, inputs);
+  for (const SymbolSource& source : plan.symbols) {
+    const Tensor& input = inputs[source.input];
+    values[source.slot] =
+        source.axis ? input.shape()[*source.axis] : std::get<int64_t>(element_at(input, 0));
+  }
+  const bool fits = plan.sizes.run(values);
+  check_sizes(plan, inputs, values);
+  for (const PlanCheck& test : plan.checks) {
+    if (!sym::holds(test.check.constraint.relation, values[test.lhs], values[test.rhs])) {
+      sym::fail_check(test.check,
+                      [&](sym::Expr symbol) { return values[plan.sizes.find(symbol)]; });
+    }
+  }
+  if (!fits) fail("the sizes that follow from the inputs {} overflow 64 bits", join(inputs));
+}
+
+int64_t lay_out_arena(const Plan& plan, std::span<const int64_t> values,
+                      std::span<int64_t> offsets) {
+  const auto end_of = [&](size_t position) {
+    const int64_t bytes = values[plan.buffers[plan.arena[position].buffer].bytes];
+    return checked_add(offsets[position],
+                       checked_add(bytes, buffer_alignment - 1) & -buffer_alignment);
+  };
+  int64_t total = 0;
+  for (size_t position = 0; position < plan.arena.size(); ++position) {
+    int64_t offset = 0;
+    for (const size_t lower : plan.arena[position].above) offset = std::max(offset, end_of(lower));
+    offsets[position] = offset;
+    total = std::max(total, end_of(position));
+  }
+  return total;
+}
+
+}  // namespace supple

@@ -1,0 +1,106 @@
+#include "runtime/matmul.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "runtime/thread_pool.h"
+
+namespace supple {
+namespace {
+
+/// The columns in one task: whole panels, and enough for an epilogue's rows to be worth a loop.
+constexpr int64_t block_columns = 64;
+constexpr int64_t tile_rows = 6;
+
+int64_t level2_cache_bytes() {
+  static const int64_t bytes = std::max<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 256 << 10);
+  return bytes;
+}
+
+/// How many blocks to cut the rows into. A block of the left operand stays in the level-2 cache
+/// while the panels stream past it.
+int64_t count_row_blocks(const Matmul& job, int64_t other_tasks, int threads) {
+  const int64_t fitting = level2_cache_bytes() / 3 / (std::max<int64_t>(job.depth, 1) * 4);
+  int64_t blocks = divide_up(job.rows, std::clamp<int64_t>(fitting, 4 * tile_rows, 16 * tile_rows));
+  // Whole blocks for each thread keep a row on one core from step to step.
+  if (blocks >= threads) blocks = round_up(blocks, threads);
+  blocks = std::max(blocks, divide_up(threads, other_tasks));
+  return std::min(blocks, divide_up(job.rows, tile_rows));
+}
+
+class Multiplier {
+ public:
+  Multiplier(const Matmul& job, const Microkernels& microkernels)
+      : job_(job), kernels_(microkernels) {}
+
+  /// Computes one block of one matrix of the batch.
+  void run(int64_t matrix, const KernelRange& block, float* scratch) const {
+    const int64_t width = kernels_.panel_width;
+    const MatrixView<float> lhs = job_.lhs.at(job_.batch, matrix);
+    const MatrixView<float> rhs = job_.rhs.at(job_.batch, matrix);
+    for (int64_t column = block.column_begin; column < block.column_end; column += width) {
+      PanelProduct product{
+          .b_stride = width,
+          .c = job_.result + (matrix * job_.rows + block.row_begin) * job_.columns + column,
+          .c_stride = job_.columns,
+          .rows = block.row_end - block.row_begin,
+          .columns = std::min(width, block.column_end - column)};
+      int64_t done = 0;
+      do {
+        product.a = from_corner(lhs, block.row_begin, done);
+        product.depth = std::min(depth_block, job_.depth - done);
+        product.accumulate = done > 0;
+        if (job_.rhs_is_packed) {
+          product.b = rhs.data + column * job_.depth + done * width;
+          product.next_b = product.b + product.depth * width;
+        } else {
+          kernels_.pack(from_corner(rhs, done, column), product.depth, product.columns, scratch,
+                        width);
+          product.b = scratch;
+        }
+        kernels_.multiply(product);
+        done += product.depth;
+      } while (done < job_.depth);
+    }
+  }
+
+ private:
+  const Matmul& job_;
+  const Microkernels& kernels_;
+};
+
+}  // namespace
+
+int64_t matmul_scratch_bytes(const Microkernels& microkernels) {
+  return depth_block * microkernels.panel_width * size_of(DType::f32);
+}
+
+void run_matmul(const Matmul& job, const Workers& workers, FunctionRef<void(KernelRange)> finish) {
+  const int64_t matrices = product_of(job.batch);
+  // Even one row waits on memory for as long as a whole tile computes.
+  const auto outputs = static_cast<double>(matrices * std::max(job.rows, tile_rows) * job.columns);
+  const int threads = threads_for(outputs * static_cast<double>(job.depth + 8) /
+                                      static_cast<double>(workers.microkernels.lanes),
+                                  workers.threads);
+  const int64_t column_blocks = divide_up(job.columns, block_columns);
+  const int64_t row_blocks = count_row_blocks(job, matrices * column_blocks, threads);
+  const int64_t tiles = divide_up(job.rows, tile_rows);
+  const auto first_row = [&](int64_t block) {
+    return std::min(tiles * block / row_blocks * tile_rows, job.rows);
+  };
+  const Multiplier multiplier(job, workers.microkernels);
+  parallel_for(matrices * row_blocks * column_blocks, threads, [&](int64_t task, int thread) {
+    const int64_t matrix = task / column_blocks / row_blocks;
+    const int64_t row_block = task / column_blocks % row_blocks;
+    const int64_t column = task % column_blocks * block_columns;
+    KernelRange block{first_row(row_block), first_row(row_block + 1), column,
+                      std::min(column + block_columns, job.columns)};
+    multiplier.run(matrix, block, reinterpret_cast<float*>(workers.scratch_of(thread)));
+    block.row_begin += matrix * job.rows;
+    block.row_end += matrix * job.rows;
+    finish(block);
+  });
+}
+
+}  // namespace supple

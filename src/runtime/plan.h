@@ -1,0 +1,131 @@
+// A plan: the steps that compute a graph for any sizes. It holds no IR, and never changes.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "runtime/microkernels/microkernels.h"
+#include "supple/program.h"
+#include "sym/constraint.h"
+#include "sym/evaluator.h"
+
+namespace supple {
+
+using sym::Slot;
+using BufferId = std::uint32_t;
+
+struct Buffer {
+  enum class Home : std::uint8_t { input, output, constant, arena };
+  Home home = Home::arena;
+  size_t position = 0;  ///< Among the plan's inputs, outputs or constants.
+  Slot bytes = 0;
+};
+
+/// A buffer in the arena starts where the highest of the placements `above` ends.
+struct Placement {
+  BufferId buffer = 0;
+  std::vector<std::uint32_t> above;  ///< Earlier placements, by position.
+};
+
+/// A way in which a kernel can fail.
+struct KernelFailure {
+  std::string place;
+  /// For a bad index, the size that it was checked against. Otherwise it divided by zero.
+  std::optional<Slot> limit;
+};
+
+struct KernelStep {
+  size_t code = 0;  ///< Among the plan's distinct kernels.
+  std::vector<BufferId> buffers;
+  std::vector<Slot> sizes;
+  Slot rows = 0;
+  Slot columns = 0;
+  Slot cell_work = 0;  ///< Scalar operations for one row and column, roughly.
+  std::vector<KernelFailure> failures;
+};
+
+/// A library kernel's operand. The offset and strides count elements.
+struct Strided {
+  BufferId buffer = 0;
+  Slot offset = 0;
+  std::vector<Slot> strides;
+};
+
+struct MatmulStep {
+  std::vector<Slot> batch;
+  Slot rows = 0;
+  Slot columns = 0;
+  Slot depth = 0;
+  Strided lhs;
+  Strided rhs;
+  bool rhs_is_packed = false;
+  BufferId result = 0;
+  std::optional<KernelStep> epilogue;  ///< Rewrites the result in place, block by block.
+};
+
+struct AttentionStep {
+  std::vector<Slot> batch;
+  Slot queries = 0;
+  Slot keys = 0;
+  Slot depth = 0;
+  Slot width = 0;
+  Strided q;
+  Strided k;
+  Strided v;
+  std::optional<Strided> bias;
+  std::optional<Strided> keep;
+  Strided result;
+  ScoreOptions options;
+};
+
+struct CumsumStep {
+  DType dtype = DType::i64;
+  Slot outer = 0;
+  Slot length = 0;
+  Slot inner = 0;
+  BufferId source = 0;
+  BufferId result = 0;
+};
+
+struct Step {
+  std::variant<KernelStep, MatmulStep, AttentionStep, CumsumStep> work;
+  BufferId result = 0;     ///< The step is skipped when this is empty.
+  Slot scratch_bytes = 0;  ///< For each thread.
+};
+
+/// An input or an output.
+struct Port {
+  TensorInfo info;
+  std::vector<Slot> shape;
+};
+
+/// Where a call finds a symbol's value: the size of an input's axis, or an integer input itself.
+struct SymbolSource {
+  Slot slot = 0;
+  size_t input = 0;
+  std::optional<size_t> axis;
+};
+
+struct PlanCheck {
+  sym::Check check;
+  Slot lhs = 0;
+  Slot rhs = 0;
+};
+
+/// Its expressions belong to the context of the graph that it was made from, which must outlive it.
+struct Plan {
+  Isa isa = Isa::avx2;
+  sym::Evaluator sizes;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::vector<SymbolSource> symbols;
+  std::vector<PlanCheck> checks;
+  std::vector<Tensor> constants;
+  std::vector<Buffer> buffers;
+  std::vector<Placement> arena;
+  std::vector<Step> steps;
+};
+
+}  // namespace supple

@@ -1,0 +1,28 @@
+// The process's worker threads.
+#pragma once
+
+#include <cstdint>
+
+#include "base/function_ref.h"
+
+namespace supple {
+
+inline constexpr int max_threads = 256;
+
+/// The CPUs that this process may run on, at most `max_threads`.
+int available_cpus();
+
+/// Takes a task's number, and that of the thread, which is below the thread count.
+using Task = FunctionRef<void(std::int64_t task, int thread)>;
+
+/// Runs each task below `count` once, on up to `threads` threads with the caller as thread 0.
+///
+/// Each thread starts on a run of neighbouring tasks, the same run in each call of the same size,
+/// and then helps the others. While another caller has the workers, this one runs its tasks
+/// alone. Tasks must not throw. Nothing is allocated once the workers exist.
+void parallel_for(std::int64_t count, int threads, Task task);
+
+/// How many of `threads` are worth waking for `work`, counted in vector instructions.
+int threads_for(double work, int threads);
+
+}  // namespace supple
