@@ -4,6 +4,9 @@ PYTHON ?= python3
 # The dependency group in pyproject.toml that `make setup` installs.
 GROUP ?= dev
 
+# One spelling of the compiler lets ccache share objects between the wheel and the tests.
+export CXX
+
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)

@@ -1,0 +1,13 @@
+find_package(GTest CONFIG REQUIRED)
+include(GoogleTest)
+
+file(GLOB test_sources CONFIGURE_DEPENDS cpp/*.cpp)
+add_executable(supple_tests ${test_sources})
+# The tests' own code is not worth optimising, and the library that they call is.
+target_compile_options(supple_tests PRIVATE -O0)
+target_compile_definitions(supple_tests PRIVATE SUPPLE_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
+target_link_libraries(supple_tests PRIVATE supple supple_internals GTest::gmock)
+gtest_discover_tests(supple_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+
+add_executable(embed ${PROJECT_SOURCE_DIR}/examples/cpp/embed.cpp)
+target_link_libraries(embed PRIVATE supple::supple)

@@ -45,7 +45,7 @@ nb::object call(const Program& program, const nb::args& positional, const nb::kw
   std::pmr::monotonic_buffer_resource memory(stack.data(), stack.size());
   const size_t count = program.inputs().size();
   std::pmr::vector<nb::handle> objects(count, &memory);
-  std::pmr::vector<HeldArray> held(count, &memory);
+  std::pmr::vector<HeldArray> held(count, HeldArray(), &memory);
   std::pmr::vector<Tensor> inputs(count, &memory);
   std::pmr::vector<Tensor> outputs(program.outputs().size(), &memory);
 

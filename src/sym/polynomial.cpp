@@ -48,6 +48,12 @@ void append_product(Terms& sum, const Terms& left, const Terms& right, int64_t s
   }
 }
 
+/// The atom for `a//b` beside the atom `a%b`. `floor_div` would prove things, and so come back here.
+Expr plain_quotient(Expr a, Expr b) {
+  if (a.kind() != Kind::floor_div) return make_atom(Kind::floor_div, {a, b});
+  return make_atom(Kind::floor_div, {a.node().operands[0], a.node().operands[1] * b});
+}
+
 /// Rewrites one `c*b*(a//b) + c*(a%b)` as `c*a`, which undoes splitting an index in two.
 bool rejoin_division(Terms& terms) {
   for (size_t position = 0; position < terms.size(); ++position) {
@@ -56,7 +62,7 @@ bool rejoin_division(Terms& terms) {
       const Expr a = factor.node().operands[0];
       const Expr b = factor.node().operands[1];
       const Expr scale = cofactor(terms[position], factor);
-      const Terms partner = terms_of(scale * b * floor_div(a, b));
+      const Terms partner = terms_of(scale * b * plain_quotient(a, b));
       const auto is_present = [&](const Term& term) {
         return term.factors.empty() || std::ranges::count(terms, term) > 0;
       };

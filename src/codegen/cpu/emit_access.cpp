@@ -1,9 +1,24 @@
 #include "codegen/cpu/emit_access.h"
 
+#include <llvm/IR/InlineAsm.h>
+
+#include "runtime/isa.h"
+
 namespace supple {
 namespace {
 
 DType stored_as(DType dtype) { return dtype == DType::boolean ? DType::u8 : dtype; }
+
+/// `mask`, behind an empty instruction that LLVM cannot see through. On AVX2, LLVM 19 can turn the
+/// half of a masked load whose mask it knows to be off into a plain load, which may fault.
+llvm::Value* opaque(Builder& b, llvm::Value* mask) {
+  if (b.lanes() != lanes_of(Isa::avx2)) return mask;
+  llvm::Type* words = b.vector_of(b.getInt32Ty());
+  auto* barrier = llvm::InlineAsm::get(llvm::FunctionType::get(words, {words}, false), "", "=x,0", false);
+  llvm::CallInst* hidden = b.CreateCall(barrier, {b.CreateSExt(mask, words)});
+  hidden->setDoesNotAccessMemory();
+  return b.CreateIsNeg(hidden);
+}
 
 }  // namespace
 
@@ -90,7 +105,7 @@ llvm::Value* AccessEmitter::load(const Statement& access, llvm::Value* buffer,
   llvm::Type* vector = b_.vector_of(element);
   const llvm::Align alignment(size_of(access.dtype));
   llvm::Value* zeros = llvm::Constant::getNullValue(vector);
-  const auto mask = [&] { return active == nullptr ? nullptr : b_.splat(active); };
+  const auto mask = [&] { return active == nullptr ? nullptr : opaque(b_, b_.splat(active)); };
   const auto address = [&](bool first_lane_only) {
     return b_.CreateGEP(element, buffer, evaluate(access.expr, first_lane_only));
   };

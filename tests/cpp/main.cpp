@@ -1,0 +1,11 @@
+#include <gtest/gtest.h>
+
+#include "support.h"
+
+int main(int count, char** words) {
+  testing::InitGoogleTest(&count, words);
+  // Tests start with no compiled code, and leave none behind.
+  const supple::test::TemporaryFolder cache;
+  const supple::test::ScopedVariable variable("SUPPLE_CACHE_DIR", cache.path());
+  return RUN_ALL_TESTS();
+}

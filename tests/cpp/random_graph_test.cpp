@@ -1,0 +1,127 @@
+// Compiled kernels against the interpreter, on guarded buffers, for each instruction set.
+#include "random_graph.h"
+
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "driver/compile.h"
+#include "guarded_run.h"
+#include "ir/parse.h"
+#include "ir/print.h"
+#include "ir/rewrite.h"
+
+namespace supple::test {
+namespace {
+
+constexpr int steps = 12;
+constexpr int shards = 4;
+
+/// What is running, to print if it touches a guard page.
+std::string current_case;
+
+void report_fault(int number) {
+  if (write(STDERR_FILENO, current_case.data(), current_case.size()) >= 0) std::signal(number, SIG_DFL);
+}
+
+struct Outcome {
+  std::string fault;
+  int compared_calls = 0;
+};
+
+bool is_quick(const Graph& graph, const Sizes& sizes) {
+  return std::ranges::all_of(graph.nodes(), [&](const Node& node) {
+    return node.types[0].is_list() || evaluate(element_count(node.types[0].shape), sizes) < 30000;
+  });
+}
+
+std::string compare_call(const RandomGraph& made, const Program::State& state, const Tensors& inputs, const Tensors& expected) {
+  Tensors pooled(expected.size());
+  state.executor->run(inputs, pooled);
+  for (const Guard guard : {Guard::before, Guard::after}) {
+    const Tensors guarded = run_guarded(*state.executor, inputs, guard);
+    for (size_t i = 0; i < expected.size(); ++i) {
+      std::string fault = difference(guarded[i], expected[i], made.tolerances[i]);
+      if (fault.empty()) fault = difference(pooled[i], guarded[i], 0);
+      if (!fault.empty()) return strformat("output {}: {}", i, fault);
+    }
+  }
+  return "";
+}
+
+Outcome try_graph(int seed, int step_count) {
+  const RandomGraph made = random_graph(seed, step_count);
+  Outcome outcome;
+  Sizes sizes;
+  const std::string text = print(made.graph);
+  current_case = strformat("seed {} in\n{}", seed, text);
+  const std::string error = error_of([&] {
+    const auto state = compile(rebuild(made.graph), {.threads = 3});
+    Random random(seed);
+    for (int call = 0; call < 8 && outcome.fault.empty(); ++call) {
+      const int64_t shared = random.between(2, 20);
+      for (const char* name : {"a", "b", "c"}) {
+        sizes[name] = call < 2 ? shared : random.pick<int64_t>({0, 1, 1, 2, 3, 7, 16, 17, 35, shared});
+      }
+      current_case = strformat("seed {} with a={}, b={}, c={} in\n{}", seed, sizes["a"], sizes["b"], sizes["c"], text);
+      Tensors inputs;
+      const auto prepare = [&] {
+        if (is_quick(made.graph, sizes)) inputs = random_inputs(random, made.graph, sizes, call % 3 == 1);
+      };
+      if (error_of(prepare) != "no error" || inputs.empty()) continue;
+      Tensors expected;
+      if (error_of([&] { expected = expected_outputs(made.graph, inputs); }) == "no error") {
+        outcome.fault = compare_call(made, *state, inputs, expected);
+        ++outcome.compared_calls;
+      } else if (error_of([&] { (void)Program(state)(inputs); }) == "no error") {
+        outcome.fault = "it took sizes that the interpreter refuses";
+      }
+    }
+  });
+  if (error != "no error") outcome.fault = error;
+  if (!outcome.fault.empty()) outcome.fault += ": " + current_case;
+  return outcome;
+}
+
+class RandomGraphs : public testing::TestWithParam<std::tuple<Isa, int>> {};
+
+TEST_P(RandomGraphs, MatchTheInterpreter) {
+  const auto [isa, shard] = GetParam();
+  const ScopedVariable cap("SUPPLE_ISA", std::string(to_string(isa)));
+  std::signal(SIGSEGV, report_fault);
+  int graphs = 0;
+  int calls = 0;
+  for (int seed = shard; seed < seed_count(400); seed += shards, ++graphs) {
+    const Outcome outcome = try_graph(seed, steps);
+    calls += outcome.compared_calls;
+    if (outcome.fault.empty()) continue;
+    std::string smallest;
+    for (int fewer = 1; smallest.empty() && fewer <= steps; ++fewer) smallest = try_graph(seed, fewer).fault;
+    ADD_FAILURE() << smallest;
+  }
+  EXPECT_GT(calls, 4 * graphs) << "too few calls were valid for the test to mean much";
+}
+
+INSTANTIATE_TEST_SUITE_P(EachIsa, RandomGraphs, testing::Combine(testing::ValuesIn(host_isas()), testing::Range(0, shards)),
+                         [](const auto& run) { return strformat("{}_{}", std::get<0>(run.param), std::get<1>(run.param)); });
+
+TEST(RandomGraphText, ParsesBackToTheSameMeaning) {
+  for (int seed = 0; seed < seed_count(300); ++seed) {
+    const Graph graph = random_graph(seed, steps).graph;
+    const std::string text = print(rebuild(graph), {.origins = true});
+    SCOPED_TRACE(strformat("seed {}:\n{}", seed, text));
+    const Graph parsed = parse(text);
+    EXPECT_EQ(print(parse(print(parsed))), print(parsed));
+    Random random(seed);
+    Tensors inputs;
+    Tensors expected;
+    if (error_of([&] { expected = expected_outputs(graph, inputs = random_inputs(random, graph)); }) != "no error") continue;
+    const Tensors actual = expected_outputs(parsed, inputs);
+    for (size_t i = 0; i < expected.size(); ++i) EXPECT_EQ(difference(actual[i], expected[i], 0), "");
+  }
+}
+
+}  // namespace
+}  // namespace supple::test

@@ -1,0 +1,104 @@
+"""Types and values against eager PyTorch, and the inlined math against f64."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+
+DTYPES = {
+    "bool": torch.bool,
+    "u8": torch.uint8,
+    "i8": torch.int8,
+    "i16": torch.int16,
+    "i32": torch.int32,
+    "i64": torch.int64,
+    "f16": torch.float16,
+    "bf16": torch.bfloat16,
+    "f32": torch.float32,
+    "f64": torch.float64,
+}
+
+
+def graph(inputs, statements):
+    body = "\n".join(f"%r{i} = {statement}" for i, statement in enumerate(statements))
+    return f"graph({inputs}) {{\n{body}\nreturn {', '.join(f'%r{i}' for i in range(len(statements)))} }}"
+
+
+def assert_same(actual, expected, names, **tolerance):
+    for name, got, wanted in zip(names, actual, expected, strict=True):
+        torch.testing.assert_close(got, wanted, equal_nan=True, msg=lambda why, name=name: f"{name}: {why}", **tolerance)
+
+
+@pytest.mark.parametrize("left", DTYPES)
+def test_promotion_with_tensors_rank_0_tensors_and_scalars(sir, left):
+    values = torch.tensor([0, 1, 2, 5, 100])
+    x = values.to(DTYPES[left])
+    others = {name: values.flip(0).to(dtype) for name, dtype in DTYPES.items()}
+    others |= {f"{name}_0": values[3].to(dtype) for name, dtype in DTYPES.items()}
+    inputs = ", ".join(f"%{name}: {name.removesuffix('_0')}[{'n' * y.ndim}]" for name, y in others.items())
+    operands = {f"%{name}": y for name, y in others.items()} | {"true": True, "3": 3, "0.5": 0.5}
+    ops = {"add": torch.add, "div": torch.div, "lt": torch.lt}
+    cases = {f"{op} %x, {text}": ops[op](x, y) for op, (text, y) in itertools.product(ops, operands.items())}
+    program = sir(graph(f"%x: {left}[n], {inputs}", cases))
+    assert_same(program(x, *others.values()), cases.values(), cases, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("source", DTYPES)
+def test_casts_round_and_wrap_as_eager_does(sir, isa, source):
+    if DTYPES[source].is_floating_point:
+        values = torch.tensor([0.0, -0.0, 0.5, 1.5, 2.7, 100.3, 1e-9, 1.00390625, 1.01171875], dtype=torch.float64)
+    else:
+        values = torch.tensor([0, 1, -1, 127, 255, 257, 2049, 70000, 2**24 + 1, -(2**40) - 3])
+    x = values.repeat(3).to(DTYPES[source])
+    cases = {f"cast %x, dtype={name}": x.to(dtype) for name, dtype in DTYPES.items()}
+    assert_same(sir(graph(f"%x: {source}[n]", cases))(x), cases.values(), cases, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", ["f16", "bf16", "f32", "f64"])
+def test_float_ops_on_special_values(sir, isa, name):
+    special = [0.0, -0.0, 0.5, -1.5, 2.5, 3.0, -7.0, 90.0, -110.0, 1e-30, np.inf, -np.inf, np.nan]
+    x, y = torch.tensor(list(itertools.product(special, special))).to(DTYPES[name]).unbind(1)
+    unary = "neg abs floor ceil round trunc sqrt exp log erf tanh sin cos relu sigmoid".split()
+    cases = {f"{op} %x": getattr(torch, op)(x) for op in unary}
+    cases |= {f"{op} %x, %y": getattr(torch, op)(x, y) for op in "add sub mul div fmod pow min max eq ne lt le".split()}
+    assert_same(sir(graph(f"%x: {name}[n], %y: {name}[n]", cases))(x, y), cases.values(), cases)
+
+
+@pytest.mark.parametrize("name", ["u8", "i8", "i16", "i32", "i64"])
+def test_integer_ops_wrap(sir, isa, name):
+    limits = torch.iinfo(DTYPES[name])
+    pairs = itertools.product([0, 1, -1, 7, -9, limits.min + 1, limits.max], [1, -1, 2, -4, 5, limits.max])
+    x, y = torch.tensor(list(pairs)).to(DTYPES[name]).unbind(1)
+    cases = {f"{op} %x, %y": getattr(torch, op)(x, y) for op in "add sub mul fmod pow min max lt".split()}
+    cases |= {"div_trunc %x, %y": torch.div(x, y, rounding_mode="trunc"), "bit_xor %x, %y": x ^ y}
+    cases |= {"neg %x": -x, "abs %x": x.abs(), "reduce_sum %x, axes=[0]": x.sum(), "cumsum %x, axis=0": x.cumsum(0)}
+    assert_same(sir(graph(f"%x: {name}[n], %y: {name}[n]", cases))(x, y), cases.values(), cases)
+
+
+@pytest.mark.parametrize(("op", "bound"), [("exp", 1.1), ("erf", 7), ("tanh", 7)])
+def test_inlined_math_stays_within_its_documented_error(sir, isa, op, bound):
+    every_251st_float = np.arange(0, 2**32, 251, dtype=np.int64).astype(np.uint32).view(np.float32)
+    x = every_251st_float[np.abs(every_251st_float) < 88.7]
+    exact = getattr(torch, op)(torch.from_numpy(x).double()).numpy()
+    error = np.abs(sir(graph("%x: f32[n]", [f"{op} %x"]))(x) - exact)
+    assert (error / np.spacing(np.abs(exact).astype(np.float32))).max() <= bound
+
+
+def test_layer_norm_keeps_a_small_spread_on_a_large_mean(sir):
+    x = torch.randn(3, 257, generator=torch.Generator().manual_seed(0)) + 1e4
+    program = sir(graph("%x: f32[m, n]", ["layer_norm %x, axis=1, epsilon=1e-5"]))
+    expected = torch.nn.functional.layer_norm(x.double(), (257,)).float()
+    torch.testing.assert_close(program(x), expected, rtol=0, atol=5e-3)
+
+
+def test_a_query_that_sees_no_key(sir, isa):
+    q, k = torch.randn(2, 1, 2, 20, 8, generator=torch.Generator().manual_seed(0))
+    keep = torch.ones(20, 20, dtype=torch.bool).tril(-1)
+    attend = "attention %q, %k, %k, none, %keep, scale=0.5, fill=-inf"
+    cases = {
+        attend: (q @ k.mT * 0.5).masked_fill(~keep, -np.inf).softmax(-1) @ k,
+        attend + ", zero_masked=true": torch.nn.functional.scaled_dot_product_attention(q, k, k, keep, scale=0.5),
+    }
+    program = sir(graph("%q: f32[1, 2, n, 8], %k: f32[1, 2, n, 8], %keep: bool[n, n]", cases))
+    assert_same(program(q, k, keep), cases.values(), cases)
