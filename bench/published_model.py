@@ -20,7 +20,18 @@ from huggingface_hub import hf_hub_download
 
 ENGINES = ("supple", "onnxruntime")
 THREADS = len(os.sched_getaffinity(0))
-SHAPES = [(1, 1), (1, 9), (2, 24), (1, 37), (8, 16), (1, 128), (4, 61), (3, 200), (1, 512), (8, 128)]
+SHAPES = [
+    (1, 1),
+    (1, 9),
+    (2, 24),
+    (1, 37),
+    (8, 16),
+    (1, 128),
+    (4, 61),
+    (3, 200),
+    (1, 512),
+    (8, 128),
+]
 COLD_STARTS = 5
 ROUNDS = 7
 
@@ -83,7 +94,9 @@ def serve(pipe: Connection, engine: str, path: str, cache: str) -> None:
 def start_engine(engine: str, path: str, folder: str) -> Connection:
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
-    context.Process(target=serve, args=(theirs, engine, path, tempfile.mkdtemp(dir=folder)), daemon=True).start()
+    context.Process(
+        target=serve, args=(theirs, engine, path, tempfile.mkdtemp(dir=folder)), daemon=True
+    ).start()
     theirs.close()
     return ours
 
@@ -111,6 +124,8 @@ def main(folder: str) -> None:
         starts[engine].append(pipes[engine].recv())
     rounds = [[ask(pipes[engine], "times") for engine in ENGINES] for _ in range(ROUNDS)]
     ours, theirs = (ask(pipes[engine], "outputs") for engine in ENGINES)
+    for pipe in pipes.values():
+        pipe.send(None)
 
     print(f"{f'{THREADS} threads':28}{'Supple':>12}{'ONNX Runtime':>15}{'ratio':>10}")
     medians = np.median([[times for times, _ in both] for both in rounds], axis=0)

@@ -9,6 +9,7 @@ install(TARGETS supple EXPORT supple INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUD
 install(TARGETS supple_cli)
 install(DIRECTORY include/supple TYPE INCLUDE)
 install(FILES NOTICE.md TYPE DOC)
+install(DIRECTORY licenses TYPE DOC)
 install(EXPORT supple NAMESPACE supple:: FILE supple-config.cmake DESTINATION ${package_folder})
 write_basic_package_version_file(supple-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/supple-config-version.cmake DESTINATION ${package_folder})

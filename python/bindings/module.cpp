@@ -41,7 +41,7 @@ void match_arguments(const Program& program, const nb::args& positional, const n
 }
 
 nb::object call(const Program& program, const nb::args& positional, const nb::kwargs& named) {
-  std::array<std::byte, 8192> stack;  // NOLINT(*-member-init): raw memory for the vectors below.
+  std::array<std::byte, 8192> stack;
   std::pmr::monotonic_buffer_resource memory(stack.data(), stack.size());
   const size_t count = program.inputs().size();
   std::pmr::vector<nb::handle> objects(count, &memory);

@@ -47,7 +47,7 @@ int dispatch(int count, char** words) {
            "An input's values; others are made up");
   timing->add_option("--seconds", arguments.seconds, "How long to keep calling")
       ->capture_default_str()
-      ->check(CLI::Range(0, 3600));
+      ->check(CLI::Range(0.0, 3600.0));
 
   add_command("explain", explain, "Show the kernels, what each fused, and the memory");
 

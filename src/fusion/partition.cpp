@@ -106,7 +106,9 @@ class Partitioner {
   }
 
   bool can_inline(const Node& node, const std::vector<Use>& uses) {
-    const auto is_full = [](const Use& use) { return use.group->size >= max_group_size; };
+    const auto is_full = [](const Use& use) {
+      return use.group->size >= max_group_size || is_tangled(use.index);
+    };
     if (std::ranges::any_of(uses, is_full)) return false;
     if (has_trait(node.op, trait::view)) return true;
     if (std::ranges::any_of(uses, &Use::is_gathered)) return false;

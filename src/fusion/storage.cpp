@@ -74,7 +74,8 @@ StridedView Storage::view(Value value, const Shape& shape) {
   const Index variables = variables_for(value.graph().sizes(), shape);
   Index index = broadcast_index(variables, shape, value.shape());
   Value base = value;
-  while (!is_stored(base) && has_trait(base.op(), trait::view)) {
+  while (!is_stored(base) && has_trait(base.op(), trait::view) &&
+         (base == value || !is_tangled(index))) {
     index = operand_index(base.node(), 0, index);
     base = base.operand(0);
   }
@@ -97,6 +98,11 @@ Index variables_for(sym::Context& context, const Shape& shape, int64_t first) {
   Index variables;
   for (const Expr size : shape) variables.push_back(context.index(first++, size));
   return variables;
+}
+
+bool is_tangled(const Index& index) {
+  constexpr int64_t max_weight = 200;
+  return std::ranges::any_of(index, [](Expr position) { return position.weight() > max_weight; });
 }
 
 bool has_variables(Expr expr) {

@@ -44,6 +44,9 @@ class Storage {
 /// One variable for each axis of `shape`, numbered from `first`; 0 for an axis of size 1.
 Index variables_for(sym::Context& context, const Shape& shape, int64_t first = 0);
 
+/// Whether an index has passed through so many views that a copy is better than another.
+bool is_tangled(const Index& index);
+
 /// Whether `expr` depends on a loop variable.
 bool has_variables(Expr expr);
 

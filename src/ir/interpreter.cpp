@@ -64,7 +64,8 @@ class Interpreter {
       if (node.op == Op::input) continue;
       Tensors operands;
       for (const Value operand : node.operands) {
-        operand ? append(operands, operand) : operands.push_back({});
+        if (operand) append(operands, operand);
+        if (!operand) operands.emplace_back();
       }
       computed[node.position] = at_place([&] { return place_of(node); },
                                          [&] { return run_node(node, std::move(operands)); });

@@ -18,6 +18,23 @@ Expr clamp_bound(Expr bound, Expr size, Expr low, Expr high) {
   return sym::select(-bound, sym::max(bound + size, low), sym::min(bound, high));
 }
 
+/// The bound just after `bound`. After -1 comes the end, not 0.
+Expr next_bound(Expr bound) {
+  if (bound.range().low >= beyond_any_size || bound.range().high <= -beyond_any_size) return bound;
+  return sym::select(-bound, sym::select(-bound - 1, bound + 1, beyond_any_size), bound + 1);
+}
+
+/// The length of `[begin:end]` on an axis. It mentions `size` as seldom as it can, or a chain of
+/// slices would double the expression at each link.
+Expr span_length(Expr begin, Expr end, Expr size) {
+  if (begin.range().low >= beyond_any_size || end.range().high <= -beyond_any_size) return 0;
+  const Expr stop = end.range().low >= beyond_any_size
+                        ? size
+                        : sym::select(-end, end + size, sym::min(end, size));
+  if (begin.range().high <= -beyond_any_size) return sym::max(stop, 0);
+  return sym::max(sym::select(-begin, sym::min(stop - size - begin, stop), stop - begin), 0);
+}
+
 Value without_axis(Value x, int64_t axis) {
   Shape shape = x.shape();
   shape.erase(shape.begin() + normalize_axis(axis, x.rank()));
@@ -100,8 +117,9 @@ Value slice_between(Value x, int64_t axis, Expr begin, Expr end, int64_t step) {
   const Expr size = x.shape()[normalize_axis(axis, x.rank())];
   const Expr low = step > 0 ? 0 : -1;
   const Expr first = clamp_bound(begin, size, low, size + low);
-  const Expr last = clamp_bound(end, size, low, size + low);
-  const Expr distance = sym::max(step > 0 ? last - first : first - last, 0);
+  // Backwards, it takes what lies after `end` up to and including `begin`.
+  const Expr distance = step > 0 ? span_length(begin, end, size)
+                                 : span_length(next_bound(end), next_bound(begin), size);
   return slice(x, axis, first, sym::ceil_div(distance, std::abs(step)), step);
 }
 

@@ -217,7 +217,7 @@ std::optional<Shape> known_integers(Value value) {
 
 Value settle(Value value) {
   constexpr int longest_chain = 6;
-  if (value.type().kind != Type::Kind::tensor || constant_of(value) || !is_small(value))
+  if (value.type().kind != Type::Kind::tensor || constant_of(value) != nullptr || !is_small(value))
     return value;
   Graph& graph = value.graph();
   if (const std::optional<Shape> elements = known_integers(value)) {

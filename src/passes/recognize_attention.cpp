@@ -17,14 +17,17 @@ struct Scores {
 
 bool is_f32(Value value) { return value.dtype() == DType::f32 && !value.type().is_scalar(); }
 
-std::optional<Scores> biased_scores(Value value) {
-  const auto is_product = [](Value x) { return x.op() == Op::matmul && is_f32(x); };
-  if (const Scaled plain = peel_scales(value); is_product(plain.value)) return Scores{plain};
-  if (value.op() != Op::add) return std::nullopt;
+/// Several biases, such as a position's and a mask, are summed first: all layers then share that.
+std::optional<Scores> biased_scores(Value value, int biases = 3) {
+  const Scaled plain = peel_scales(value);
+  if (plain.value.op() == Op::matmul && is_f32(plain.value)) return Scores{plain};
+  if (value.op() != Op::add || biases == 0) return std::nullopt;
   for (size_t side = 0; side < 2; ++side) {
-    const Scaled product = peel_scales(value.operand(side));
     const Value bias = value.operand(1 - side);
-    if (is_product(product.value) && is_f32(bias)) return Scores{product, bias};
+    std::optional<Scores> scores = biased_scores(value.operand(side), biases - 1);
+    if (!scores || !is_f32(bias)) continue;
+    scores->bias = scores->bias ? scores->bias + bias : bias;
+    return scores;
   }
   return std::nullopt;
 }

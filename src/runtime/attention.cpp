@@ -55,7 +55,7 @@ class Head {
     // Scores are computed to the end of their last vector, so the softmax reads nothing stale.
     multiply(rows_of(job_.q), keys_, job_.depth, {scores_, stride}, rows,
              round_up(job_.keys, kernels_.lanes));
-    std::array<float, block_queries> inverse_sums;  // NOLINT(*-member-init): set by the softmax.
+    std::array<float, block_queries> inverse_sums;
     kernels_.softmax({scores_, stride, rows, job_.keys, rows_of(job_.bias), rows_of(job_.keep),
                       job_.options, inverse_sums.data()});
     const MatrixView<float> result = rows_of(job_.result);

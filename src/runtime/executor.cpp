@@ -1,5 +1,6 @@
 #include "runtime/executor.h"
 
+#include <functional>
 #include <utility>
 
 #include "base/counters.h"
@@ -49,6 +50,11 @@ void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) co
   if (outputs.size() != plan_.outputs.size()) {
     fail("the program has {} outputs, but was given room for {}", plan_.outputs.size(),
          outputs.size());
+  }
+  const std::less<> before;
+  if (before(inputs.data(), outputs.data() + outputs.size()) &&
+      before(outputs.data(), inputs.data() + inputs.size())) {
+    fail("the inputs and the slots for the outputs overlap");
   }
   const auto give_back = [this](Workspace* workspace) {
     const std::lock_guard lock(mutex_);

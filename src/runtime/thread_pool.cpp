@@ -152,7 +152,7 @@ int available_cpus() {
 }
 
 void parallel_for(int64_t count, int threads, Task task) {
-  threads = static_cast<int>(std::min<int64_t>(std::min(threads, max_threads), count));
+  threads = static_cast<int>(std::min<int64_t>({threads, max_threads, count}));
   if (threads > 1 && pool().try_run(count, threads, task)) return;
   for (int64_t number = 0; number < count; ++number) task(number, 0);
 }

@@ -19,9 +19,24 @@ size_t hash_of(const Node& node) {
   return hash;
 }
 
+/// Sharing lets an expression double at each step, so a limit turns a hang into an error.
+constexpr int64_t max_weight = 50000;
+
+int64_t weight_of(const Node& node) {
+  int64_t weight = 1;
+  for (const Expr operand : node.operands)
+    weight += node.kind == Kind::index ? 0 : operand.weight();
+  for (const Term& term : node.terms) {
+    for (const Expr factor : term.factors) weight += factor.weight();
+  }
+  if (weight > max_weight) fail("a size expression has more than {} parts", max_weight);
+  return weight;
+}
+
 }  // namespace
 
 Expr Context::store(Node node) {
+  node.weight = weight_of(node);
   node.hash = hash_of(node);
   node.context = this;
   node.range = derive_range(node);

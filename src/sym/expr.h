@@ -56,6 +56,8 @@ class Expr {
   [[nodiscard]] Kind kind() const;
   [[nodiscard]] Range range() const;
   [[nodiscard]] size_t hash() const;
+  /// About how long it takes to walk or print.
+  [[nodiscard]] int64_t weight() const;
   bool operator==(const Expr&) const = default;
 
  private:
@@ -79,6 +81,7 @@ struct Node {
   Range assumed;               ///< What the context was told about this node.
   Range range;                 ///< That, narrowed by what follows from its parts.
   size_t hash = 0;
+  int64_t weight = 1;  ///< The nodes in it, counting a shared one each time it appears.
   Context* context = nullptr;
 };
 
@@ -87,6 +90,7 @@ inline Range Expr::range() const {
   return is_constant() ? Range{constant_, constant_} : node_->range;
 }
 inline size_t Expr::hash() const { return is_constant() ? constant_ : node_->hash; }
+inline int64_t Expr::weight() const { return is_constant() ? 1 : node_->weight; }
 
 /// A total order by structure, the same on every run.
 bool operator<(Expr a, Expr b);

@@ -48,7 +48,8 @@ void append_product(Terms& sum, const Terms& left, const Terms& right, int64_t s
   }
 }
 
-/// The atom for `a//b` beside the atom `a%b`. `floor_div` would prove things, and so come back here.
+/// The atom for `a//b` beside the atom `a%b`. `floor_div` would prove things, and so come back
+/// here.
 Expr plain_quotient(Expr a, Expr b) {
   if (a.kind() != Kind::floor_div) return make_atom(Kind::floor_div, {a, b});
   return make_atom(Kind::floor_div, {a.node().operands[0], a.node().operands[1] * b});

@@ -20,7 +20,8 @@ std::shared_ptr<std::byte> guarded(int64_t bytes, Guard guard) {
   std::byte* first = static_cast<std::byte*>(block) + moat;
   SUPPLE_ASSERT(mprotect(first, usable, PROT_READ | PROT_WRITE) == 0);
   std::memset(first, 0xff, usable);
-  return {guard == Guard::before ? first : first + usable - bytes, [=](std::byte*) { munmap(block, length); }};
+  return {guard == Guard::before ? first : first + usable - bytes,
+          [=](std::byte*) { munmap(block, length); }};
 }
 
 }  // namespace

@@ -20,7 +20,8 @@ Graph graph_of(const std::string& inputs, const std::string& body) {
 /// The output types, and then the checks.
 std::string inferred(const std::string& inputs, const std::string& body) {
   const Graph graph = graph_of(inputs, body);
-  std::string text = join(graph.outputs(), ", ", [](const Output& output) { return to_string(output.value.type()); });
+  std::string text = join(graph.outputs(), ", ",
+                          [](const Output& output) { return to_string(output.value.type()); });
   for (const sym::Check& check : graph.checks()) text += "; " + to_string(check.constraint);
   return text;
 }
@@ -36,17 +37,21 @@ TEST(Inference, RecordsWhatItCannotProve) {
             "f32[broadcast(n, m)]; n expands broadcast(n, m); m expands broadcast(n, m)");
   EXPECT_EQ(inferred("%x: f32[n], %y: f32[4]", "return add %x, %y"), "f32[4]; n expands 4");
   EXPECT_EQ(inferred("%x: f32[n], %y: f32[min(n, 512)]", "return add %x, %y"), "f32[n]; n <= 512");
-  EXPECT_EQ(inferred("%x: f32[n]", "return reshape %x, shape=[n//4, 4]"), "f32[n//4, 4]; n == 4*(n//4)");
-  EXPECT_EQ(inferred("%x: f32[n, 2], %y: i64[m, 2]", "return cat %x, %y, axis=-2"), "f32[n + m, 2]");
+  EXPECT_EQ(inferred("%x: f32[n]", "return reshape %x, shape=[n//4, 4]"),
+            "f32[n//4, 4]; n == 4*(n//4)");
+  EXPECT_EQ(inferred("%x: f32[n, 2], %y: i64[m, 2]", "return cat %x, %y, axis=-2"),
+            "f32[n + m, 2]");
 }
 
 TEST(Inference, HandlesScalarsListsAndSeveralResults) {
   EXPECT_EQ(inferred("%x: u8[3], %k: i64", "return mul %x, %k"), "u8[3]");
   EXPECT_EQ(inferred("%k: i64", "return div %k, 2"), "f64");
   EXPECT_EQ(inferred("%k: i64", "return iota size=2*k"), "i64[2*k]; 0 <= 2*k");
-  EXPECT_EQ(inferred("%x: f16[n, 8]", "return layer_norm %x, axis=1, epsilon=0.1"), "f16[n, 8], f32[n, 1], f32[n, 1]");
+  EXPECT_EQ(inferred("%x: f16[n, 8]", "return layer_norm %x, axis=1, epsilon=0.1"),
+            "f16[n, 8], f32[n, 1], f32[n, 1]");
   EXPECT_EQ(inferred("%x: f32[n, 8]", "return unbind %x, axis=0"), "list(n, f32[8])");
-  EXPECT_EQ(inferred("%x: f32[7]", "%l = split %x, axis=0, size=3\nreturn unpack %l, size=3"), "f32[3], f32[3], f32[1]");
+  EXPECT_EQ(inferred("%x: f32[7]", "%l = split %x, axis=0, size=3\nreturn unpack %l, size=3"),
+            "f32[3], f32[3], f32[1]");
 }
 
 TEST(Inference, KeepsDevicesApart) {
@@ -99,7 +104,9 @@ graph(%"a b\"\x0a": f32["n\\", 2], %k: i64, %"0": bool) {
 }
 )sir";
 
-TEST(Text, PrintsWhatItParsed) { EXPECT_EQ(print(parse(everything), {.origins = true}), everything); }
+TEST(Text, PrintsWhatItParsed) {
+  EXPECT_EQ(print(parse(everything), {.origins = true}), everything);
+}
 
 TEST(Text, TakesWindowsLineEndsAndAByteOrderMark) {
   std::string text = "\xef\xbb\xbf";
@@ -109,7 +116,9 @@ TEST(Text, TakesWindowsLineEndsAndAByteOrderMark) {
 
 TEST(Text, EveryTruncationIsAnError) {
   for (size_t length = 0; length + 1 < everything.size(); ++length) {
-    EXPECT_THAT(error_of([&] { parse(everything.substr(0, length)); }), testing::StartsWith("<text>:")) << length;
+    EXPECT_THAT(error_of([&] { parse(everything.substr(0, length)); }),
+                testing::StartsWith("<text>:"))
+        << length;
   }
 }
 
@@ -144,7 +153,9 @@ TEST(Interpreter, RunsRegions) {
       return reduce_max %y, axes=[0]
     })");
   const auto run = [&](const std::vector<double>& x, int64_t count, int64_t flag) {
-    return values_of(expected_outputs(graph, {tensor(DType::f32, {std::ssize(x)}, x), tensor_of(count, DType::i64), tensor_of(flag, DType::boolean)})[0]);
+    return values_of(expected_outputs(
+        graph, {tensor(DType::f32, {std::ssize(x)}, x), tensor_of(count, DType::i64),
+                tensor_of(flag, DType::boolean)})[0]);
   };
   EXPECT_THAT(run({1, 2, 4}, 0, 1), ElementsAre(3));
   EXPECT_THAT(run({1, 2, 4}, 2, 0), ElementsAre(12));
@@ -166,9 +177,11 @@ TEST(Reshapes, SplitIntoTheSmallestGroups) {
   sym::Context context;
   const Expr a = context.symbol("a");
   const Expr b = context.symbol("b");
-  EXPECT_THAT(group_axes({a, b, 384}, {a * b, 12, 32}), ElementsAre(AxisGroup{0, 2, 0, 1}, AxisGroup{2, 3, 1, 3}));
+  EXPECT_THAT(group_axes({a, b, 384}, {a * b, 12, 32}),
+              ElementsAre(AxisGroup{0, 2, 0, 1}, AxisGroup{2, 3, 1, 3}));
   EXPECT_THAT(group_axes({a, 3, b}, {b, 3, a}), ElementsAre(AxisGroup{0, 3, 0, 3}));
-  EXPECT_THAT(group_axes({a, 8}, {b, 2, 8}), ElementsAre(AxisGroup{0, 1, 0, 2}, AxisGroup{1, 2, 2, 3}));
+  EXPECT_THAT(group_axes({a, 8}, {b, 2, 8}),
+              ElementsAre(AxisGroup{0, 1, 0, 2}, AxisGroup{1, 2, 2, 3}));
 }
 
 }  // namespace

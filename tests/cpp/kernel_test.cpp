@@ -41,12 +41,16 @@ class Kernels : public testing::TestWithParam<Isa> {
   }
 };
 
-const std::vector<Sizes> rows_and_columns = {{{"m", 1}, {"n", 1}}, {{"m", 3}, {"n", 0}}, {{"m", 0}, {"n", 5}},
-                                             {{"m", 70}, {"n", 301}}, {{"m", 2}, {"n", 9001}}};
+const std::vector<Sizes> rows_and_columns = {{{"m", 1}, {"n", 1}},
+                                             {{"m", 3}, {"n", 0}},
+                                             {{"m", 0}, {"n", 5}},
+                                             {{"m", 70}, {"n", 301}},
+                                             {{"m", 2}, {"n", 9001}}};
 
 TEST_P(Kernels, ChainsOfViewsAndRowReductionsAreOneKernel) {
   const auto one = [&](const std::string& body) {
-    expect_right("graph(%x: f32[m, n], %y: f32[n], %z: f32[m, 4, n]) {\n" + body + "\n}", rows_and_columns, 1);
+    expect_right("graph(%x: f32[m, n], %y: f32[n], %z: f32[m, 4, n]) {\n" + body + "\n}",
+                 rows_and_columns, 1);
   };
   one("%s = add %x, %y \n return gelu %s");
   one("%s = mul %x, 0.3 \n %p = softmax %s, axis=1 \n return sqrt %p");
@@ -61,21 +65,27 @@ TEST_P(Kernels, PackedMatmulRunsItsTailAsAnEpilogue) {
   std::vector<Sizes> calls;
   for (const int64_t m : {0, 1, 2, 3, 4, 5, 6, 7, 13, 20, 110}) calls.push_back({{"m", m}});
   for (const auto& [depth, columns] : {std::pair(5, 3), std::pair(400, 70), std::pair(16, 176)}) {
-    expect_right(strformat("graph(%x: f32[2, m, {}], %r: f32[m, {}]) {{\n %w = {} \n %p = matmul %x, %w \n"
-                           "%s = add %p, %r \n return gelu %s }}", depth, columns, weight(depth, columns)), calls, 1);
+    expect_right(
+        strformat("graph(%x: f32[2, m, {}], %r: f32[m, {}]) {{\n %w = {} \n %p = matmul %x, %w \n"
+                  "%s = add %p, %r \n return gelu %s }}",
+                  depth, columns, weight(depth, columns)),
+        calls, 1);
   }
 }
 
 TEST_P(Kernels, MatmulTakesStridedAndBroadcastOperands) {
-  expect_right(R"(graph(%x: f32[k, b, m], %y: f32[c, n, k]) {
+  expect_right(
+      R"(graph(%x: f32[k, b, m], %y: f32[c, n, k]) {
     %lhs = permute %x, axes=[1, 2, 0]
     %rhs = permute %y, axes=[0, 2, 1]
     return matmul %lhs, %rhs })",
-               {{{"k", 0}}, {{"c", 1}, {"m", 50}, {"n", 81}, {"k", 33}}, {{"b", 1}, {"k", 800}, {"n", 17}}}, 1);
+      {{{"k", 0}}, {{"c", 1}, {"m", 50}, {"n", 81}, {"k", 33}}, {{"b", 1}, {"k", 800}, {"n", 17}}},
+      1);
 }
 
 TEST_P(Kernels, AttentionReadsAndWritesHeadsInPlace) {
-  expect_right(R"(graph(%x: f32[b, n, 3, 2, d], %bias: f32[b, 1, 1, n], %keep: bool[n, n], %w: f32[2*d, 5]) {
+  expect_right(
+      R"(graph(%x: f32[b, n, 3, 2, d], %bias: f32[b, 1, 1, n], %keep: bool[n, n], %w: f32[2*d, 5]) {
     %parts = permute %x, axes=[2, 0, 3, 1, 4]
     %list = unbind %parts, axis=0
     %q, %k, %v = unpack %list, size=3
@@ -83,7 +93,12 @@ TEST_P(Kernels, AttentionReadsAndWritesHeadsInPlace) {
     %merged = permute %heads, axes=[0, 2, 1, 3]
     %rows = reshape %merged, shape=[b, n, 2*d]
     return matmul %rows, %w })",
-               {{{"n", 0}}, {{"n", 1}}, {{"n", 25}, {"d", 32}}, {{"n", 70}, {"d", 70}, {"b", 1}}, {{"n", 400}, {"d", 2}, {"b", 1}}}, 2);
+      {{{"n", 0}},
+       {{"n", 1}},
+       {{"n", 25}, {"d", 32}},
+       {{"n", 70}, {"d", 70}, {"b", 1}},
+       {{"n", 400}, {"d", 2}, {"b", 1}}},
+      2);
 }
 
 TEST_P(Kernels, LongSumsStayAccurate) {
@@ -97,7 +112,8 @@ TEST_P(Kernels, LongSumsStayAccurate) {
 TEST_P(Kernels, BadIndicesAndDivisorsRaiseFromAnyThread) {
   const Program program = compile_text(R"(graph(%table: i32[10, 64], %ids: i64[n], %by: i32[n, 1]) {
     %rows = gather %table, %ids, axis=0 at "lookup"
-    return div_trunc %rows, %by at "scale" })", {.threads = 4});
+    return div_trunc %rows, %by at "scale" })",
+                                       {.threads = 4});
   const Tensor table = random_tensor(random, DType::i32, {10, 64});
   for (const int64_t count : {1, 3000}) {
     const auto call = [&](double last_id, double last_divisor) {
@@ -105,7 +121,10 @@ TEST_P(Kernels, BadIndicesAndDivisorsRaiseFromAnyThread) {
       std::vector<double> divisors(count, 1);
       ids.back() = last_id;
       divisors.back() = last_divisor;
-      return error_of([&] { (void)program({table, tensor(DType::i64, {count}, ids), tensor(DType::i32, {count, 1}, divisors)}); });
+      return error_of([&] {
+        (void)program(
+            {table, tensor(DType::i64, {count}, ids), tensor(DType::i32, {count, 1}, divisors)});
+      });
     };
     EXPECT_EQ(call(10, 1), "lookup: gather: index 10 is out of range for size 10");
     EXPECT_EQ(call(-1, 1), "lookup: gather: index -1 is out of range for size 10");
@@ -118,8 +137,11 @@ TEST_P(Kernels, AnIndexIsCheckedEvenWhenItCannotChangeTheResult) {
   const Program program = compile_text(R"(graph(%table: f32[1], %ids: i64[m, n]) {
     %picked = gather %table, %ids, axis=0
     return reduce_sum %picked, axes=[1] })");
-  EXPECT_THAT(error_of([&] { (void)program({tensor(DType::f32, {1}, {5}), tensor(DType::i64, {1, 3}, {0, 4, 0})}); }),
-              HasSubstr("index 4 is out of range for size 1"));
+  EXPECT_THAT(
+      error_of([&] {
+        (void)program({tensor(DType::f32, {1}, {5}), tensor(DType::i64, {1, 3}, {0, 4, 0})});
+      }),
+      HasSubstr("index 4 is out of range for size 1"));
 }
 
 TEST_P(Kernels, AVeryLongChainIsCutIntoKernels) {

@@ -1,4 +1,5 @@
-// Runs the cases in tests/passes. A case starts at `// pass: NAMES`. It has a graph, and then either
+// Runs the cases in tests/passes. A case starts at `// pass: NAMES`. It has a graph, and then
+// either
 // `// expect:` and a second graph, or `// expect: no change`.
 #include <gmock/gmock.h>
 
@@ -44,16 +45,24 @@ std::vector<Case> cases_for(const std::string& pass) {
 /// The same for graphs that differ only in the names and the order of their nodes.
 std::string fingerprint(const Graph& graph) {
   std::vector<std::string> digests;
-  const auto name = [&](Value value) { return value ? strformat("{}.{}", digests[value.node().position], value.result()) : "none"; };
+  const auto name = [&](Value value) {
+    return value ? strformat("{}.{}", digests[value.node().position], value.result()) : "none";
+  };
   int computed = 0;
   for (const Node& node : graph.nodes()) {
-    const std::string regions = join(node.regions, ";", [](const Region& region) { return fingerprint(*region); });
-    digests.push_back(node.op == Op::input ? std::to_string(node.position)
-                                           : digest(strformat("{}({}{}){}", node.op, join(node.operands, ",", name), print_attributes(node), regions)));
+    const std::string regions =
+        join(node.regions, ";", [](const Region& region) { return fingerprint(*region); });
+    digests.push_back(node.op == Op::input
+                          ? std::to_string(node.position)
+                          : digest(strformat("{}({}{}){}", node.op, join(node.operands, ",", name),
+                                             print_attributes(node), regions)));
     computed += static_cast<int>(node.op != Op::literal);
   }
-  return strformat("{} nodes; {}; {}", computed, join(graph.checks(), ",", [](const sym::Check& check) { return to_string(check.constraint); }),
-                   join(graph.outputs(), ",", [&](const Output& output) { return name(output.value); }));
+  return strformat(
+      "{} nodes; {}; {}", computed,
+      join(graph.checks(), ",",
+           [](const sym::Check& check) { return to_string(check.constraint); }),
+      join(graph.outputs(), ",", [&](const Output& output) { return name(output.value); }));
 }
 
 class PassCases : public testing::TestWithParam<std::string> {};
@@ -68,14 +77,16 @@ TEST_P(PassCases, GiveTheExpectedGraphAndKeepItsMeaning) {
     const Graph changed = pipeline.run(parse(before), passes);
     verify(changed);
     EXPECT_EQ(fingerprint(changed), fingerprint(parse(after))) << print(changed);
-    EXPECT_EQ(fingerprint(pipeline.run(parse(print(changed)), passes)), fingerprint(changed)) << "a second run changes it";
+    EXPECT_EQ(fingerprint(pipeline.run(parse(print(changed)), passes)), fingerprint(changed))
+        << "a second run changes it";
 
     Random random(1);
     for (const int64_t n : {1, 2, 5, 5, 5}) {
       const Tensors inputs = random_inputs(random, original, {{"n", n}}, random.one_in(2));
       const Tensors expected = expected_outputs(original, inputs);
       const Tensors actual = expected_outputs(changed, inputs);
-      for (size_t i = 0; i < expected.size(); ++i) EXPECT_EQ(difference(actual[i], expected[i], 2e-6), "");
+      for (size_t i = 0; i < expected.size(); ++i)
+        EXPECT_EQ(difference(actual[i], expected[i], 2e-6), "");
     }
   }
 }
@@ -113,8 +124,10 @@ TEST(Rules, EachFiresAndAgreesWithTheInterpreter) {
 }
 
 TEST(Pipeline, RefusesToDropARequiredPassOrRunAnUnknownOne) {
-  EXPECT_EQ(error_of([] { const Pipeline pipeline({{"expand-composites"}}); }), "the pass expand-composites cannot be turned off");
-  EXPECT_THAT(error_of([] { Pipeline().run(Graph(), {"fold"}); }), testing::HasSubstr("there is no pass \"fold\"; there are: "));
+  EXPECT_EQ(error_of([] { const Pipeline pipeline({{"expand-composites"}}); }),
+            "the pass expand-composites cannot be turned off");
+  EXPECT_THAT(error_of([] { Pipeline().run(Graph(), {"fold"}); }),
+              testing::HasSubstr("there is no pass \"fold\"; there are: "));
 }
 
 }  // namespace

@@ -35,8 +35,9 @@ class Generator {
          &Generator::normalize, &Generator::matmul, &Generator::attention, &Generator::list});
     try {
       const Value made = (this->*maker)(x);
-      const bool fits = made && made.rank() <= 5 &&
-                        evaluate(element_count(made.shape()), {{"a", 7}, {"b", 7}, {"c", 7}}) <= most_elements;
+      const bool fits =
+          made && made.rank() <= 5 &&
+          evaluate(element_count(made.shape()), {{"a", 7}, {"b", 7}, {"c", 7}}) <= most_elements;
       if (fits) pool_.push_back(made);
     } catch (const Error&) {
       return;  // The op cannot take this value.
@@ -58,20 +59,26 @@ class Generator {
   /// Zero if compiled code must give the interpreter's very bits.
   double tolerance(Value value) {
     if (!value || !is_float(value.dtype())) return 0;
-    if (const auto known = tolerances_.find(value); known != tolerances_.end()) return known->second;
+    if (const auto known = tolerances_.find(value); known != tolerances_.end())
+      return known->second;
     const Op op = value.op();
     double result = 0;
     for (const Value operand : value.node().operands) result = std::max(result, tolerance(operand));
     const bool rounds_freely = has_trait(op, trait::reduction) || has_trait(op, trait::library) ||
-                               has_trait(op, trait::composite) || op == Op::exp || op == Op::erf || op == Op::tanh;
-    if (result > 0 || rounds_freely) result = std::max(result, is_half(value.dtype()) ? 3e-2 : 1e-4);
+                               has_trait(op, trait::composite) || op == Op::exp || op == Op::erf ||
+                               op == Op::tanh;
+    if (result > 0 || rounds_freely)
+      result = std::max(result, is_half(value.dtype()) ? 3e-2 : 1e-4);
     return tolerances_[value] = result;
   }
 
   bool is_exact(Value value) { return tolerance(value) == 0; }
 
   DType any_dtype() { return random_.one_in(2) ? DType::f32 : all_dtypes[random_.between(0, 9)]; }
-  Expr any_size() { return random_.one_in(2) ? random_.pick(symbols_) : random_.pick<int64_t>({1, 2, 3, 4, 8, 16, 19, 32}); }
+  Expr any_size() {
+    return random_.one_in(2) ? random_.pick(symbols_)
+                             : random_.pick<int64_t>({1, 2, 3, 4, 8, 16, 19, 32});
+  }
   int64_t any_axis(Value x) { return random_.between(0, std::max<int64_t>(x.rank() - 1, 0)); }
 
   Shape any_shape() {
@@ -89,7 +96,8 @@ class Generator {
 
   /// An exact value, or an earlier one of the same shape, that broadcasts with `x`.
   Value partner(Value x) {
-    if (random_.one_in(6)) return random_.one_in(2) ? ops::literal(graph_, int64_t{2}) : ops::literal(graph_, 0.3);
+    if (random_.one_in(6))
+      return random_.one_in(2) ? ops::literal(graph_, int64_t{2}) : ops::literal(graph_, 0.3);
     if (random_.one_in(8)) return ops::size(graph_, random_.pick(symbols_));
     if (x.rank() > 0 && random_.one_in(8)) return ops::positions(x, any_axis(x));
     const Value earlier = random_.pick(pool_);
@@ -97,16 +105,20 @@ class Generator {
     Shape shape(x.shape().begin() + random_.between(0, x.rank()) / 2, x.shape().end());
     for (Expr& size : shape) {
       // A size of another name is equal or 1 in some calls, and refused in the others.
-      if (random_.one_in(4)) size = size.is_constant() || !random_.one_in(5) ? 1 : random_.pick(symbols_);
+      if (random_.one_in(4))
+        size = size.is_constant() || !random_.one_in(5) ? 1 : random_.pick(symbols_);
     }
     return fresh(random_.one_in(4) ? any_dtype() : x.dtype(), shape);
   }
 
   Value unary(Value x) {
     if (!is_exact(x) || random_.one_in(2)) {
-      return apply(random_.pick<Op>({Op::neg, Op::abs, Op::tanh, Op::erf, Op::relu, Op::sigmoid, Op::gelu, Op::copy}), {x});
+      return apply(random_.pick<Op>({Op::neg, Op::abs, Op::tanh, Op::erf, Op::relu, Op::sigmoid,
+                                     Op::gelu, Op::copy}),
+                   {x});
     }
-    const Op op = random_.pick<Op>({Op::floor, Op::ceil, Op::round, Op::trunc, Op::sqrt, Op::exp, Op::log, Op::sin, Op::cos, Op::is_nan});
+    const Op op = random_.pick<Op>({Op::floor, Op::ceil, Op::round, Op::trunc, Op::sqrt, Op::exp,
+                                    Op::log, Op::sin, Op::cos, Op::is_nan});
     return apply(op, {op == Op::exp ? binary(Op::min, x, 3) : x});
   }
 
@@ -114,9 +126,12 @@ class Generator {
     Value y = partner(x);
     if (random_.one_in(2)) std::swap(x, y);
     if (!is_exact(x) || !is_exact(y) || random_.one_in(2)) {
-      return binary(random_.pick<Op>({Op::add, Op::sub, Op::mul, Op::min, Op::max}), x, y);
+      const Op op = random_.pick<Op>({Op::add, Op::sub, Op::mul, Op::min, Op::max});
+      const bool magnifies = op == Op::mul && !(is_exact(x) && is_exact(y));
+      return magnifies ? tamed(x) * tamed(y) : binary(op, x, y);
     }
-    const Op op = random_.pick<Op>({Op::div, Op::div_trunc, Op::fmod, Op::pow, Op::bit_and, Op::bit_or, Op::bit_xor, Op::eq, Op::ne, Op::lt, Op::le});
+    const Op op = random_.pick<Op>({Op::div, Op::div_trunc, Op::fmod, Op::pow, Op::bit_and,
+                                    Op::bit_or, Op::bit_xor, Op::eq, Op::ne, Op::lt, Op::le});
     if (has_trait(op, trait::divides) && !is_float(y.dtype())) y = binary(Op::bit_or, y, 1);
     return binary(op, x, y);
   }
@@ -128,7 +143,8 @@ class Generator {
 
   Value where(Value x) {
     const Value condition = partner(x);
-    return is_exact(condition) ? ops::where(ops::cast(condition, DType::boolean), x, partner(x)) : Value();
+    return is_exact(condition) ? ops::where(ops::cast(condition, DType::boolean), x, partner(x))
+                               : Value();
   }
 
   Value reshape(Value x) {
@@ -175,7 +191,9 @@ class Generator {
     Shape shape = x.shape();
     if (random_.one_in(2)) {
       const Expr before = random_.pick<Expr>({0, 1, 3, random_.pick(symbols_)});
-      return apply(Op::pad, {x, ops::literal(graph_, int64_t{7})}, {.axis = axis, .start = before, .size = shape[axis] + before + random_.between(0, 2)});
+      return apply(
+          Op::pad, {x, ops::literal(graph_, int64_t{7})},
+          {.axis = axis, .start = before, .size = shape[axis] + before + random_.between(0, 2)});
     }
     shape[axis] = any_size();
     Values pieces = {fresh(x.dtype(), shape), x};
@@ -189,8 +207,10 @@ class Generator {
     const Shape shape = random_.one_in(2) ? Shape{any_size()} : Shape{any_size(), 2};
     Values operands = {x};
     for (int64_t next = axis; next < x.rank() && (next == axis || random_.one_in(3)); ++next) {
-      graph_.require({sym::Relation::at_most, 1, x.shape()[next]}, [] { return "nothing to gather"; });
-      const Value wide = ops::cast(fresh(random_.one_in(2) ? DType::i64 : DType::i32, shape), DType::i64);
+      graph_.require({sym::Relation::at_most, 1, x.shape()[next]},
+                     [] { return "nothing to gather"; });
+      const Value wide =
+          ops::cast(fresh(random_.one_in(2) ? DType::i64 : DType::i32, shape), DType::i64);
       operands.push_back(binary(Op::fmod, wide, ops::size(graph_, x.shape()[next])));
     }
     return apply(Op::gather, operands, {.axis = axis, .wrap = true});
@@ -203,28 +223,36 @@ class Generator {
     }
     Axes axes = first_axes(x.rank());
     std::erase_if(axes, [&](int64_t /*axis*/) { return random_.one_in(2); });
-    const Op op = random_.pick<Op>({Op::reduce_sum, Op::reduce_max, Op::reduce_min, is_float(x.dtype()) ? Op::mean : Op::reduce_prod});
+    const Op op = random_.pick<Op>({Op::reduce_sum, Op::reduce_max, Op::reduce_min,
+                                    is_float(x.dtype()) ? Op::mean : Op::reduce_prod});
     const bool keeps = random_.one_in(2);
     const Value reduced = apply(op, {x}, {.axes = axes, .keep_dims = keeps});
     return keeps && random_.one_in(2) ? binary(Op::add, x, reduced) : reduced;
   }
 
   /// Bounded, so that what follows does not magnify small differences.
-  static Value tamed(Value x) { return apply(Op::tanh, {x}); }
+  static Value tamed(Value x) {
+    return is_float(x.dtype()) ? binary(Op::max, binary(Op::min, x, 1.5), -1.5) : x;
+  }
 
   Value normalize(Value x) {
     const Op op = random_.pick<Op>({Op::softmax, Op::log_softmax, Op::layer_norm});
     const int64_t axis = random_.one_in(2) ? -1 : any_axis(x);
     if (op != Op::layer_norm) return apply(op, {is_exact(x) ? x : tamed(x)}, {.axis = axis});
-    return apply(op, {tamed(x), x.rank() > 0 ? fresh(DType::f32, {x.shape().back()}) : Value()}, {.axis = axis, .epsilon = 0.1});
+    return apply(op,
+                 {tamed(x), x.rank() > 0 ? tamed(fresh(DType::f32, {x.shape().back()})) : Value()},
+                 {.axis = axis, .epsilon = 0.1});
   }
 
   Value matmul(Value x) {
     if (x.rank() == 0) return {};
     Shape shape = {x.shape().back(), random_.one_in(4) ? 70 : any_size()};
     if (x.rank() > 2 && random_.one_in(2)) shape.insert(shape.begin(), x.shape().end()[-3]);
+    // A plain input is small already, but for its extremes, and tests reading views in place.
+    const bool is_view_of_input = has_trait(x.op(), trait::view) && x.operand(0).op() == Op::input;
+    if (!is_view_of_input) x = tamed(x);
     if (random_.one_in(4)) return ops::matmul(x, ops::transpose(x));
-    return ops::matmul(x, fresh(x.dtype(), shape));
+    return ops::matmul(x, tamed(fresh(x.dtype(), shape)));
   }
 
   Value attention(Value x) {
@@ -233,17 +261,22 @@ class Generator {
     Shape keys = q.shape();
     keys.end()[-2] = any_size();
     const Value k = tamed(fresh(q.dtype(), keys));
-    const Shape mask = {random_.one_in(2) ? 1 : q.shape().end()[-2], random_.one_in(4) ? 1 : keys.end()[-2]};
+    const Shape mask = {random_.one_in(2) ? 1 : q.shape().end()[-2],
+                        random_.one_in(4) ? 1 : keys.end()[-2]};
     const Value bias = random_.one_in(2) ? fresh(q.dtype(), mask) : Value();
     const Value keep = random_.one_in(2) ? fresh(DType::boolean, mask) : Value();
     keys.back() = any_size();
     return apply(Op::attention, {q, k, tamed(fresh(q.dtype(), keys)), bias, keep},
-                 {.scale = 0.25, .fill = random_.pick<double>({-INFINITY, -3e38}), .zero_masked = random_.one_in(2), .zero_nan = random_.one_in(2)});
+                 {.scale = 0.25,
+                  .fill = random_.pick<double>({-INFINITY, -3e38}),
+                  .zero_masked = random_.one_in(2),
+                  .zero_nan = random_.one_in(2)});
   }
 
   Value list(Value x) {
     const Attributes at{.axis = any_axis(x), .size = random_.between(1, 5)};
-    const Value items = random_.one_in(2) ? apply(Op::split, {x}, at) : apply(Op::unbind, {x}, {.axis = at.axis});
+    const Value items =
+        random_.one_in(2) ? apply(Op::split, {x}, at) : apply(Op::unbind, {x}, {.axis = at.axis});
     return apply(Op::item, {items}, {.start = random_.one_in(2) ? 0 : items.type().length - 1});
   }
 

@@ -23,7 +23,8 @@ constexpr int shards = 4;
 std::string current_case;
 
 void report_fault(int number) {
-  if (write(STDERR_FILENO, current_case.data(), current_case.size()) >= 0) std::signal(number, SIG_DFL);
+  if (write(STDERR_FILENO, current_case.data(), current_case.size()) >= 0)
+    std::signal(number, SIG_DFL);
 }
 
 struct Outcome {
@@ -37,7 +38,8 @@ bool is_quick(const Graph& graph, const Sizes& sizes) {
   });
 }
 
-std::string compare_call(const RandomGraph& made, const Program::State& state, const Tensors& inputs, const Tensors& expected) {
+std::string compare_call(const RandomGraph& made, const Program::State& state,
+                         const Tensors& inputs, const Tensors& expected) {
   Tensors pooled(expected.size());
   state.executor->run(inputs, pooled);
   for (const Guard guard : {Guard::before, Guard::after}) {
@@ -63,12 +65,15 @@ Outcome try_graph(int seed, int step_count) {
     for (int call = 0; call < 8 && outcome.fault.empty(); ++call) {
       const int64_t shared = random.between(2, 20);
       for (const char* name : {"a", "b", "c"}) {
-        sizes[name] = call < 2 ? shared : random.pick<int64_t>({0, 1, 1, 2, 3, 7, 16, 17, 35, shared});
+        sizes[name] =
+            call < 2 ? shared : random.pick<int64_t>({0, 1, 1, 2, 3, 7, 16, 17, 35, shared});
       }
-      current_case = strformat("seed {} with a={}, b={}, c={} in\n{}", seed, sizes["a"], sizes["b"], sizes["c"], text);
+      current_case = strformat("seed {} with a={}, b={}, c={} in\n{}", seed, sizes["a"], sizes["b"],
+                               sizes["c"], text);
       Tensors inputs;
       const auto prepare = [&] {
-        if (is_quick(made.graph, sizes)) inputs = random_inputs(random, made.graph, sizes, call % 3 == 1);
+        if (is_quick(made.graph, sizes))
+          inputs = random_inputs(random, made.graph, sizes, call % 3 == 1);
       };
       if (error_of(prepare) != "no error" || inputs.empty()) continue;
       Tensors expected;
@@ -98,14 +103,20 @@ TEST_P(RandomGraphs, MatchTheInterpreter) {
     calls += outcome.compared_calls;
     if (outcome.fault.empty()) continue;
     std::string smallest;
-    for (int fewer = 1; smallest.empty() && fewer <= steps; ++fewer) smallest = try_graph(seed, fewer).fault;
+    for (int fewer = 1; smallest.empty() && fewer <= steps; ++fewer)
+      smallest = try_graph(seed, fewer).fault;
     ADD_FAILURE() << smallest;
   }
   EXPECT_GT(calls, 4 * graphs) << "too few calls were valid for the test to mean much";
 }
 
-INSTANTIATE_TEST_SUITE_P(EachIsa, RandomGraphs, testing::Combine(testing::ValuesIn(host_isas()), testing::Range(0, shards)),
-                         [](const auto& run) { return strformat("{}_{}", std::get<0>(run.param), std::get<1>(run.param)); });
+INSTANTIATE_TEST_SUITE_P(EachIsa, RandomGraphs,
+                         testing::Combine(testing::ValuesIn(host_isas()),
+                                          testing::Range(0, shards)),
+                         [](const auto& run) {
+                           return strformat("{}_{}", std::get<0>(run.param),
+                                            std::get<1>(run.param));
+                         });
 
 TEST(RandomGraphText, ParsesBackToTheSameMeaning) {
   for (int seed = 0; seed < seed_count(300); ++seed) {
@@ -117,9 +128,13 @@ TEST(RandomGraphText, ParsesBackToTheSameMeaning) {
     Random random(seed);
     Tensors inputs;
     Tensors expected;
-    if (error_of([&] { expected = expected_outputs(graph, inputs = random_inputs(random, graph)); }) != "no error") continue;
+    if (error_of([&] {
+          expected = expected_outputs(graph, inputs = random_inputs(random, graph));
+        }) != "no error")
+      continue;
     const Tensors actual = expected_outputs(parsed, inputs);
-    for (size_t i = 0; i < expected.size(); ++i) EXPECT_EQ(difference(actual[i], expected[i], 0), "");
+    for (size_t i = 0; i < expected.size(); ++i)
+      EXPECT_EQ(difference(actual[i], expected[i], 0), "");
   }
 }
 

@@ -17,13 +17,13 @@ std::atomic<int> allocations;
 }  // namespace
 
 #ifndef __SANITIZE_ADDRESS__
-// NOLINTBEGIN(bugprone-reserved-identifier, readability-*): these are glibc's names.
+// NOLINTBEGIN(readability-*): these are glibc's names.
 extern "C" void* __libc_malloc(size_t bytes);
 extern "C" void* malloc(size_t bytes) noexcept {
   if (is_counting) ++allocations;
   return __libc_malloc(bytes);
 }
-// NOLINTEND(bugprone-reserved-identifier, readability-*)
+// NOLINTEND(readability-*)
 #endif
 
 namespace supple::test {
@@ -39,7 +39,8 @@ constexpr std::string_view small_model = R"(graph(%x: f32[b, n, 32], %w: f32[32,
 })";
 
 Tensors small_inputs(Random& random, int64_t batch, int64_t length) {
-  return {random_tensor(random, DType::f32, {batch, length, 32}), random_tensor(random, DType::f32, {32, 32})};
+  return {random_tensor(random, DType::f32, {batch, length, 32}),
+          random_tensor(random, DType::f32, {32, 32})};
 }
 
 int count_allocations(FunctionRef<void()> work) {
@@ -74,7 +75,8 @@ TEST(Executor, ServesManyThreadsAtOnce) {
     callers.emplace_back([&, inputs, expected = program(inputs)[0]] {
       for (int call = 0; call < 30; ++call) {
         wrong += static_cast<int>(!difference(program(inputs)[0], expected, 0).empty());
-        wrong += static_cast<int>(error_of([&] { (void)program({inputs[1], inputs[0]}); }) == "no error");
+        wrong += static_cast<int>(error_of([&] { (void)program({inputs[1], inputs[0]}); }) ==
+                                  "no error");
       }
     });
   }
@@ -83,7 +85,8 @@ TEST(Executor, ServesManyThreadsAtOnce) {
 }
 
 TEST(Executor, ImpossibleSizesAreErrors) {
-  const Program program = compile_text("graph(%n: i64, %x: f32[]) { return broadcast %x, shape=[n, n] }");
+  const Program program =
+      compile_text("graph(%n: i64, %x: f32[]) { return broadcast %x, shape=[n, n] }");
   const auto call = [&](int64_t n) {
     return error_of([&] { (void)program({tensor_of(n, DType::i64), tensor_of(1.0, DType::f32)}); });
   };
@@ -92,11 +95,19 @@ TEST(Executor, ImpossibleSizesAreErrors) {
   EXPECT_EQ(call(2), "no error");
 }
 
+TEST(Executor, OutputsCannotReplaceTheInputsThatMakeThem) {
+  const Program program = compile_text("graph(%x: f32[n]) { return neg %x }");
+  Tensors state = {tensor(DType::f32, {1}, {2})};
+  EXPECT_THAT(error_of([&] { program.run(state, state); }), testing::HasSubstr("overlap"));
+  EXPECT_THAT(values_of(program(state)[0]), testing::ElementsAre(-2));
+}
+
 TEST(ThreadPool, RunsEachTaskOnce) {
   for (int round = 0; round < 3000; ++round) {
     const int threads = 1 + round % 5;
     std::vector<std::atomic<int>> runs(round % 23);
-    parallel_for(std::ssize(runs), threads, [&](int64_t task, int thread) { runs[task] += thread < threads ? 1 : 100; });
+    parallel_for(std::ssize(runs), threads,
+                 [&](int64_t task, int thread) { runs[task] += thread < threads ? 1 : 100; });
     ASSERT_TRUE(std::ranges::all_of(runs, [](const auto& count) { return count == 1; })) << round;
   }
 }
@@ -134,7 +145,9 @@ TEST(Arena, LiveBuffersNeverOverlapAndDeadOnesAreReused) {
     std::vector<int64_t> offsets(lifetimes.size());
     const int64_t total = lay_out_arena(plan, values, offsets);
     int64_t unshared = 0;
-    const auto bytes_at = [&](size_t position) { return values[plan.buffers[plan.arena[position].buffer].bytes]; };
+    const auto bytes_at = [&](size_t position) {
+      return values[plan.buffers[plan.arena[position].buffer].bytes];
+    };
     for (size_t i = 0; i < offsets.size(); ++i) {
       unshared += round_up(bytes_at(i), 64);
       ASSERT_LE(offsets[i] + bytes_at(i), total);

@@ -22,12 +22,15 @@ TemporaryFolder::~TemporaryFolder() {
   std::filesystem::remove_all(path_, ignored);
 }
 
-ScopedVariable::ScopedVariable(std::string name, const std::string& value) : name_(std::move(name)) {
+ScopedVariable::ScopedVariable(std::string name, const std::string& value)
+    : name_(std::move(name)) {
   if (const char* before = std::getenv(name_.c_str())) before_ = before;
   setenv(name_.c_str(), value.c_str(), 1);
 }
 
-ScopedVariable::~ScopedVariable() { before_ ? setenv(name_.c_str(), before_->c_str(), 1) : unsetenv(name_.c_str()); }
+ScopedVariable::~ScopedVariable() {
+  before_ ? setenv(name_.c_str(), before_->c_str(), 1) : unsetenv(name_.c_str());
+}
 
 std::vector<Isa> host_isas() {
   return best_isa() == Isa::avx512 ? std::vector{Isa::avx2, Isa::avx512} : std::vector{Isa::avx2};
@@ -41,7 +44,8 @@ int seed_count(int usual) {
 Tensor tensor(DType dtype, const Dims& shape, const std::vector<double>& values) {
   Tensor result = Tensor::empty(dtype, shape);
   SUPPLE_ASSERT(result.element_count() == std::ssize(values));
-  for (int64_t i = 0; i < std::ssize(values); ++i) write_number(dtype, result.data() + i * size_of(dtype), values[i]);
+  for (int64_t i = 0; i < std::ssize(values); ++i)
+    write_number(dtype, result.data() + i * size_of(dtype), values[i]);
   return result;
 }
 
@@ -55,11 +59,13 @@ Tensor random_tensor(Random& random, DType dtype, const Dims& shape, bool extrem
   Tensor result = Tensor::empty(dtype, shape);
   const int64_t count = result.element_count();
   for (int64_t i = 0; i < count; ++i) {
-    Number number = random.between(dtype == DType::boolean ? 0 : -5, dtype == DType::boolean ? 1 : 5);
+    Number number =
+        random.between(dtype == DType::boolean ? 0 : -5, dtype == DType::boolean ? 1 : 5);
     if (is_float(dtype)) number = static_cast<double>(random.between(-200, 200)) / 100;
     if (extremes && random.one_in(12)) {
-      number = is_float(dtype) ? Number(random.pick<double>({NAN, INFINITY, -INFINITY, -0.0, 0.5, 2.5}))
-                               : identity_of(random.one_in(2) ? Op::min : Op::max, dtype);
+      number = is_float(dtype)
+                   ? Number(random.pick<double>({NAN, INFINITY, -INFINITY, -0.0, 0.5, 2.5}))
+                   : identity_of(random.one_in(2) ? Op::min : Op::max, dtype);
     }
     write_number(dtype, result.data() + i * size_of(dtype), number);
   }
@@ -86,9 +92,11 @@ Tensors random_inputs(Random& random, const Graph& graph, const Sizes& sizes, bo
 }
 
 std::string difference(const Tensor& actual, const Tensor& expected, double tolerance) {
-  if (to_string(actual) != to_string(expected)) return strformat("{} should be {}", actual, expected);
+  if (to_string(actual) != to_string(expected))
+    return strformat("{} should be {}", actual, expected);
   double largest = 0;
-  for (const double value : values_of(expected)) largest = std::max(largest, std::isfinite(value) ? std::abs(value) : 0);
+  for (const double value : values_of(expected))
+    largest = std::max(largest, std::isfinite(value) ? std::abs(value) : 0);
   const int64_t count = expected.element_count();
   for (int64_t i = 0; i < count; ++i) {
     const Number got = element_at(actual, i);
@@ -98,14 +106,19 @@ std::string difference(const Tensor& actual, const Tensor& expected, double tole
     const bool is_same = got == wanted && (tolerance > 0 || std::signbit(x) == std::signbit(y));
     const bool is_near = is_float(expected.dtype()) && std::abs(x - y) < tolerance * (1 + largest);
     if (is_same || is_near || (std::isnan(x) && std::isnan(y))) continue;
-    return strformat("element {} of {} is {}, not {}", i, expected, number_text(got, actual.dtype()), number_text(wanted, actual.dtype()));
+    return strformat("element {} of {} is {}, not {}", i, expected,
+                     number_text(got, actual.dtype()), number_text(wanted, actual.dtype()));
   }
   return "";
 }
 
-Tensors expected_outputs(const Graph& graph, const Tensors& inputs) { return interpret(expand_composites(graph), inputs); }
+Tensors expected_outputs(const Graph& graph, const Tensors& inputs) {
+  return interpret(expand_composites(graph), inputs);
+}
 
-Program compile_text(std::string_view text, const Options& options) { return Program(compile(parse(text), options)); }
+Program compile_text(std::string_view text, const Options& options) {
+  return Program(compile(parse(text), options));
+}
 
 std::string error_of(FunctionRef<void()> work) {
   try {

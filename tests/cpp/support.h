@@ -23,7 +23,9 @@ class Random {
  public:
   explicit Random(std::uint64_t seed) : engine_(seed) {}
   /// Both ends are included.
-  int64_t between(int64_t low, int64_t high) { return low + static_cast<int64_t>(engine_() % (high - low + 1)); }
+  int64_t between(int64_t low, int64_t high) {
+    return low + static_cast<int64_t>(engine_() % (high - low + 1));
+  }
   bool one_in(int64_t count) { return between(1, count) == 1; }
 
   template <class Item>
@@ -70,7 +72,8 @@ std::vector<double> values_of(const Tensor& tensor);
 Tensor random_tensor(Random& random, DType dtype, const Dims& shape, bool extremes = false);
 int64_t evaluate(Expr size, const Sizes& sizes);
 /// One for each input. A size that `sizes` does not name is 3.
-Tensors random_inputs(Random& random, const Graph& graph, const Sizes& sizes = {}, bool extremes = false);
+Tensors random_inputs(Random& random, const Graph& graph, const Sizes& sizes = {},
+                      bool extremes = false);
 
 /// Describes the first difference, or is empty. Floats may differ by `tolerance` times one more
 /// than the largest finite magnitude expected. With no tolerance, zeros must agree in sign.

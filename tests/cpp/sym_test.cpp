@@ -24,11 +24,14 @@ struct Sample {
 
 class World {
  public:
-  World(int seed, bool with_indices) : random_(seed), variables_{context_.symbol("a"), context_.symbol("b")} {
-    if (with_indices) variables_.insert(variables_.end(), {context_.index(0, variables_[0]), context_.index(1, 4)});
+  World(int seed, bool with_indices)
+      : random_(seed), variables_{context_.symbol("a"), context_.symbol("b")} {
+    if (with_indices)
+      variables_.insert(variables_.end(), {context_.index(0, variables_[0]), context_.index(1, 4)});
     for (int64_t a = 0; a <= (with_indices ? 4 : 9); ++a) {
       for (int64_t b = 0; b <= (with_indices ? 3 : 9); ++b) {
-        for (int64_t i = 0; i < (with_indices ? 4 * a : 1); ++i) points_.push_back({a, b, i / 4, i % 4});
+        for (int64_t i = 0; i < (with_indices ? 4 * a : 1); ++i)
+          points_.push_back({a, b, i / 4, i % 4});
       }
     }
   }
@@ -37,12 +40,15 @@ class World {
   Random& random() { return random_; }
 
   [[nodiscard]] int64_t at(Expr expr, size_t point) const {
-    const auto value_of = [&](Expr x) { return Expr(points_[point][std::ranges::find(variables_, x) - variables_.begin()]); };
+    const auto value_of = [&](Expr x) {
+      return Expr(points_[point][std::ranges::find(variables_, x) - variables_.begin()]);
+    };
     return substitute(expr, value_of).constant();
   }
 
   Sample sample(int depth) {
-    if (depth == 0 || random_.one_in(6)) return random_.one_in(3) ? constant(random_.between(-4, 8)) : variable();
+    if (depth == 0 || random_.one_in(6))
+      return random_.one_in(3) ? constant(random_.between(-4, 8)) : variable();
     const Sample x = sample(depth - 1);
     const Sample y = sample(depth - 1);
     switch (random_.between(0, 9)) {
@@ -50,9 +56,13 @@ class World {
       case 1: return zip(x.expr + y.expr, x, y, std::plus<>());
       case 2: return zip(x.expr - y.expr, x, y, std::minus<>());
       case 3: return zip(x.expr * y.expr, x, y, std::multiplies<>());
-      case 4: return zip(min(x.expr, y.expr), x, y, [](int64_t p, int64_t q) { return std::min(p, q); });
-      case 5: return zip(max(x.expr, y.expr), x, y, [](int64_t p, int64_t q) { return std::max(p, q); });
-      case 6: return zip(select(x.expr, y.expr, 3), x, y, [](int64_t p, int64_t q) { return p > 0 ? q : 3; });
+      case 4:
+        return zip(min(x.expr, y.expr), x, y, [](int64_t p, int64_t q) { return std::min(p, q); });
+      case 5:
+        return zip(max(x.expr, y.expr), x, y, [](int64_t p, int64_t q) { return std::max(p, q); });
+      case 6:
+        return zip(select(x.expr, y.expr, 3), x, y,
+                   [](int64_t p, int64_t q) { return p > 0 ? q : 3; });
       case 7: return divide(x, mod, [](double p, double q) { return p - q * std::floor(p / q); });
       default: return divide(x, floor_div, [](double p, double q) { return std::floor(p / q); });
     }
@@ -70,7 +80,8 @@ class World {
 
   static Sample zip(Expr expr, const Sample& x, const Sample& y, const auto& combine) {
     Sample result{expr};
-    for (size_t i = 0; i < x.values.size(); ++i) result.values.push_back(static_cast<int64_t>(combine(x.values[i], y.values[i])));
+    for (size_t i = 0; i < x.values.size(); ++i)
+      result.values.push_back(static_cast<int64_t>(combine(x.values[i], y.values[i])));
     return result;
   }
 
@@ -78,7 +89,8 @@ class World {
     Sample divisor = constant(random_.pick<int64_t>({1, 2, 3, 4, 8}));
     if (random_.one_in(3)) {
       const Sample size = variable();
-      divisor = zip((size.expr + 1) * divisor.expr, size, divisor, [](int64_t p, int64_t q) { return (p + 1) * q; });
+      divisor = zip((size.expr + 1) * divisor.expr, size, divisor,
+                    [](int64_t p, int64_t q) { return (p + 1) * q; });
     }
     return zip(symbolic(x.expr, divisor.expr), x, divisor, plain);
   }
@@ -114,7 +126,8 @@ TEST(SymProperty, WhatIsProvedIsTrue) {
     for (size_t point = 0; point < world.size(); ++point) {
       const int64_t p = x.values[point];
       const int64_t q = y.values[point];
-      ASSERT_TRUE((!at_most || p <= q) && (!differ || p != q) && (!equal || p == q) && (!is_even || p % 2 == 0))
+      ASSERT_TRUE((!at_most || p <= q) && (!differ || p != q) && (!equal || p == q) &&
+                  (!is_even || p % 2 == 0))
           << seed << ": " << to_string(x.expr) << " and " << to_string(y.expr);
     }
   }
@@ -130,9 +143,11 @@ TEST(SymProperty, FactsChangeNoValueWhereTheyHold) {
     for (int fact = 0; fact < 2; ++fact) {
       const Sample lhs = world.sample(2);
       const Sample rhs = world.sample(1);
-      const auto relation = world.random().pick<Relation>({Relation::equal, Relation::at_most, Relation::expands});
+      const auto relation =
+          world.random().pick<Relation>({Relation::equal, Relation::at_most, Relation::expands});
       std::vector<bool> next = valid;
-      for (size_t i = 0; i < next.size(); ++i) next[i] = next[i] && holds(relation, lhs.values[i], rhs.values[i]);
+      for (size_t i = 0; i < next.size(); ++i)
+        next[i] = next[i] && holds(relation, lhs.values[i], rhs.values[i]);
       if (std::ranges::count(next, true) == 0) continue;
       const Constraint constraint = simplify({relation, lhs.expr, rhs.expr});
       ASSERT_FALSE(provably_fails(constraint)) << seed;
@@ -144,7 +159,8 @@ TEST(SymProperty, FactsChangeNoValueWhereTheyHold) {
     changed += static_cast<int>(simple != x.expr);
     for (size_t point = 0; point < world.size(); ++point) {
       if (!valid[point]) continue;
-      ASSERT_EQ(world.at(simple, point), x.values[point]) << seed << ": " << to_string(x.expr) << " => " << to_string(simple);
+      ASSERT_EQ(world.at(simple, point), x.values[point])
+          << seed << ": " << to_string(x.expr) << " => " << to_string(simple);
       ASSERT_TRUE(simple.range().contains(x.values[point])) << seed;
     }
   }

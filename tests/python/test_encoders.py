@@ -10,7 +10,12 @@ from models import tokens
 
 import supple
 
-SIZES = {"hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 3, "intermediate_size": 80}
+SIZES = {
+    "hidden_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 3,
+    "intermediate_size": 80,
+}
 CONFIGS = {
     "bert": SIZES,
     "roberta": SIZES,
@@ -23,8 +28,12 @@ CONFIGS = {
 class Classifier(torch.nn.Module):
     def __init__(self, family, attention):
         super().__init__()
-        config = transformers.AutoConfig.for_model(family, vocab_size=100, initializer_range=0.2, **CONFIGS[family])
-        self.model = transformers.AutoModelForSequenceClassification.from_config(config, attn_implementation=attention)
+        config = transformers.AutoConfig.for_model(
+            family, vocab_size=100, initializer_range=0.2, **CONFIGS[family]
+        )
+        self.model = transformers.AutoModelForSequenceClassification.from_config(
+            config, attn_implementation=attention
+        )
 
     def forward(self, ids, mask):
         result = self.model(input_ids=ids, attention_mask=mask, output_hidden_states=True)
@@ -39,7 +48,16 @@ def export(module, path, exporter, opset):
         dynamic = {"dynamic_axes": {name: {0: "batch", 1: "length"} for name in ("ids", "mask")}}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        torch.onnx.export(module, example, path, input_names=["ids", "mask"], opset_version=opset, dynamo=exporter == "dynamo", verbose=False, **dynamic)
+        torch.onnx.export(
+            module,
+            example,
+            path,
+            input_names=["ids", "mask"],
+            opset_version=opset,
+            dynamo=exporter == "dynamo",
+            verbose=False,
+            **dynamic,
+        )
 
 
 @pytest.mark.parametrize(

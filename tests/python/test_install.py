@@ -16,7 +16,9 @@ HELLO = np.array([[101, 7592, 2088, 102]])
 
 
 def run(*words, **options):
-    result = subprocess.run([str(word) for word in words], capture_output=True, text=True, **options)
+    result = subprocess.run(
+        [str(word) for word in words], capture_output=True, text=True, **options
+    )
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 
@@ -27,7 +29,17 @@ def first_value(minilm_path):
 
 
 def test_the_wheel_runs_with_no_compiler_or_llvm(tmp_path, minilm_path, first_value):
-    run(UV, "build", "--wheel", "--no-build-isolation", "--python", sys.executable, "--out-dir", tmp_path, ROOT)
+    run(
+        UV,
+        "build",
+        "--wheel",
+        "--no-build-isolation",
+        "--python",
+        sys.executable,
+        "--out-dir",
+        tmp_path,
+        ROOT,
+    )
     (wheel,) = tmp_path.glob("*.whl")
     assert any(name.endswith("licenses/NOTICE.md") for name in zipfile.ZipFile(wheel).namelist())
     python = tmp_path / "env" / "bin" / "python"
@@ -62,7 +74,9 @@ def test_a_cmake_project_finds_the_installed_package(tmp_path, minilm_path, firs
 
 
 def test_the_demo_ranks_the_right_sentence_first_without_torch():
-    script = "import runpy, sys; sys.modules['torch'] = None; runpy.run_path(sys.argv[1], run_name='__main__')"
+    script = """import runpy, sys
+sys.modules["torch"] = None
+runpy.run_path(sys.argv[1], run_name="__main__")"""
     printed = run(sys.executable, "-c", script, ROOT / "examples" / "rank_sentences.py")
     ranked = [line for line in printed.splitlines() if line.strip().startswith("1.")]
     assert "forgotten password" in ranked[0]

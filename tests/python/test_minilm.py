@@ -48,12 +48,17 @@ def test_empty_inputs_launch_nothing(minilm, shape):
 def test_the_thread_count_changes_no_bit(minilm, minilm_path):
     inputs = tokens(3, 50)
     for threads in (1, 3):
-        np.testing.assert_array_equal(supple.load(minilm_path, threads=threads)(*inputs), minilm(*inputs))
+        np.testing.assert_array_equal(
+            supple.load(minilm_path, threads=threads)(*inputs), minilm(*inputs)
+        )
 
 
 def test_signature_and_explanation(minilm):
     assert [i.name for i in minilm.inputs] == list(NAMES)
-    assert (minilm.inputs[0].dtype, minilm.inputs[0].shape) == ("int64", ("batch_size", "sequence_length"))
+    assert (minilm.inputs[0].dtype, minilm.inputs[0].shape) == (
+        "int64",
+        ("batch_size", "sequence_length"),
+    )
     (output,) = minilm.outputs
     assert (output.name, output.dtype) == ("last_hidden_state", "float32")
     assert output.shape == ("batch_size", "sequence_length", 384)
@@ -79,7 +84,11 @@ BAD_CALLS = [
     ((IDS, MASK, TYPES), {"input_ids": IDS}, r'"input_ids" is given twice'),
     ((IDS, MASK, TYPES, TYPES), {}, r"takes 3 inputs .* given 4"),
     ((IDS, None, TYPES), {}, r'"attention_mask" must be an array of int64, not NoneType'),
-    ((IDS, MASK[:, :5], TYPES), {}, r'axis 1 has size 5, not 9, which is sequence_length in input "input_ids"'),
+    (
+        (IDS, MASK[:, :5], TYPES),
+        {},
+        r'axis 1 has size 5, not 9, which is sequence_length in input "input_ids"',
+    ),
     (tokens(1, 513), {}, r"/embeddings/Add_1.* sequence_length <= 512, but sequence_length is 513"),
     (with_id(30522), {}, r"word_embeddings/Gather.* index 30522 is out of range for size 30522"),
     (with_id(-30523), {}, r"index -30523 is out of range"),

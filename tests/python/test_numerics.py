@@ -22,12 +22,15 @@ DTYPES = {
 
 def graph(inputs, statements):
     body = "\n".join(f"%r{i} = {statement}" for i, statement in enumerate(statements))
-    return f"graph({inputs}) {{\n{body}\nreturn {', '.join(f'%r{i}' for i in range(len(statements)))} }}"
+    results = ", ".join(f"%r{i}" for i in range(len(statements)))
+    return f"graph({inputs}) {{\n{body}\nreturn {results} }}"
 
 
 def assert_same(actual, expected, names, **tolerance):
     for name, got, wanted in zip(names, actual, expected, strict=True):
-        torch.testing.assert_close(got, wanted, equal_nan=True, msg=lambda why, name=name: f"{name}: {why}", **tolerance)
+        torch.testing.assert_close(
+            got, wanted, equal_nan=True, msg=lambda why, name=name: f"{name}: {why}", **tolerance
+        )
 
 
 @pytest.mark.parametrize("left", DTYPES)
@@ -36,10 +39,15 @@ def test_promotion_with_tensors_rank_0_tensors_and_scalars(sir, left):
     x = values.to(DTYPES[left])
     others = {name: values.flip(0).to(dtype) for name, dtype in DTYPES.items()}
     others |= {f"{name}_0": values[3].to(dtype) for name, dtype in DTYPES.items()}
-    inputs = ", ".join(f"%{name}: {name.removesuffix('_0')}[{'n' * y.ndim}]" for name, y in others.items())
+    inputs = ", ".join(
+        f"%{name}: {name.removesuffix('_0')}[{'n' * y.ndim}]" for name, y in others.items()
+    )
     operands = {f"%{name}": y for name, y in others.items()} | {"true": True, "3": 3, "0.5": 0.5}
     ops = {"add": torch.add, "div": torch.div, "lt": torch.lt}
-    cases = {f"{op} %x, {text}": ops[op](x, y) for op, (text, y) in itertools.product(ops, operands.items())}
+    cases = {
+        f"{op} %x, {text}": ops[op](x, y)
+        for op, (text, y) in itertools.product(ops, operands.items())
+    }
     program = sir(graph(f"%x: {left}[n], {inputs}", cases))
     assert_same(program(x, *others.values()), cases.values(), cases, rtol=0, atol=0)
 
@@ -47,7 +55,9 @@ def test_promotion_with_tensors_rank_0_tensors_and_scalars(sir, left):
 @pytest.mark.parametrize("source", DTYPES)
 def test_casts_round_and_wrap_as_eager_does(sir, isa, source):
     if DTYPES[source].is_floating_point:
-        values = torch.tensor([0.0, -0.0, 0.5, 1.5, 2.7, 100.3, 1e-9, 1.00390625, 1.01171875], dtype=torch.float64)
+        values = torch.tensor(
+            [0.0, -0.0, 0.5, 1.5, 2.7, 100.3, 1e-9, 1.00390625, 1.01171875], dtype=torch.float64
+        )
     else:
         values = torch.tensor([0, 1, -1, 127, 255, 257, 2049, 70000, 2**24 + 1, -(2**40) - 3])
     x = values.repeat(3).to(DTYPES[source])
@@ -61,18 +71,30 @@ def test_float_ops_on_special_values(sir, isa, name):
     x, y = torch.tensor(list(itertools.product(special, special))).to(DTYPES[name]).unbind(1)
     unary = "neg abs floor ceil round trunc sqrt exp log erf tanh sin cos relu sigmoid".split()
     cases = {f"{op} %x": getattr(torch, op)(x) for op in unary}
-    cases |= {f"{op} %x, %y": getattr(torch, op)(x, y) for op in "add sub mul div fmod pow min max eq ne lt le".split()}
+    cases |= {
+        f"{op} %x, %y": getattr(torch, op)(x, y)
+        for op in "add sub mul div fmod pow min max eq ne lt le".split()
+    }
     assert_same(sir(graph(f"%x: {name}[n], %y: {name}[n]", cases))(x, y), cases.values(), cases)
 
 
 @pytest.mark.parametrize("name", ["u8", "i8", "i16", "i32", "i64"])
 def test_integer_ops_wrap(sir, isa, name):
     limits = torch.iinfo(DTYPES[name])
-    pairs = itertools.product([0, 1, -1, 7, -9, limits.min + 1, limits.max], [1, -1, 2, -4, 5, limits.max])
+    pairs = itertools.product(
+        [0, 1, -1, 7, -9, limits.min + 1, limits.max], [1, -1, 2, -4, 5, limits.max]
+    )
     x, y = torch.tensor(list(pairs)).to(DTYPES[name]).unbind(1)
-    cases = {f"{op} %x, %y": getattr(torch, op)(x, y) for op in "add sub mul fmod pow min max lt".split()}
+    cases = {
+        f"{op} %x, %y": getattr(torch, op)(x, y) for op in "add sub mul fmod pow min max lt".split()
+    }
     cases |= {"div_trunc %x, %y": torch.div(x, y, rounding_mode="trunc"), "bit_xor %x, %y": x ^ y}
-    cases |= {"neg %x": -x, "abs %x": x.abs(), "reduce_sum %x, axes=[0]": x.sum(), "cumsum %x, axis=0": x.cumsum(0)}
+    cases |= {
+        "neg %x": -x,
+        "abs %x": x.abs(),
+        "reduce_sum %x, axes=[0]": x.sum(),
+        "cumsum %x, axis=0": x.cumsum(0),
+    }
     assert_same(sir(graph(f"%x: {name}[n], %y: {name}[n]", cases))(x, y), cases.values(), cases)
 
 
@@ -98,7 +120,9 @@ def test_a_query_that_sees_no_key(sir, isa):
     attend = "attention %q, %k, %k, none, %keep, scale=0.5, fill=-inf"
     cases = {
         attend: (q @ k.mT * 0.5).masked_fill(~keep, -np.inf).softmax(-1) @ k,
-        attend + ", zero_masked=true": torch.nn.functional.scaled_dot_product_attention(q, k, k, keep, scale=0.5),
+        attend + ", zero_masked=true": torch.nn.functional.scaled_dot_product_attention(
+            q, k, k, keep, scale=0.5
+        ),
     }
     program = sir(graph("%q: f32[1, 2, n, 8], %k: f32[1, 2, n, 8], %keep: bool[n, n]", cases))
     assert_same(program(q, k, keep), cases.values(), cases)

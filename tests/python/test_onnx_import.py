@@ -72,6 +72,26 @@ def test_slices_clamp_to_any_length(tmp_path_factory, start, end, step):
         np.testing.assert_array_equal(program(x), run_reference(path, x)[0], strict=True)
 
 
+@pytest.mark.parametrize(
+    "link",
+    [
+        "{1} = Slice({0}, one, minus, one)",
+        "r{1} = Reshape({0}, split) t{1} = Transpose<perm=[0, 1, 3, 2]>(r{1}) "
+        "{1} = Reshape(t{1}, flat)",
+    ],
+    ids=["crops", "shuffles"],
+)
+def test_a_long_chain_of_views_compiles(tmp_path, link):
+    body = " ".join(link.format(f"v{i}", f"v{i + 1}") for i in range(60))
+    text = f"""g (float[b, n, 30] v0) => (float[b, m, 30] y) <int64[1] one = {{1}},
+        int64[1] minus = {{-1}}, int64[4] split = {{0, 0, 5, 6}}, int64[3] flat = {{0, 0, 30}}>
+        {{ {body} y = Neg(v60) }}"""
+    path = write_onnx(tmp_path / "m.onnx", text)
+    program = supple.load(path)
+    for x in (numbered(2, 130, 30), numbered(1, 7, 30)):
+        np.testing.assert_array_equal(program(x), run_reference(path, x)[0], strict=True)
+
+
 def test_softmax_before_opset_13_flattens(tmp_path):
     text = "g (float[a, b, 3] x) => (float[a, b, 3] y) { y = Softmax<axis=1>(x) }"
     path = write_onnx(tmp_path / "m.onnx", text, opset=11)
@@ -85,7 +105,9 @@ def test_unnamed_sizes_are_independent_and_may_broadcast(tmp_path):
     for left, right in [((2, 40), (2, 40)), ((2, 1), (1, 40)), ((1, 40), (3, 1)), ((0, 1), (1, 3))]:
         x, y = numbered(*left), numbered(*right)
         np.testing.assert_array_equal(program(x, y), x + y, strict=True)
-    with pytest.raises(supple.Error, match=r'Add node "z": add: cannot broadcast .* x_0 is 2 and y_0 is 3'):
+    with pytest.raises(
+        supple.Error, match=r'Add node "z": add: cannot broadcast .* x_0 is 2 and y_0 is 3'
+    ):
         program(numbered(2, 3), numbered(3, 3))
 
 
@@ -126,7 +148,9 @@ def split_model(tmp_path):
     model = onnx.load(write_onnx(tmp_path / "m.onnx", text))
     for name, value in [("odd", np.int8([1, 2, 3])), ("w", numbered(20, 30))]:
         model.graph.initializer.append(onnx.numpy_helper.from_array(value, name))
-    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="w.bin", size_threshold=0)
+    onnx.save(
+        model, tmp_path / "m.onnx", save_as_external_data=True, location="w.bin", size_threshold=0
+    )
     return tmp_path / "m.onnx"
 
 
@@ -169,7 +193,9 @@ def test_a_damaged_file_loads_or_raises(tmp_path):
     whole, chance, messages = path.read_bytes(), random.Random(0), []
     for _ in range(3000):
         damaged = bytearray(whole)
-        damaged[chance.randrange(len(whole))] = chance.choice([0, 1, 2, 7, 127, 255, chance.randrange(256)])
+        damaged[chance.randrange(len(whole))] = chance.choice(
+            [0, 1, 2, 7, 127, 255, chance.randrange(256)]
+        )
         path.write_bytes(damaged)
         try:
             supple.load(path)(numbered(2, 3, 4), np.array([0, 1]))

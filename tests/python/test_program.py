@@ -28,10 +28,22 @@ def as_field(array):
 
 @pytest.mark.parametrize(
     "given",
-    [X.T, X[::-1, ::2], np.broadcast_to(X[0], (3, 6)), X.astype(">f4"), misaligned(X), as_field(X), X[:0], X.tolist(), [[1, 2]]],
+    [
+        X.T,
+        X[::-1, ::2],
+        np.broadcast_to(X[0], (3, 6)),
+        X.astype(">f4"),
+        misaligned(X),
+        as_field(X),
+        X[:0],
+        X.tolist(),
+        [[1, 2]],
+    ],
 )
 def test_arrays_of_any_layout(sir, given):
-    np.testing.assert_array_equal(sir(DOUBLE)(given), 2 * np.asarray(given, np.float32), strict=True)
+    np.testing.assert_array_equal(
+        sir(DOUBLE)(given), 2 * np.asarray(given, np.float32), strict=True
+    )
 
 
 def test_torch_in_gives_torch_out(sir):
@@ -47,7 +59,12 @@ def test_bfloat16_with_numpy(sir):
 
 
 def test_python_numbers_are_scalars_and_never_change_silently(sir):
-    program = sir("graph(%n: i64, %scale: f64, %b: u8[]) { %i = iota size=n\n%s = mul %i, %scale\nreturn add %s, %b }")
+    program = sir(
+        """graph(%n: i64, %scale: f64, %b: u8[]) {
+        %i = iota size=n
+        %s = mul %i, %scale
+        return add %s, %b }"""
+    )
     np.testing.assert_array_equal(program(3, 2, b=1), np.float32([1, 3, 5]), strict=True)
     with pytest.raises(supple.Error, match="dtype is float64, not int64"):
         program(2.5, 1.0, 1)
@@ -95,7 +112,11 @@ def test_the_environment_sets_threads_and_instructions(sir, monkeypatch):
 def test_bad_paths(sir, tmp_path):
     assert issubclass(supple.Error, RuntimeError)
     (tmp_path / "model.txt").write_text(DOUBLE)
-    for path, message in [("none.onnx", "No such file"), ("", "not a regular file"), ("model.txt", "reads .onnx and .sir")]:
+    for path, message in [
+        ("none.onnx", "No such file"),
+        ("", "not a regular file"),
+        ("model.txt", "reads .onnx and .sir"),
+    ]:
         with pytest.raises(supple.Error, match=message):
             supple.load(tmp_path / path)
     with pytest.raises(supple.Error, match="not bytes"):
@@ -115,7 +136,11 @@ def compiled_by(load):
     before = supple.stats()
     np.testing.assert_array_equal(load(DOUBLE)(X), 2 * X)
     after = supple.stats()
-    assert after["captures"] - before["captures"] == after["concretizations"] - before["concretizations"] == 1
+    assert (
+        after["captures"] - before["captures"]
+        == after["concretizations"] - before["concretizations"]
+        == 1
+    )
     assert after["fallback_ops"] == {}
     return after["kernels_compiled"] - before["kernels_compiled"]
 
@@ -140,7 +165,10 @@ def test_a_cache_that_cannot_be_written_is_done_without(sir, tmp_path, monkeypat
 def test_each_dump_replays(sir, tmp_path, monkeypatch):
     weight = ", ".join(str(i / 8) for i in range(6 * 20))
     monkeypatch.setenv("SUPPLE_DUMP", str(tmp_path / "dump"))
-    text = f"graph(%x: f32[m, 6]) {{ %w = constant value=f32[6, 20]{{{weight}}}\n%p = matmul %x, %w\nreturn softmax %p, axis=1 }}"
+    text = f"""graph(%x: f32[m, 6]) {{
+        %w = constant value=f32[6, 20]{{{weight}}}
+        %p = matmul %x, %w
+        return softmax %p, axis=1 }}"""
     expected = sir(text)(X / 100)
     monkeypatch.delenv("SUPPLE_DUMP")
     dumps = sorted((tmp_path / "dump").glob("*.sir"))
@@ -153,7 +181,9 @@ def test_each_dump_replays(sir, tmp_path, monkeypatch):
 def test_a_forked_child_keeps_working(sir):
     program, x = sir(DOUBLE, threads=2), np.ones((500, 500), np.float32)
     program(x)
-    child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(int(program(x).min())))
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: sys.exit(int(program(x).min()))
+    )
     child.start()
     child.join()
     assert child.exitcode == 2

@@ -14,7 +14,8 @@ DType stored_as(DType dtype) { return dtype == DType::boolean ? DType::u8 : dtyp
 llvm::Value* opaque(Builder& b, llvm::Value* mask) {
   if (b.lanes() != lanes_of(Isa::avx2)) return mask;
   llvm::Type* words = b.vector_of(b.getInt32Ty());
-  auto* barrier = llvm::InlineAsm::get(llvm::FunctionType::get(words, {words}, false), "", "=x,0", false);
+  auto* barrier =
+      llvm::InlineAsm::get(llvm::FunctionType::get(words, {words}, false), "", "=x,0", false);
   llvm::CallInst* hidden = b.CreateCall(barrier, {b.CreateSExt(mask, words)});
   hidden->setDoesNotAccessMemory();
   return b.CreateIsNeg(hidden);

@@ -14,8 +14,11 @@ using ops::cast;
 Values gemm(Call& call) {
   const auto matrix = [&](size_t position, std::string_view transposed) {
     const Value x = call.input(position);
-    if (x.rank() != 2) fail("it needs matrices, not {}", x.type());
-    return cast(call.flag(transposed) ? ops::transpose(x) : x, computed_in(x.dtype()));
+    // From opset 29 on, the first operand may have any rank, as a linear layer's input does.
+    if (x.rank() != 2 && (position > 0 || call.opset() < 29))
+      fail("it needs matrices, not {}", x.type());
+    const bool turns = call.flag(transposed) && x.rank() > 1;
+    return cast(turns ? ops::transpose(x) : x, computed_in(x.dtype()));
   };
   const auto scaled = [](Value x, double factor) { return factor == 1 ? x : x * factor; };
   const Value lhs = matrix(0, "transA");

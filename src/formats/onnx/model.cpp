@@ -26,9 +26,8 @@ std::string_view text(Reader& reader) {
   return {view.data(), view.size()};
 }
 
-template <class As, class Item>
-void append(std::vector<Item>& items, const auto& packed) {
-  for (const As number : packed) items.emplace_back(number);
+void append(auto& items, const auto& packed) {
+  for (const auto number : packed) items.emplace_back(number);
 }
 
 std::pair<std::string_view, std::string_view> read_entry(Reader reader) {
@@ -48,18 +47,19 @@ TensorProto read_tensor(Reader reader) {
   while (reader.next()) {
     switch (reader.tag_and_type()) {
       case varint(1): tensor.dims.push_back(reader.get_int64()); break;
-      case bytes(1): append<int64_t>(tensor.dims, reader.get_packed_int64()); break;
+      case bytes(1): append(tensor.dims, reader.get_packed_int64()); break;
       case varint(2): tensor.data_type = reader.get_int64(); break;
       case fixed32(4): tensor.numbers.emplace_back(double{reader.get_float()}); break;
-      case bytes(4): append<double>(tensor.numbers, reader.get_packed_float()); break;
       case varint(5):
       case varint(7): tensor.numbers.emplace_back(reader.get_int64()); break;
       case bytes(5):
-      case bytes(7): append<int64_t>(tensor.numbers, reader.get_packed_int64()); break;
+      case bytes(7): append(tensor.numbers, reader.get_packed_int64()); break;
       case bytes(8): tensor.name = text(reader); break;
+      // Packed floats and doubles are laid out as raw data is.
+      case bytes(4):
+      case bytes(10):
       case bytes(9): tensor.raw_data = text(reader); break;
       case fixed64(10): tensor.numbers.emplace_back(reader.get_double()); break;
-      case bytes(10): append<double>(tensor.numbers, reader.get_packed_double()); break;
       case bytes(13): tensor.external_data.push_back(read_entry(reader.get_message())); break;
       case varint(14): tensor.is_external = reader.get_int64() == 1; break;
       default: reader.skip();
@@ -77,10 +77,10 @@ AttributeProto read_attribute(Reader reader, int depth) {
       case bytes(1): attribute.name = text(reader); break;
       case fixed32(2):
       case fixed32(7): attribute.floats.push_back(reader.get_float()); break;
-      case bytes(7): append<float>(attribute.floats, reader.get_packed_float()); break;
+      case bytes(7): append(attribute.floats, reader.get_packed_float()); break;
       case varint(3):
       case varint(8): attribute.integers.push_back(reader.get_int64()); break;
-      case bytes(8): append<int64_t>(attribute.integers, reader.get_packed_int64()); break;
+      case bytes(8): append(attribute.integers, reader.get_packed_int64()); break;
       case bytes(4): attribute.text = text(reader); break;
       case bytes(5): attribute.tensor = read_tensor(reader.get_message()); break;
       case bytes(6):

@@ -71,6 +71,6 @@ inline bool is_standard_domain(std::string_view domain) {
 }
 
 /// Throws if the bytes are truncated or are no ONNX model.
-Model read_model(std::string_view bytes);
+Model read_model(std::string_view file);
 
 }  // namespace supple::onnx

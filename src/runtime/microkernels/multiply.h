@@ -11,40 +11,75 @@ inline constexpr int tile_rows = 6;
 inline constexpr int panel_vectors = lanes == 16 ? 4 : 2;
 inline constexpr int64_t panel_width = panel_vectors * lanes;
 
-/// The share of the next panel that one tile fetches: `step` bytes for each step of depth.
+/// The steps of depth in one turn of the main loop.
+inline constexpr int unrolled = 4;
+inline constexpr int64_t steps_ahead = 6;
+inline constexpr int64_t cache_line = 64;
+inline constexpr int lines_per_turn = unrolled * panel_width * sizeof(float) / cache_line;
+
+/// The share of the next panel that one tile fetches: `step` bytes in each turn.
 struct Prefetch {
   const char* next;
   int64_t step;
 };
 
+/// `Lines` is how many cache lines it prefetches in each turn.
 template <int Rows, int Vectors, int Lines>
 HWY_NOINLINE void multiply_tile(const PanelProduct& job, int64_t first_row, Prefetch prefetch) {
-  // NOLINTBEGIN(modernize-avoid-c-arrays): these live in registers.
   Vector sums[Rows][Vectors];
-  Vector b_row[Vectors];
-  // NOLINTEND(modernize-avoid-c-arrays)
 #pragma GCC unroll 32
   for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = hn::Zero(floats);
 
-  const int64_t row_stride = job.a.row_stride;
-  const int64_t a_step = job.a.column_stride;
-  const int64_t b_step = job.b_stride;
-  const float* a = job.a.data + first_row * row_stride;
+  // Two pointers reach all six rows with the scaled addressing that x86 has.
+  int64_t row_bytes = job.a.row_stride * 4;
+  const char* upper = reinterpret_cast<const char*>(job.a.data) + first_row * row_bytes;
+  const char* lower = upper + 3 * row_bytes;
   const float* b = job.b;
-#pragma GCC unroll 2
-  for (int64_t left = job.depth; left > 0; --left, a += a_step, b += b_step) {
+  const auto step = [&](int64_t a_bytes, int64_t b_offset) __attribute__((always_inline)) {
+    Vector b_row[Vectors];
 #pragma GCC unroll 4
-    for (int line = 0; line < Lines; ++line) __builtin_prefetch(prefetch.next + 64L * line, 0, 2);
-    if constexpr (Lines > 0) prefetch.next += prefetch.step;
-#pragma GCC unroll 4
-    for (int v = 0; v < Vectors; ++v) b_row[v] = hn::LoadU(floats, b + v * lanes);
+    for (int v = 0; v < Vectors; ++v) b_row[v] = hn::LoadU(floats, b + b_offset + v * lanes);
 #pragma GCC unroll 8
     for (int row = 0; row < Rows; ++row) {
-      const Vector factor = hn::Set(floats, a[row * row_stride]);
+      pin(row_bytes);
+      const char* a = (row < 3 ? upper : lower) + row % 3 * row_bytes + a_bytes;
+      const Vector factor = hn::Set(floats, *reinterpret_cast<const float*>(a));
 #pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v) sums[row][v] = hn::MulAdd(factor, b_row[v], sums[row][v]);
+      for (int v = 0; v < Vectors; ++v) add_product(sums[row][v], factor, b_row[v]);
+    }
+  };
+  const auto advance = [&](int64_t a_bytes, int64_t b_floats) __attribute__((always_inline)) {
+    upper += a_bytes;
+    lower += a_bytes;
+    b += b_floats;
+    pin(upper);
+    pin(lower);
+  };
+
+  // With constant strides the loop has almost no other instructions to compete with its FMAs.
+  constexpr int64_t width = Vectors * lanes;
+  const int64_t a_step = job.a.column_stride;
+  const int64_t b_step = job.b_stride;
+  int64_t left = job.depth;
+  if (a_step == 1 && b_step == width) {
+    for (; left >= unrolled; left -= unrolled, advance(4L * unrolled, unrolled * width)) {
+#pragma GCC unroll 4
+      for (int64_t k = 0; k < unrolled; ++k) {
+#pragma GCC unroll 4
+        for (int64_t line = k; line < Lines; line += unrolled) {
+          __builtin_prefetch(prefetch.next + line * cache_line, 0, 2);
+        }
+        // The panel is in the level-2 cache, from which the hardware alone fetches it too late.
+#pragma GCC unroll 4
+        for (int64_t line = 0; line < width * 4 / cache_line; ++line) {
+          __builtin_prefetch(b + (k + steps_ahead) * width + line * cache_line / 4);
+        }
+        step(4 * k, k * width);
+      }
+      if constexpr (Lines > 0) prefetch.next += prefetch.step;
     }
   }
+  for (; left > 0; --left, advance(4 * a_step, b_step)) step(0, 0);
 
   const int64_t c_stride = job.c_stride;
   const int64_t last = job.columns - (Vectors - 1) * lanes;
@@ -72,15 +107,19 @@ HWY_INLINE void multiply_rows(const PanelProduct& job, int64_t first, int64_t ro
 
 /// Cuts the rows into tiles of nearly equal height, which share the prefetching equally.
 template <int Vectors, int Lines>
-void multiply_tiles(const PanelProduct& job, int64_t tiles, int64_t prefetch_step) {
-  Prefetch prefetch{reinterpret_cast<const char*>(job.next_b), prefetch_step};
+void multiply_tiles(const PanelProduct& job, int64_t tiles) {
+  if constexpr (Lines > 1) {
+    if (Lines / 2 * tiles >= lines_per_turn) return multiply_tiles<Vectors, Lines / 2>(job, tiles);
+  }
+  Prefetch prefetch{reinterpret_cast<const char*>(job.next_b),
+                    (lines_per_turn * cache_line + tiles - 1) / tiles};
   const int64_t height = job.rows / tiles;
   const int64_t taller = job.rows % tiles;
   for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
     const int64_t rows = tile < taller ? height + 1 : height;
     multiply_rows<Vectors, Lines>(job, row, rows, prefetch);
     row += rows;
-    if constexpr (Lines > 0) prefetch.next += prefetch.step * job.depth;
+    if constexpr (Lines > 0) prefetch.next += prefetch.step * (job.depth / unrolled);
   }
 }
 
@@ -91,16 +130,9 @@ void multiply(const PanelProduct& job) {
   }
   const int64_t tiles = (job.rows + tile_rows - 1) / tile_rows;
   if constexpr (Vectors == panel_vectors) {
-    if (job.next_b != nullptr) {
-      const int64_t step = (panel_width * 4 + tiles - 1) / tiles;
-      if constexpr (panel_width > 16) {
-        if (step > 128) return multiply_tiles<Vectors, 4>(job, tiles, step);
-        if (step > 64) return multiply_tiles<Vectors, 2>(job, tiles, step);
-      }
-      return multiply_tiles<Vectors, 1>(job, tiles, step);
-    }
+    if (job.next_b != nullptr) return multiply_tiles<Vectors, lines_per_turn>(job, tiles);
   }
-  multiply_tiles<Vectors, 0>(job, tiles, 0);
+  multiply_tiles<Vectors, 0>(job, tiles);
 }
 
 inline void pack(MatrixView<float> from, int64_t rows, int64_t columns, float* to, int64_t stride) {

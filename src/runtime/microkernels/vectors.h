@@ -15,6 +15,19 @@ inline constexpr hn::ScalableTag<std::int32_t> integers;
 using Vector = hn::Vec<hn::ScalableTag<float>>;
 inline constexpr int64_t lanes = sizeof(Vector) / sizeof(float);
 
+/// `sum += x * y`, in place and in order. Given the choice, GCC reorders an unrolled loop of these
+/// and moves the sums between registers until some spill.
+HWY_INLINE void add_product(Vector& sum, Vector x, Vector y) {
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(x.raw), "v"(y.raw));
+}
+
+/// Hides a value from the optimiser, so that it does not keep each address made from it in a
+/// register of its own.
+template <class Scalar>
+HWY_INLINE void pin(Scalar& value) {
+  asm volatile("" : "+r"(value));
+}
+
 /// The first `count` elements, which may be more than a vector holds; the other lanes are zero.
 HWY_INLINE Vector load_up_to(const float* from, int64_t count) {
   if (count >= lanes) return hn::LoadU(floats, from);
