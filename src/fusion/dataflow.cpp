@@ -5,8 +5,8 @@
 #include <tuple>
 
 #include "fusion/reads.h"
+#include "ir/constant.h"
 #include "ir/promotion.h"
-#include "ops/build.h"
 #include "sym/context.h"
 #include "sym/prove.h"
 
@@ -84,7 +84,7 @@ class GroupLowerer {
   }
 
   Register load(Value value, const Index& index, Guard guard) {
-    if (const std::optional<Number> number = ops::single_number(value))
+    if (const std::optional<Number> number = single_number(value))
       return constant(*number, value.dtype());
     if (element_count(value.shape()) == 0) return constant(int64_t{0}, value.dtype());
     const auto position = std::ranges::find(flow_.buffers, value) - flow_.buffers.begin();

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "fusion/reads.h"
-#include "ops/build.h"
+#include "ir/constant.h"
 #include "sym/context.h"
 #include "sym/prove.h"
 
@@ -94,7 +94,7 @@ class Partitioner {
  private:
   /// The ops that it takes to compute the node without touching memory, or more than the limit.
   [[nodiscard]] int free_size(const Node& node) const {
-    if (ops::single_number(node)) return 0;
+    if (single_number(node)) return 0;
     const bool is_view = has_trait(node.op, trait::view);
     const bool is_cheap =
         has_trait(node.op, trait::generator) || is_view ||
@@ -119,8 +119,7 @@ class Partitioner {
   }
 
   void place(const Node& node) {
-    const bool is_generated = node.op != Op::input && ops::constant_of(node) == nullptr &&
-                              !has_trait(node.op, trait::library);
+    const bool is_generated = !is_given(node) && !has_trait(node.op, trait::library);
     std::vector<Use> uses = std::move(uses_[node.position]);
     if (!is_generated || (uses.empty() && !storage_.is_stored(node))) return;
     if (storage_.is_stored(node) || !can_inline(node, uses)) {

@@ -5,7 +5,7 @@
 #include "fusion/schedule.h"
 #include "fusion/signature.h"
 #include "fusion/tasks.h"
-#include "ops/build.h"
+#include "ir/constant.h"
 #include "runtime/attention.h"
 #include "runtime/matmul.h"
 
@@ -90,7 +90,7 @@ class Planner {
       return {Buffer::Home::input, static_cast<size_t>(input - graph_.inputs().begin()),
               slot(bytes)};
     }
-    if (const Tensor* tensor = ops::constant_of(value)) {
+    if (const Tensor* tensor = constant_of(value)) {
       SUPPLE_ASSERT(tensor->is_dense());
       plan().constants.push_back(*tensor);
       return {Buffer::Home::constant, plan().constants.size() - 1, slot(bytes)};

@@ -2,16 +2,10 @@
 
 #include <algorithm>
 
-#include "ops/build.h"
+#include "ir/constant.h"
 #include "sym/context.h"
 
 namespace supple {
-namespace {
-
-bool is_given(Value value) { return value.op() == Op::input || ops::constant_of(value) != nullptr; }
-
-}  // namespace
-
 Storage::Storage(const Graph& graph) {
   store_outputs(graph);
   const std::vector<int> uses = count_uses(graph);

@@ -74,18 +74,6 @@ Value positions(Value like, int64_t axis) {
   return reshape(count, std::move(shape));
 }
 
-const Tensor* constant_of(Value value) {
-  if (!value) return nullptr;
-  const std::optional<Tensor>& tensor = value.attributes().value;
-  return tensor ? &*tensor : nullptr;
-}
-
-std::optional<Number> single_number(Value value) {
-  const Tensor* tensor = constant_of(value);
-  if (tensor == nullptr || tensor->element_count() != 1) return std::nullopt;
-  return element_at(*tensor, 0);
-}
-
 Value cast(Value x, DType dtype) {
   return unless_same(x.dtype() == dtype, x, Op::cast, {.dtype = dtype});
 }

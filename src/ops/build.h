@@ -2,10 +2,8 @@
 #pragma once
 
 #include <concepts>
-#include <optional>
 
-#include "base/number.h"
-#include "ir/graph.h"
+#include "ir/constant.h"
 
 namespace supple::ops {
 
@@ -19,11 +17,6 @@ Value literal(Graph& graph, Number number);
 Value size(Graph& graph, Expr size);
 /// The positions along `axis` of `like`, shaped to broadcast against it.
 Value positions(Value like, int64_t axis);
-
-/// The tensor of a constant or a literal.
-const Tensor* constant_of(Value value);
-/// The one element of a constant or a literal that has just one.
-std::optional<Number> single_number(Value value);
 
 // These five return `x` itself when it is a tensor and there is nothing to do.
 Value cast(Value x, DType dtype);

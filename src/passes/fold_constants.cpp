@@ -9,11 +9,11 @@ namespace supple {
 
 Graph fold_constants(const Graph& graph) {
   return rewrite_values(graph, [](Value value) -> Value {
-    if (ops::constant_of(value) != nullptr || value.op() == Op::from_panels) return {};
+    if (constant_of(value) != nullptr || value.op() == Op::from_panels) return {};
     std::optional<Tensor> folded = ops::fold(value.node());
     if (!folded) return {};
     for (const Value operand : value.node().operands) {
-      if (const Tensor* source = ops::constant_of(operand)) release_mapped_pages(*source);
+      if (const Tensor* source = constant_of(operand)) release_mapped_pages(*source);
     }
     if (value.type().is_scalar()) return value.graph().add(Op::literal, {}, {.value = folded});
     return ops::constant(value.graph(), std::move(*folded), value.type().device);

@@ -15,9 +15,8 @@ Graph isolate_outputs(const Graph& graph) {
   std::unordered_set<Value> taken;
   for (const Output& output : graph.outputs()) {
     Value value = copier[output.value];
-    const bool is_given = value.op() == Op::input || ops::constant_of(value) != nullptr;
     copier.graph().set_origin("output " + quote(output.name));
-    if (is_given || !taken.insert(value).second) value = ops::apply(Op::copy, {value});
+    if (is_given(value) || !taken.insert(value).second) value = ops::apply(Op::copy, {value});
     copier.graph().add_output(output.name, value);
   }
   return std::move(copier.graph());

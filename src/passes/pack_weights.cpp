@@ -15,7 +15,7 @@ namespace {
 
 const Tensor* weight_of(const Node& node) {
   if (node.op != Op::matmul || node.types[0].dtype != DType::f32) return nullptr;
-  const Tensor* weight = ops::constant_of(node.operands[1]);
+  const Tensor* weight = constant_of(node.operands[1]);
   return weight != nullptr && weight->rank() == 2 ? weight : nullptr;
 }
 
@@ -82,8 +82,7 @@ Graph pack_weights(const Graph& graph, int64_t panel_width) {
 
 Graph unpack_weights(const Graph& graph) {
   return rewrite_values(graph, [](Value value) -> Value {
-    const Tensor* panels =
-        value.op() == Op::from_panels ? ops::constant_of(value.operand(0)) : nullptr;
+    const Tensor* panels = value.op() == Op::from_panels ? constant_of(value.operand(0)) : nullptr;
     if (panels == nullptr || !value.attributes().size.is_constant()) return {};
     return ops::constant(value.graph(), interpret_node(value.node(), {*panels}),
                          value.type().device);

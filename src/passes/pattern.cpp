@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "ops/build.h"
+#include "ir/constant.h"
 
 namespace supple {
 
@@ -46,7 +46,7 @@ bool Pattern::match_operands(const Values& values, std::vector<Value*>& assigned
 bool is_near(double a, double b) { return std::abs(a - b) <= 3e-7 * std::abs(b); }
 
 std::optional<double> real_constant(Value value) {
-  const std::optional<Number> number = ops::single_number(value);
+  const std::optional<Number> number = single_number(value);
   return number ? std::optional(as_real(*number)) : std::nullopt;
 }
 

@@ -4,8 +4,8 @@
 
 #include "base/files.h"
 #include "base/memory.h"
+#include "ir/constant.h"
 #include "ir/rewrite.h"
-#include "ops/build.h"
 
 namespace supple {
 namespace {
@@ -32,7 +32,7 @@ Tensor snapshot(const Tensor& source) {
 
 Graph snapshot_constants(const Graph& graph) {
   return rewrite_values(graph, [](Value value) -> Value {
-    const Tensor* tensor = ops::constant_of(value);
+    const Tensor* tensor = constant_of(value);
     if (tensor == nullptr || (tensor->is_dense() && tensor->owner() && !is_mapped(*tensor)))
       return {};
     Attributes attributes = value.attributes();

@@ -1,6 +1,7 @@
 // Inference, the text form and the interpreter. Python's tests compare them with outside oracles.
 #include <gmock/gmock.h>
 
+#include "base/files.h"
 #include "ir/index_map.h"
 #include "ir/parse.h"
 #include "ir/print.h"
@@ -137,6 +138,17 @@ TEST(Text, KeepsEveryConstantsBits) {
       EXPECT_EQ(difference(expected_outputs(parse(print(graph)), {})[0], value, 0), "");
     }
   }
+}
+
+// The file was saved by version 1 and uses each of its ops. It must open in every later release.
+TEST(Text, Version1StillOpensWhole) {
+  const MappedFile file = map_file(SUPPLE_TESTS_DIR "/formats/version1.sir");
+  const Graph graph = parse(file.bytes);
+  const auto after_version = [](std::string_view text) { return text.substr(text.find('\n')); };
+  EXPECT_EQ(after_version(print(graph, {.origins = true})), after_version(file.bytes));
+  Random random(0);
+  EXPECT_THAT(values_of(expected_outputs(graph, random_inputs(random, graph))[4]),
+              ElementsAre(255));
 }
 
 TEST(Interpreter, RunsRegions) {

@@ -31,7 +31,7 @@ Values Call::alike_inputs(std::optional<size_t> count) const {
 Shape Call::sizes(size_t position) const {
   const Value value = input(position);
   if (!is_integer(value.dtype())) fail("input {} must be integers, not {}", position, value.type());
-  if (const Tensor* tensor = ops::constant_of(value)) {
+  if (const Tensor* tensor = constant_of(value)) {
     Shape elements;
     for (int64_t i = 0; i < tensor->element_count(); ++i)
       elements.emplace_back(std::get<int64_t>(element_at(*tensor, i)));

@@ -79,7 +79,7 @@ Values dropout(Call& call) {
   call.attribute("ratio");
   call.attribute("seed");
   if (const Value training = call.optional_input(2);
-      training && ops::single_number(training) != Number(int64_t{0})) {
+      training && single_number(training) != Number(int64_t{0})) {
     fail("training mode is not supported");
   }
   const Value kept = ops::constant(call.graph(), tensor_of(int64_t{1}, DType::boolean));

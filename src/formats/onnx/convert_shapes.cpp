@@ -146,7 +146,7 @@ Values tile(Call& call) {
 std::optional<Expr> whole_number(Value value) {
   while (is_float(value.dtype()) && (value.op() == Op::cast || value.op() == Op::reshape))
     value = value.operand(0);
-  if (const std::optional<Number> number = ops::single_number(value)) {
+  if (const std::optional<Number> number = single_number(value)) {
     const Number whole = convert(*number, DType::i64);
     if (as_real(whole) == as_real(*number)) return std::get<int64_t>(whole);
   }
@@ -164,7 +164,7 @@ Expr range_length(const Values& bounds) {
   }
   std::vector<double> reals;
   for (const Value bound : bounds) {
-    const std::optional<Number> number = ops::single_number(bound);
+    const std::optional<Number> number = single_number(bound);
     if (!number) fail("its length depends on the data in a tensor, which is not supported yet");
     reals.push_back(as_real(*number));
   }

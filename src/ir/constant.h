@@ -1,0 +1,30 @@
+// Reading the values that a graph holds outright.
+#pragma once
+
+#include <optional>
+
+#include "base/number.h"
+#include "ir/graph.h"
+
+namespace supple {
+
+/// The tensor of a constant or a literal; null for any other value, or an absent one.
+inline const Tensor* constant_of(Value value) {
+  if (!value) return nullptr;
+  const std::optional<Tensor>& tensor = value.attributes().value;
+  return tensor ? &*tensor : nullptr;
+}
+
+/// The one element of a constant or a literal that has just one.
+inline std::optional<Number> single_number(Value value) {
+  const Tensor* tensor = constant_of(value);
+  if (tensor == nullptr || tensor->element_count() != 1) return std::nullopt;
+  return element_at(*tensor, 0);
+}
+
+/// Whether the value is there before any kernel runs: an input, a constant or a literal.
+inline bool is_given(Value value) {
+  return value.op() == Op::input || constant_of(value) != nullptr;
+}
+
+}  // namespace supple
