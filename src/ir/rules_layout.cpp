@@ -77,7 +77,12 @@ Types slice(Node& node) {
             at.start, axis, x.type());
   };
   require_inside(0, at.step > 0 ? at.start : last);
-  require_inside((at.step > 0 ? last : at.start) + 1, x.shape()[axis]);
+  if (at.step > 0 && at.size.range().low < 1) {
+    // An empty slice may start past the end, so that starts need no clamping and stay simple.
+    require_inside(last - at.start + 1, sym::max(x.shape()[axis] - at.start, 0));
+  } else {
+    require_inside((at.step > 0 ? last : at.start) + 1, x.shape()[axis]);
+  }
   return {with_size(x, axis, at.size)};
 }
 

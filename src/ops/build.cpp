@@ -104,7 +104,8 @@ Value slice_between(Value x, int64_t axis, Expr begin, Expr end, int64_t step) {
   step = std::clamp(step, -beyond_any_size, beyond_any_size);
   const Expr size = x.shape()[normalize_axis(axis, x.rank())];
   const Expr low = step > 0 ? 0 : -1;
-  const Expr first = clamp_bound(begin, size, low, size + low);
+  const bool is_plain = step > 0 && begin.range().low >= 0 && begin.range().high <= INT32_MAX;
+  const Expr first = is_plain ? begin : clamp_bound(begin, size, low, size + low);
   // Backwards, it takes what lies after `end` up to and including `begin`.
   const Expr distance = step > 0 ? span_length(begin, end, size)
                                  : span_length(next_bound(end), next_bound(begin), size);

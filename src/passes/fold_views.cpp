@@ -38,7 +38,7 @@ Value merge_slices(Value value) {
   if (!is_nested(value, Op::slice)) return {};
   const Attributes& outer = value.attributes();
   const Attributes& inner = value.operand(0).attributes();
-  // With other steps, an empty slice's merged start could lie beyond the axis.
+  // With other steps, an empty slice's merged start could be negative or overflow.
   if (outer.axis != inner.axis || inner.step != 1 || outer.step < 0) return {};
   return ops::slice(value.operand(0).operand(0), outer.axis, inner.start + outer.start, outer.size,
                     outer.step);

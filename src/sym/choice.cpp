@@ -7,12 +7,26 @@
 namespace supple::sym {
 namespace {
 
+/// What `side` chooses between. A constant moves inside a min or a max, so that clamping a size
+/// again and again does not nest deeper and deeper.
+std::vector<Expr> alternatives(Kind kind, Expr side) {
+  if (side.is_constant()) return {side};
+  const Expr atom = terms_of(side)[0].factors[0];
+  const Expr shift = side - atom;
+  if (atom.kind() != kind || !shift.is_constant() || (kind == Kind::broadcast && shift != 0)) {
+    return {side};
+  }
+  std::vector<Expr> parts = atom.node().operands;
+  for (Expr& part : parts) part = part + shift;
+  return parts;
+}
+
 /// Flattens nested atoms of one kind, and keeps only the operands that no other one `beats`.
 template <class Beats>
 Expr choose(Kind kind, Expr a, Expr b, Beats beats) {
   std::vector<Expr> candidates;
   for (const Expr side : {a, b}) {
-    const auto parts = side.kind() == kind ? side.node().operands : std::vector{side};
+    const std::vector<Expr> parts = alternatives(kind, side);
     candidates.insert(candidates.end(), parts.begin(), parts.end());
   }
   std::sort(candidates.rbegin(), candidates.rend());  // Constants first: they win ties.

@@ -196,6 +196,7 @@ TEST_F(Sym, EqualValuesHaveOneForm) {
   EXPECT_EQ(min(a, min(b, a)), min(b, a));
   EXPECT_EQ(floor_div(floor_div(a + 1, 2) + 1, 2), floor_div(a + 3, 4));
   EXPECT_EQ(floor_div(a * (b + 3) * 384, (b + 3) * 32), a * 12);
+  EXPECT_EQ(max(max(a - 2, 0) - 2, 0), max(a - 4, 0));
   EXPECT_EQ(broadcast(broadcast(a, b), a), broadcast(b, a));
   EXPECT_EQ(to_string(min(512, a) * 2 - floor_div(b + 1, 2)), "-((b + 1)//2) + 2*min(a, 512)");
 }
