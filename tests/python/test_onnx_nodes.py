@@ -49,7 +49,17 @@ def compare(case, actual, expected):
     np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol=rtol, atol=atol)
 
 
+def restamp(model):
+    """A test carries the opset in which its op last changed, which may be older than we read."""
+    for opset in model.opset_import:
+        if opset.domain == "" and opset.version < 11:
+            schemas = [onnx.defs.get_schema(node.op_type, 11) for node in model.graph.node]
+            if all(schema.since_version <= opset.version for schema in schemas):
+                opset.version = 11
+
+
 def outcome(case, path):
+    restamp(case.model)
     inputs, expected = ([as_array(value) for value in values] for values in case.data_sets[0])
     try:
         try:
