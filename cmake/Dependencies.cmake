@@ -10,8 +10,15 @@ if(NOT LLVM_FOUND)
 endif()
 llvm_map_components_to_libnames(llvm_libraries X86CodeGen X86Desc X86Info ScalarOpts TransformUtils)
 
+find_package(ZLIB REQUIRED)
+find_library(minizip_library libminizip.a)
+if(NOT minizip_library)
+  message(FATAL_ERROR "The static library of minizip was not found. ${advice}")
+endif()
+
 # Only the headers of these are used.
-foreach(header fmt/core.h xxhash.h hwy/highway.h protozero/pbf_reader.hpp CLI/CLI.hpp)
+foreach(header fmt/core.h xxhash.h hwy/highway.h protozero/pbf_reader.hpp CLI/CLI.hpp
+        nlohmann/json.hpp)
   string(MAKE_C_IDENTIFIER "include_${header}" folder)
   find_path(${folder} ${header})
   if(NOT ${folder})

@@ -4,8 +4,9 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
              OPTIONAL_COMPONENTS Development.SABIModule)
 find_package(nanobind CONFIG REQUIRED)
 
+file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN supple
-                    bindings/module.cpp bindings/arrays.cpp)
+                    ${binding_sources})
 target_link_libraries(_core PRIVATE supple supple_internals)
 target_compile_definitions(_core PRIVATE SUPPLE_VERSION="${PROJECT_VERSION}")
 

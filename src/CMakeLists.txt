@@ -11,7 +11,7 @@ add_library(supple SHARED ${sources})
 add_library(supple::supple ALIAS supple)
 target_compile_features(supple PUBLIC cxx_std_20)
 target_include_directories(supple PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_libraries(supple PRIVATE supple_internals Threads::Threads)
+target_link_libraries(supple PRIVATE supple_internals Threads::Threads ${minizip_library} ZLIB::ZLIB)
 # The pool's workers outlive any dlclose, hence nodelete.
 target_link_options(supple PRIVATE
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map
@@ -34,7 +34,8 @@ target_link_libraries(supple_codegen PRIVATE supple_internals)
 target_link_libraries(supple PRIVATE supple_codegen ${llvm_libraries})
 
 # Cached code is keyed on all that decides what a kernel's text compiles to.
-file(GLOB code_deciders CONFIGURE_DEPENDS codegen/cpu/* runtime/kernel_abi.* runtime/math_coefficients.h)
+file(GLOB code_deciders CONFIGURE_DEPENDS codegen/cpu/* base/philox.h runtime/kernel_abi.*
+     runtime/math_coefficients.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${code_deciders})
 set(generator_id ${LLVM_PACKAGE_VERSION})
 foreach(file ${code_deciders})

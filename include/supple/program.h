@@ -62,7 +62,7 @@ class Program {
   std::shared_ptr<const State> state_;
 };
 
-/// Reads and compiles an `.onnx` or `.sir` file. The program does not depend on the file
+/// Reads and compiles an `.onnx`, `.pt2` or `.sir` file. The program does not depend on the file
 /// afterwards.
 Program load(const std::filesystem::path& path, const Options& options = {});
 

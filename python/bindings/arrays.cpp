@@ -10,15 +10,6 @@
 namespace supple::python {
 namespace {
 
-nb::dlpack::dtype to_dlpack(DType dtype) {
-  using Code = nb::dlpack::dtype_code;
-  Code code = is_float(dtype) ? Code::Float : Code::Int;
-  if (dtype == DType::boolean) code = Code::Bool;
-  if (dtype == DType::u8) code = Code::UInt;
-  if (dtype == DType::bf16) code = Code::Bfloat;
-  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
-}
-
 nb::object python_helper(const char* name) {
   return nb::module_::import_("supple._arrays").attr(name);
 }
@@ -34,6 +25,15 @@ bool is_numpy_array(nb::handle object) {
 }
 
 }  // namespace
+
+nb::dlpack::dtype to_dlpack(DType dtype) {
+  using Code = nb::dlpack::dtype_code;
+  Code code = is_float(dtype) ? Code::Float : Code::Int;
+  if (dtype == DType::boolean) code = Code::Bool;
+  if (dtype == DType::u8) code = Code::UInt;
+  if (dtype == DType::bf16) code = Code::Bfloat;
+  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
+}
 
 bool is_torch_tensor(nb::handle object) {
   if (is_numpy_array(object)) return false;

@@ -19,6 +19,8 @@ Tensor borrow_input(nb::handle object, const TensorInfo& info, HeldArray& held);
 /// Text from a model, which need not be valid UTF-8.
 nb::str to_text(std::string_view bytes);
 
+nb::dlpack::dtype to_dlpack(DType dtype);
+
 bool is_torch_tensor(nb::handle object);
 
 /// A NumPy array or a torch tensor that shares the tensor's memory and keeps it alive.

@@ -9,7 +9,9 @@
 
 #include "arrays.h"
 #include "base/fail.h"
+#include "runtime/seed.h"
 #include "supple/supple.h"
+#include "torch_module.h"
 
 namespace supple::python {
 namespace {
@@ -141,6 +143,11 @@ void define(nb::module_& module) {
       },
       nb::call_guard<nb::gil_scoped_release>());
   module.def("stats", process_stats, "Totals for the whole process.");
+  define_torch(module);
+  set_seed_source([] {
+    const nb::gil_scoped_acquire locked;
+    return nb::cast<std::int64_t>(nb::module_::import_("supple._arrays").attr("draw_seed")());
+  });
 }
 
 }  // namespace

@@ -2,12 +2,13 @@
 
 import operator
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from supple import _core
 from supple._core import Error, Program, TensorInfo, __version__, stats
 
-__all__ = ["Error", "Program", "TensorInfo", "__version__", "load", "stats"]
+__all__ = ["Error", "Program", "TensorInfo", "__version__", "compile", "export", "load", "refresh", "stats"]
 
 
 def load(
@@ -17,7 +18,7 @@ def load(
     device: str = "cpu",
     disabled_passes: Sequence[str] = (),
 ) -> Program:
-    """Read and compile an `.onnx` or `.sir` file. No later call compiles anything.
+    """Read and compile an `.onnx`, `.pt2` or `.sir` file. A new size compiles nothing.
 
     `threads` defaults to `SUPPLE_NUM_THREADS`, or else to every CPU that the process may use.
     `disabled_passes` names optional passes to leave out. The program keeps its own copy of the
@@ -28,6 +29,50 @@ def load(
     count = 0 if threads is None else _thread_count(threads)
     names = [disabled_passes] if isinstance(disabled_passes, str) else disabled_passes
     return _core.load(path, count, str(device), [str(name) for name in names])
+
+
+def compile(model: Callable[..., Any]) -> Any:
+    """Compile a PyTorch module or function. The result is called as it is, and gives its results.
+
+    The first call captures the graph with every size symbolic. A later one captures again only if
+    it differs in more than its sizes, or if the model branches on a size. Calls that need gradients
+    get them. The result has `explain()` and `refresh()`, and a module's has the module's attributes.
+    """
+    import torch
+
+    from supple._torch.compiled import CompiledFunction, CompiledModule
+
+    if not callable(model):
+        raise Error(f"compile takes a module or a function, not {type(model).__name__}")
+    if isinstance(model, CompiledFunction | CompiledModule):
+        return model
+    return CompiledModule(model) if isinstance(model, torch.nn.Module) else CompiledFunction(model)
+
+
+def export(
+    model: Callable[..., Any],
+    example_args: Any = (),
+    example_kwargs: Mapping[str, Any] | None = None,
+    *,
+    threads: int | None = None,
+) -> Program:
+    """Capture a PyTorch module or function as a program, with a copy of its weights as they are now.
+
+    The program takes the tensors among the arguments, in order, and returns those among the
+    results. Every size stays dynamic unless the model fixes it, and all other arguments are fixed.
+    """
+    from supple._torch.export import export
+
+    if not callable(model):
+        raise Error(f"export takes a module or a function, not {type(model).__name__}")
+    args = tuple(example_args) if isinstance(example_args, tuple | list) else (example_args,)
+    count = 0 if threads is None else _thread_count(threads)
+    return export(model, args, dict(example_kwargs or {}), count)
+
+
+def refresh() -> None:
+    """Have all compiled models read their weights again, as edits through `.data` need."""
+    _core.refresh()
 
 
 def _thread_count(threads: int) -> int:

@@ -1,5 +1,6 @@
 """Inputs and outputs that need more than a look at a NumPy array's buffer."""
 
+import secrets
 import sys
 from typing import Any
 
@@ -33,6 +34,14 @@ def prepare_input(value: Any, name: str, wanted: str) -> tuple[Any, str]:
     if not dtype.isnative or any(stride % max(dtype.itemsize, 1) for stride in array.strides):
         array = array.astype(dtype.newbyteorder("="), order="C")
     return (array.view(np.int16) if dtype.name == "bfloat16" else array), dtype.name
+
+
+def draw_seed() -> int:
+    """Take a seed from torch's generator if torch is in use, so that `manual_seed` decides it."""
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return secrets.randbits(63)
+    return int(torch.empty((), dtype=torch.int64, device="cpu").random_())
 
 
 def bits_as_bfloat16(bits: Array) -> Array:

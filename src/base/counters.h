@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <string>
 
 namespace supple {
 
@@ -14,5 +15,8 @@ struct Counters {
 };
 
 Counters& counters();
+
+/// Notes that another framework ran an op for us.
+void count_fallback(const std::string& op);
 
 }  // namespace supple

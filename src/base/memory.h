@@ -5,10 +5,17 @@
 #include <cstdint>
 #include <memory>
 
+#include "base/integers.h"
+
 namespace supple {
 
 /// One cache line, which is also the widest vector.
 inline constexpr std::int64_t buffer_alignment = 64;
+
+/// `bytes` rounded up to a multiple of the alignment.
+inline std::int64_t aligned_size(std::int64_t bytes) {
+  return checked_add(bytes, buffer_alignment - 1) & -buffer_alignment;
+}
 
 /// Heap memory, for blocks that come and go.
 std::shared_ptr<std::byte> allocate(std::int64_t bytes);

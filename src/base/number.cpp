@@ -47,6 +47,11 @@ int64_t as_integer(Number number, DType dtype) {
 
 }  // namespace
 
+double log_gamma(double x) {
+  int sign = 0;
+  return lgamma_r(x, &sign);
+}
+
 Number read_number(DType dtype, const std::byte* address) {
   switch (dtype) {
     case DType::boolean: return int64_t{read_raw<std::uint8_t>(address) != 0};

@@ -22,6 +22,9 @@ inline double as_real(Number number) {
 /// cannot hold becomes the lowest i64 (for i64 and u8) or the lowest i32 before it wraps.
 Number convert(Number number, DType dtype);
 
+/// `lgamma` without its write to a global, so that threads may call it.
+double log_gamma(double x);
+
 /// `address` need not be aligned.
 Number read_number(DType dtype, const std::byte* address);
 /// Converts `number` to `dtype` and writes it.

@@ -44,26 +44,28 @@ void write_entry(const fs::path& entry, const std::string& image) {
   }
 }
 
-std::string obtain(const Kernel& kernel, Isa isa, const fs::path& cache_dir) {
-  const fs::path entry =
-      cache_dir / (digest(strformat("{}\n{}\n{}", SUPPLE_GENERATOR_ID, isa, kernel)) + ".kernel");
-  std::string image = cache_dir.empty() ? "" : read_entry(entry);
-  if (!image.empty()) return image;
-  image = compile_kernel(kernel, isa);
-  ++counters().kernels_compiled;
-  if (!cache_dir.empty()) write_entry(entry, image);
-  return image;
-}
-
 }  // namespace
 
-std::vector<std::string> obtain_code(std::span<const Kernel> kernels, Isa isa,
-                                     const fs::path& cache_dir, int threads) {
+std::string CodeCache::obtain(const Kernel& kernel) {
+  const std::string name = digest(strformat("{}\n{}\n{}", SUPPLE_GENERATOR_ID, isa_, kernel));
+  if (const std::lock_guard lock(mutex_); images_.contains(name)) return images_[name];
+  const fs::path entry = folder_ / (name + ".kernel");
+  std::string image = folder_.empty() ? "" : read_entry(entry);
+  if (image.empty()) {
+    image = compile_kernel(kernel, isa_);
+    ++counters().kernels_compiled;
+    if (!folder_.empty()) write_entry(entry, image);
+  }
+  const std::lock_guard lock(mutex_);
+  return images_[name] = image;
+}
+
+std::vector<std::string> CodeCache::obtain(std::span<const Kernel> kernels, int threads) {
   std::vector<std::string> images(kernels.size());
   std::vector<std::exception_ptr> errors(kernels.size());
   parallel_for(std::ssize(kernels), threads, [&](int64_t kernel, int /*thread*/) {
     try {
-      images[kernel] = obtain(kernels[kernel], isa, cache_dir);
+      images[kernel] = obtain(kernels[kernel]);
     } catch (...) {
       errors[kernel] = std::current_exception();
     }

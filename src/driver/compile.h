@@ -3,26 +3,22 @@
 
 #include <mutex>
 
-#include "fusion/planner.h"
-#include "runtime/executor.h"
+#include "driver/routine.h"
 
 namespace supple {
 
 struct Program::State {
   std::string source;  ///< Where the model came from.
-  /// Simplified, with its weights packed. It also owns the expressions in the plan.
-  Graph graph;
+  Graph graph;         ///< Simplified, with its weights packed.
   /// Guards the graph's sizes, which change when any expression is built. Calls build none.
   mutable std::mutex graph_mutex;
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
-  std::vector<StepNote> notes;
-  std::vector<Lifetime> lifetimes;
-  std::unique_ptr<Executor> executor;
+  std::unique_ptr<Routine> routine;
 };
 
-/// Compiles every kernel that any valid input needs. `source` names the model in `explain`.
-std::shared_ptr<const Program::State> compile(Graph graph, const Options& options,
+/// Compiles plans that serve every valid input. `source` names the model in `explain`.
+std::shared_ptr<const Program::State> compile(Graph graph, const Settings& settings,
                                               std::string source = "graph");
 
 }  // namespace supple

@@ -17,37 +17,52 @@ std::string count_ops(const std::vector<Op>& ops) {
   });
 }
 
-std::string memory(const Program::State& state) {
+std::string memory(const Variant& variant) {
   int64_t weights = 0;
-  for (const Tensor& constant : state.executor->plan().constants) weights += constant.byte_count();
-  const std::vector<Expr> peaks = live_byte_peaks(state.lifetimes);
+  for (const Tensor& constant : variant.executor->plan().constants)
+    weights += constant.byte_count();
+  const std::vector<Expr> peaks = live_byte_peaks(variant.lifetimes);
   const std::string peak = peaks.size() > 1 ? strformat("max({})", join(peaks))
                                             : to_string(peaks.empty() ? 0 : peaks[0]);
   return strformat("  weights  {} bytes\n  arena    {} bytes live at the peak, of {} buffers\n",
-                   weights, peak, state.lifetimes.size());
+                   weights, peak, variant.lifetimes.size());
+}
+
+std::string describe(const Block& block) {
+  const std::lock_guard lock(block.mutex());
+  const std::vector<PlanCheck>& checks = block.general().executor->plan().checks;
+  std::string text = checks.empty() ? "" : "\nchecked at each call\n";
+  for (const PlanCheck& test : checks) text += strformat("  {}\n", test.check.constraint);
+  text += "\nkernels\n";
+  const Variant& variant = block.usual();
+  for (size_t number = 0; number < variant.notes.size(); ++number) {
+    const StepNote& note = variant.notes[number];
+    text += strformat("  {:3}  {:9}  {}  {}\n       fuses {}\n", number, note.kind,
+                      note.result_type, note.origin, count_ops(note.ops));
+  }
+  return text + "\nmemory\n" + memory(variant);
 }
 
 }  // namespace
 
 std::string explain(const Program::State& state) {
-  const Executor& executor = *state.executor;
-  const Plan& plan = executor.plan();
-  std::string text =
-      strformat("{}: {} kernels in a call, from {} generated; {}, {} threads\n", state.source,
-                plan.steps.size(), executor.code().size(), plan.isa, executor.threads());
+  size_t steps = 0;
+  size_t generated = 0;
+  std::string body;
+  for (const auto& [block, text] : state.routine->parts()) {
+    body += block != nullptr ? describe(*block) : "\n" + text + "\n";
+    if (block == nullptr) continue;
+    steps += block->usual().notes.size();
+    generated += block->usual().executor->code().size();
+  }
+  const Executor& first = *state.routine->parts()[0].block->general().executor;
+  std::string text = strformat("{}: {} kernels in a call, from {} generated; {}, {} threads\n",
+                               state.source, steps, generated, first.plan().isa, first.threads());
   text += "\ninputs\n";
   for (const TensorInfo& input : state.inputs) text += strformat("  {}\n", input);
   text += "\noutputs\n";
   for (const TensorInfo& output : state.outputs) text += strformat("  {}\n", output);
-  if (!plan.checks.empty()) text += "\nchecked at each call\n";
-  for (const PlanCheck& test : plan.checks) text += strformat("  {}\n", test.check.constraint);
-  text += "\nkernels\n";
-  for (size_t number = 0; number < state.notes.size(); ++number) {
-    const StepNote& note = state.notes[number];
-    text += strformat("  {:3}  {:9}  {}  {}\n       fuses {}\n", number, note.kind,
-                      note.result_type, note.origin, count_ops(note.ops));
-  }
-  return text + "\nmemory\n" + memory(state);
+  return text + body;
 }
 
 }  // namespace supple

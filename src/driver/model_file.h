@@ -7,7 +7,7 @@
 
 namespace supple {
 
-/// Reads an `.onnx` or `.sir` file. The graph's constants may still be views of files.
+/// Reads an `.onnx`, `.pt2` or `.sir` file. The graph's constants may still be views of files.
 Graph read_model(const std::filesystem::path& path);
 
 /// Writes a `.sir` file.

@@ -28,13 +28,19 @@ std::vector<Tensor> Program::operator()(const std::vector<Tensor>& inputs) const
 }
 
 void Program::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const {
-  state_->executor->run(inputs, outputs);
+  if (outputs.size() != state_->outputs.size()) {
+    fail("the program has {} outputs, but was given room for {}", state_->outputs.size(),
+         outputs.size());
+  }
+  const std::less<> before;
+  if (before(inputs.data(), outputs.data() + outputs.size()) &&
+      before(outputs.data(), inputs.data() + inputs.size())) {
+    fail("the inputs and the slots for the outputs overlap");
+  }
+  state_->routine->run(inputs, outputs, Misfit::raise);
 }
 
-std::string Program::explain() const {
-  const std::lock_guard lock(state_->graph_mutex);
-  return supple::explain(*state_);
-}
+std::string Program::explain() const { return supple::explain(*state_); }
 
 void Program::save(const std::filesystem::path& path) const {
   const std::lock_guard lock(state_->graph_mutex);
@@ -42,7 +48,7 @@ void Program::save(const std::filesystem::path& path) const {
 }
 
 Program load(const std::filesystem::path& path, const Options& options) {
-  return Program(compile(read_model(path), options, path.filename()));
+  return Program(compile(read_model(path), Settings(options), path.filename()));
 }
 
 }  // namespace supple

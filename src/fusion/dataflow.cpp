@@ -125,7 +125,7 @@ class GroupLowerer {
     std::vector<Register> operands;
     for (const Read& operand : reads_of(node, index)) {
       const Register value = read(operand.operand, operand.index, guard);
-      if (node.op == Op::cast || node.op == Op::copy) return convert(value, dtype);
+      if (has_trait(node.op, trait::converts) || node.op == Op::copy) return convert(value, dtype);
       operands.push_back(widened(value, operand_dtype(node, operands.size())));
     }
     const Register result = apply(node.op, computed_in(dtype), std::move(operands));

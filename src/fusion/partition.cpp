@@ -110,7 +110,7 @@ class Partitioner {
       return use.group->size >= max_group_size || is_tangled(use.index);
     };
     if (std::ranges::any_of(uses, is_full)) return false;
-    if (has_trait(node.op, trait::view)) return true;
+    if (has_trait(node.op, trait::view) || node.op == Op::iota) return true;
     if (std::ranges::any_of(uses, &Use::is_gathered)) return false;
     if (free_sizes_[node.position] <= max_free_size) return true;
     if (uses.size() > 1) return false;
@@ -137,6 +137,7 @@ class Partitioner {
   /// Records the uses that computing `node` for `use` makes of its operands.
   void pass_on(const Node& node, const Use& use) {
     ++use.group->size;
+    if (node.operands.empty()) return;
     if (use.is_gathered) return record(node.operands[0], use);
     if (has_trait(node.op, trait::reduction)) {
       return record(node.operands[0], {use.group, reduced_index(node, use.index, use.group->inner),

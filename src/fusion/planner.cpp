@@ -7,6 +7,7 @@
 #include "fusion/tasks.h"
 #include "ir/constant.h"
 #include "runtime/attention.h"
+#include "runtime/axis_ops.h"
 #include "runtime/matmul.h"
 
 namespace supple {
@@ -14,7 +15,7 @@ namespace {
 
 void refuse_unsupported(const Graph& graph) {
   for (const Node& node : graph.nodes()) {
-    if (!node.regions.empty()) fail("{}: control flow cannot be compiled yet", place_of(node));
+    SUPPLE_ASSERT(node.regions.empty() && !has_trait(node.op, trait::effect));
     for (const Type& type : node.types) {
       if (type.is_list())
         fail("{}: a list cannot be a program's output yet: {}", place_of(node), type);
@@ -33,6 +34,17 @@ std::optional<Expr> merged_stride(std::span<const Expr> shape, std::span<const E
     if (strides[axis] != *stride * element_count(shape.subspan(axis + 1))) return std::nullopt;
   }
   return stride.value_or(0);
+}
+
+AxisOptions::Combine combine_of(Op combiner) {
+  using Combine = AxisOptions::Combine;
+  switch (combiner) {
+    case Op::add: return Combine::add;
+    case Op::mul: return Combine::multiply;
+    case Op::min: return Combine::min;
+    case Op::max: return Combine::max;
+    default: return Combine::replace;
+  }
 }
 
 StepNote describe(const Task& task) {
@@ -56,7 +68,7 @@ class Planner {
     plan_signature(graph, plan());
     for (const Task& task : make_tasks(graph, storage_, microkernels_.panel_width)) {
       plan().steps.push_back(step(task));
-      blueprint_.notes.push_back(describe(task));
+      if (task.result.op() != Op::size) blueprint_.notes.push_back(describe(task));
     }
     plan().arena = plan_arena(blueprint_.lifetimes);
   }
@@ -107,7 +119,11 @@ class Planner {
   }
 
   Step step(const Task& task) {
-    Step step{.result = buffer(task.result), .scratch_bytes = slot(0)};
+    Step step{.extent = plan().buffers[buffer(task.result)].bytes, .scratch_bytes = slot(0)};
+    if (task.result.op() == Op::size) {
+      step.work = SizeStep{slot(task.result.attributes().size), buffer(task.result)};
+      return step;
+    }
     std::optional<KernelStep> generated;
     if (task.flow) generated = kernel_step(*task.flow, step);
     if (task.library == nullptr) {
@@ -121,7 +137,7 @@ class Planner {
     } else if (task.library->op == Op::attention) {
       step.work = attention_step(task, step);
     } else {
-      step.work = cumsum_step(task);
+      step.work = axis_step(task, step);
     }
     return step;
   }
@@ -192,15 +208,35 @@ class Planner {
                         at.zero_nan}};
   }
 
-  CumsumStep cumsum_step(const Task& task) {
-    const std::span<const Expr> shape = task.result.shape();
-    const size_t axis = task.library->attributes.axis;
-    return {task.result.dtype(),
-            slot(element_count(shape.first(axis))),
-            slot(shape[axis]),
-            slot(element_count(shape.subspan(axis + 1))),
-            buffer(task.operands[0].base),
-            buffer(task.result)};
+  AxisStep axis_step(const Task& task, Step& step) {
+    const Node& node = *task.library;
+    const Attributes& at = node.attributes;
+    const std::span<const Expr> shape = node.operands[0].shape();
+    AxisStep work{.options = {.dtype = node.operands[0].dtype(),
+                              .descending = at.descending,
+                              .wrap = at.wrap},
+                  .outer = slot(element_count(shape.first(at.axis))),
+                  .length = slot(shape[at.axis]),
+                  .inner = slot(element_count(shape.subspan(at.axis + 1))),
+                  .count = slot(at.size),
+                  .source = buffer(task.operands[0].base),
+                  .result = buffer(task.result),
+                  .place = place_of(node)};
+    if (node.op == Op::argsort) {
+      work.options.kind = AxisOptions::Kind::sort;
+      step.scratch_bytes = slot(sort_scratch_bytes(shape[at.axis]));
+      return work;
+    }
+    work.options.combine = combine_of(combiner_of(node.op));
+    if (has_trait(node.op, trait::scatters)) {
+      work.options.kind = AxisOptions::Kind::scatter;
+      work.updates = buffer(task.operands[1].base);
+      work.positions = buffer(task.operands[2].base);
+      work.count = slot(node.operands[2].shape()[0]);
+      // Positions along an empty axis are all out of range, which must be reported.
+      step.extent = slot(element_count(shape) + element_count(node.operands[1].shape()));
+    }
+    return work;
   }
 
   const Graph& graph_;

@@ -11,11 +11,8 @@ TensorInfo::Size public_size(Expr size) {
 }
 
 Port port(const std::string& name, const Type& type, Plan& plan) {
-  Port result{{name, type.dtype}};
-  for (const Expr size : type.shape) {
-    result.info.shape.push_back(public_size(size));
-    result.shape.push_back(plan.sizes.slot(size));
-  }
+  Port result{describe_tensor(name, type)};
+  for (const Expr size : type.shape) result.shape.push_back(plan.sizes.slot(size));
   return result;
 }
 
@@ -26,6 +23,12 @@ void bind_once(Expr symbol, size_t input, std::optional<size_t> axis, Plan& plan
 }
 
 }  // namespace
+
+TensorInfo describe_tensor(const std::string& name, const Type& type) {
+  TensorInfo info{name, type.dtype};
+  for (const Expr size : type.shape) info.shape.push_back(public_size(size));
+  return info;
+}
 
 void plan_signature(const Graph& graph, Plan& plan) {
   for (const Input& input : graph.inputs()) {

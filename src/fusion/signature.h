@@ -6,6 +6,8 @@
 
 namespace supple {
 
+TensorInfo describe_tensor(const std::string& name, const Type& type);
+
 /// Fills in the plan's ports, its checks, and where each symbol gets its value.
 void plan_signature(const Graph& graph, Plan& plan);
 

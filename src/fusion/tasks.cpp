@@ -22,10 +22,7 @@ StridedView matrices(const Node& node, Value operand, Storage& storage) {
 Task library_task(const Node& node, Storage& storage, int64_t panel_width) {
   Task task{node, &node};
   const Values& operands = node.operands;
-  if (node.op == Op::cumsum) {
-    storage.store(operands[0]);
-    task.operands = {{operands[0]}};
-  } else if (node.op == Op::matmul) {
+  if (node.op == Op::matmul) {
     const Value rhs = operands[1];
     task.has_packed_weights = rhs.op() == Op::from_panels && rhs.operand(0).op() == Op::constant &&
                               rhs.operand(0).shape()[2] == panel_width;
@@ -33,7 +30,7 @@ Task library_task(const Node& node, Storage& storage, int64_t panel_width) {
                      task.has_packed_weights
                          ? StridedView{rhs.operand(0), 0, Shape(node.types[0].rank())}
                          : matrices(node, rhs, storage)};
-  } else {
+  } else if (node.op == Op::attention) {
     const Shape scores =
         batched(node, operands[0].shape().end()[-2], operands[1].shape().end()[-2]);
     for (const Value operand : std::span(operands).first(3))
@@ -42,6 +39,16 @@ Task library_task(const Node& node, Storage& storage, int64_t panel_width) {
       task.operands.push_back(mask ? storage.view(mask, scores) : StridedView());
     }
     task.operands.push_back(matrices(node, node, storage));
+  } else {
+    for (Value operand : operands) {
+      // A reshape keeps the order of elements.
+      while (operand.op() == Op::reshape && !storage.is_stored(operand) &&
+             operand.operand(0).op() != Op::attention) {
+        operand = operand.operand(0);
+      }
+      storage.store(operand);
+      task.operands.push_back({operand});
+    }
   }
   return task;
 }

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/integers.h"
+#include "base/philox.h"
 
 namespace supple {
 namespace {
@@ -35,6 +36,16 @@ int64_t wrapping_pow(int64_t base, int64_t exponent) {
     base = wrapping_mul(base, base);
   }
   return result;
+}
+
+/// A count that is negative or too large shifts every bit out.
+int64_t shifted_left(uint64_t a, uint64_t count) {
+  return count < 64 ? static_cast<int64_t>(a << count) : 0;
+}
+int64_t shifted_right(int64_t a, uint64_t count) { return a >> std::min<uint64_t>(count, 63); }
+
+int64_t random_bits(uint64_t key, uint64_t counter) {
+  return static_cast<int64_t>(philox::bits(key, counter));
 }
 
 double nan_or_min(double a, double b) { return std::isnan(a) || a < b ? a : b; }

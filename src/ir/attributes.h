@@ -1,9 +1,11 @@
 // The compile-time parameters of a node. An op's row says which of them it uses.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string_view>
 
+#include "base/host_function.h"
 #include "ir/type.h"
 
 namespace supple {
@@ -15,6 +17,10 @@ struct Attributes {
   Expr start;
   Expr size;
   int64_t step = 1;
+  Shape strides;
+  Shape pads;
+  Shape dilations;
+  int64_t groups = 1;
   DType dtype = DType::f32;
   Device device;
   std::optional<Tensor> value;
@@ -26,6 +32,9 @@ struct Attributes {
   bool approximate = false;
   bool zero_masked = false;
   bool zero_nan = false;
+  bool descending = false;
+  std::shared_ptr<const HostFunction> host;
+  std::vector<Type> results;
 };
 
 /// Calls `visit(name, pointer to member)` for each field.
@@ -37,6 +46,10 @@ void for_each_attribute(Visit visit) {
   visit("start", &Attributes::start);
   visit("size", &Attributes::size);
   visit("step", &Attributes::step);
+  visit("strides", &Attributes::strides);
+  visit("pads", &Attributes::pads);
+  visit("dilations", &Attributes::dilations);
+  visit("groups", &Attributes::groups);
   visit("dtype", &Attributes::dtype);
   visit("device", &Attributes::device);
   visit("value", &Attributes::value);
@@ -48,6 +61,9 @@ void for_each_attribute(Visit visit) {
   visit("approximate", &Attributes::approximate);
   visit("zero_masked", &Attributes::zero_masked);
   visit("zero_nan", &Attributes::zero_nan);
+  visit("descending", &Attributes::descending);
+  visit("host", &Attributes::host);
+  visit("results", &Attributes::results);
 }
 
 /// Calls `visit(pointer to member)` for the field with this name.
@@ -56,6 +72,20 @@ void visit_attribute(std::string_view name, Visit visit) {
   for_each_attribute([&](std::string_view candidate, auto field) {
     if (candidate == name) visit(field);
   });
+}
+
+/// Calls `visit` on each size in the attributes, which may be const.
+template <class MaybeConst, class Visit>
+void for_each_size(MaybeConst& attributes, Visit visit) {
+  visit(attributes.start);
+  visit(attributes.size);
+  for (auto* sizes :
+       {&attributes.shape, &attributes.strides, &attributes.pads, &attributes.dilations}) {
+    for (auto& size : *sizes) visit(size);
+  }
+  for (auto& type : attributes.results) {
+    for (auto& size : type.shape) visit(size);
+  }
 }
 
 /// Floats and tensors compare by their bits.

@@ -38,6 +38,7 @@ Graph& Graph::operator=(Graph&& other) noexcept {
   inputs_ = std::move(other.inputs_);
   outputs_ = std::move(other.outputs_);
   checks_ = std::move(other.checks_);
+  entry_symbols_ = std::move(other.entry_symbols_);
   origin_ = std::move(other.origin_);
   for (const auto& node : nodes_) node->graph = this;
   return *this;
@@ -72,6 +73,8 @@ Value Graph::add_input(std::string name, Type type) {
   }
   std::optional<Expr> symbol;
   if (!is_region_ && type == scalar_type(DType::i64)) symbol = sizes_->symbol(name, {});
+  entry_symbols_.insert(type.shape.begin(), type.shape.end());
+  if (symbol) entry_symbols_.insert(*symbol);
   const Value value = append(std::make_unique<Node>(Node{.op = Op::input, .types = {type}}));
   inputs_.push_back({std::move(name), std::move(type), symbol, value});
   return value;
@@ -84,9 +87,7 @@ const Node& Graph::add(Op op, Values operands, Attributes attributes, std::vecto
                                           .attributes = std::move(attributes),
                                           .regions = std::move(regions),
                                           .graph = this});
-  simplify_sizes(node->attributes.shape);
-  node->attributes.start = sym::simplify(node->attributes.start);
-  node->attributes.size = sym::simplify(node->attributes.size);
+  for_each_size(node->attributes, [](Expr& size) { size = sym::simplify(size); });
   return at_place([&] { return to_string(op); },
                   [&]() -> const Node& {
                     adding_ = op;
@@ -112,7 +113,19 @@ void Graph::require(sym::Constraint constraint, FunctionRef<std::string()> reaso
   if (std::ranges::count(checks_, constraint, &sym::Check::constraint) > 0) return;
   const std::string place = place_of(origin_, adding_);
   checks_.push_back({constraint, place.empty() ? reason() : place + ": " + reason()});
-  if (!is_region_) sym::assume(constraint);
+  if (!is_region_ && is_known_at_entry(constraint.lhs) && is_known_at_entry(constraint.rhs))
+    sym::assume(constraint);
+}
+
+bool Graph::is_known_at_entry(Expr size) const {
+  return std::ranges::all_of(sym::symbols_in(size),
+                             [&](Expr symbol) { return entry_symbols_.contains(symbol); });
+}
+
+Expr Graph::new_symbol() const {
+  int number = 0;
+  while (sizes_->has_symbol(strformat("u{}", number))) ++number;
+  return sizes_->symbol(strformat("u{}", number));
 }
 
 void Graph::prune() {
@@ -120,6 +133,7 @@ void Graph::prune() {
   for (const Output& output : outputs_) needed[output.value.node().position] = true;
   for (const Input& input : inputs_) needed[input.value.node().position] = true;
   for (const Node& node : nodes() | std::views::reverse) {
+    if (has_trait(node.op, trait::effect)) needed[node.position] = true;
     for (const Value operand : node.operands) {
       if (operand && needed[node.position]) needed[operand.node().position] = true;
     }
@@ -139,6 +153,15 @@ std::vector<int> count_uses(const Graph& graph) {
     }
   }
   return uses;
+}
+
+std::vector<Expr> symbols_bound_by(const Node& node) {
+  std::vector<Expr> symbols;
+  if (!has_trait(node.op, trait::effect)) return symbols;
+  for_each_size(node.attributes, [&](Expr size) {
+    if (size.kind() == sym::Kind::symbol) symbols.push_back(size);
+  });
+  return symbols;
 }
 
 std::string place_of(const Node& node) { return place_of(node.origin, node.op); }

@@ -4,6 +4,7 @@
 #include <memory>
 #include <ranges>
 #include <string>
+#include <unordered_set>
 #include <vector>
 
 #include "ir/attributes.h"
@@ -96,12 +97,13 @@ class Graph {
   void add_output(std::string name, Value value);
 
   /// Proves the constraint, or else records a check for each call and assumes it from here on.
-  /// Throws `reason()` if it can never hold.
+  /// Throws `reason()` if it can never hold. A check on a size that depends on data is made too
+  /// late for earlier nodes to rely on, so it is not assumed.
   void require(sym::Constraint constraint, FunctionRef<std::string()> reason);
   /// Sets the origin of the nodes and checks that follow.
   void set_origin(std::string origin) { origin_ = std::move(origin); }
 
-  /// Drops the nodes that no output needs. Inputs and checks stay.
+  /// Drops the nodes that no output needs. Inputs, effects and checks stay.
   void prune();
 
   [[nodiscard]] auto nodes() const {
@@ -113,6 +115,10 @@ class Graph {
   [[nodiscard]] const std::vector<sym::Check>& checks() const { return checks_; }
   [[nodiscard]] sym::Context& sizes() const { return *sizes_; }
   [[nodiscard]] bool is_region() const { return is_region_; }
+  /// Whether the inputs give a value to each symbol in `size`.
+  [[nodiscard]] bool is_known_at_entry(Expr size) const;
+  /// A symbol for a size that depends on data, named as no other is.
+  [[nodiscard]] Expr new_symbol() const;
 
  private:
   Graph(std::shared_ptr<sym::Context> sizes, bool is_region);
@@ -124,12 +130,16 @@ class Graph {
   std::vector<Input> inputs_;
   std::vector<Output> outputs_;
   std::vector<sym::Check> checks_;
+  std::unordered_set<Expr> entry_symbols_;
   std::string origin_;
   std::optional<Op> adding_;  ///< The op whose types are being inferred, for the text of checks.
 };
 
 /// How many operands and outputs read each node's results, by the node's position.
 std::vector<int> count_uses(const Graph& graph);
+
+/// The symbols that the node gives values to, if no input or earlier node has.
+std::vector<Expr> symbols_bound_by(const Node& node);
 
 /// The node's origin and op, to start an error message.
 std::string place_of(const Node& node);

@@ -88,6 +88,13 @@ Index operand_index(const Node& node, size_t position, const Index& index) {
       for (size_t axis = 0; axis < index.size(); ++axis) result[at.axes[axis]] = index[axis];
       return result;
     case Op::slice: result[at.axis] = at.start + index[at.axis] * at.step; return result;
+    case Op::restride: {
+      Expr place = at.start;
+      for (size_t i = 0; i < at.shape.size(); ++i) place = place + index[at.axis + i] * at.strides[i];
+      const auto first = result.begin() + at.axis;
+      result.insert(result.erase(first, first + std::ssize(at.shape)), place);
+      return result;
+    }
     case Op::from_panels:
       return {sym::floor_div(index[1], from[2]), index[0], sym::mod(index[1], from[2])};
     default: return broadcast_index(index, to, from);

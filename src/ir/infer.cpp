@@ -89,7 +89,7 @@ void infer_types(Node& node) {
   check_operands(node);
   const Device device = common_device(node);
   node.types = apply_rule(node);
-  if (!node.regions.empty()) return;
+  if (!node.regions.empty() || node.op == Op::host_call) return;
   for (Type& type : node.types) type.device = device;
 }
 
@@ -108,6 +108,17 @@ Shape broadcast_shapes(Graph& graph, std::span<const Shape> shapes) {
     }
   }
   return result;
+}
+
+Expr count_windows(Graph& graph, Expr length, Expr size, Expr stride, Expr dilation) {
+  for (const Expr setting : {size, stride, dilation}) {
+    graph.require({Relation::at_most, 1, setting},
+                  [] { return "a window's size, stride and dilation must be positive"; });
+  }
+  const Expr span = (size - 1) * dilation + 1;
+  graph.require({Relation::at_most, span, length},
+                [&] { return strformat("a window that spans {} does not fit in {}", span, length); });
+  return sym::floor_div(length - span, stride) + 1;
 }
 
 int64_t normalize_axis(int64_t axis, int64_t rank) {

@@ -1,5 +1,6 @@
 #include "ir/interpreter.h"
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "base/number.h"
@@ -41,12 +42,11 @@ class Interpreter {
   }
 
   Tensors run(const Graph& graph, const Tensors& inputs) {
-    for (const sym::Check& check : graph.checks()) {
-      const auto [relation, lhs, rhs] = check.constraint;
-      if (!sym::holds(relation, evaluate(lhs), evaluate(rhs))) {
-        sym::fail_check(check, [&](Expr symbol) { return evaluate(symbol); });
-      }
+    for (const Node& node : graph.nodes()) {
+      // A loop's body binds it anew in each turn.
+      if (node.op == Op::read_size) symbols_.erase(node.attributes.size);
     }
+    test_checks(graph);
     // A node's entry holds its results, or the items of its one result if that is a list.
     std::vector<Tensors> computed(graph.nodes().size());
     const auto append = [&](Tensors& to, Value value) {
@@ -69,6 +69,7 @@ class Interpreter {
       }
       computed[node.position] = at_place([&] { return place_of(node); },
                                          [&] { return run_node(node, std::move(operands)); });
+      if (node.op == Op::read_size) test_checks(graph);
     }
     Tensors outputs;
     for (const Output& output : graph.outputs()) append(outputs, output.value);
@@ -76,6 +77,19 @@ class Interpreter {
   }
 
  private:
+  /// Tests those whose sizes are known by now.
+  void test_checks(const Graph& graph) const {
+    const auto is_known = [&](Expr size) {
+      return std::ranges::all_of(sym::symbols_in(size),
+                                 [&](Expr symbol) { return symbols_.contains(symbol); });
+    };
+    for (const sym::Check& check : graph.checks()) {
+      const auto [relation, lhs, rhs] = check.constraint;
+      if (is_known(lhs) && is_known(rhs) && !sym::holds(relation, evaluate(lhs), evaluate(rhs)))
+        sym::fail_check(check, [&](Expr symbol) { return evaluate(symbol); });
+    }
+  }
+
   [[nodiscard]] int64_t evaluate(Expr size) const {
     return sym::substitute(size, [&](Expr symbol) { return Expr(symbols_.at(symbol)); }).constant();
   }
@@ -88,6 +102,14 @@ class Interpreter {
       case Op::unbind: return cut(call);
       case Op::item: return {operands[evaluate(node.attributes.start)]};
       case Op::unpack: return operands;
+      case Op::read_size: {
+        const auto size = std::get<int64_t>(element_at(operands[0], 0));
+        if (size < 0) fail("the size {} is negative", size);
+        symbols_[node.attributes.size] = size;
+        return operands;
+      }
+      case Op::seed:
+      case Op::host_call: fail("the interpreter cannot run it");
       case Op::if_:
         return run(*node.regions[is_true(operands[0]) ? 0 : 1],
                    {operands.begin() + 1, operands.end()});

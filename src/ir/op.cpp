@@ -19,6 +19,7 @@ std::vector<Parameter> parameters(std::string_view names) {
 OpInfo row(std::string_view name, unsigned traits, std::string_view operands,
            std::string_view attributes, TypeRule rule = TypeRule::same) {
   if (name.ends_with('_')) name.remove_suffix(1);  // The name is a C++ keyword.
+  if ((traits & (scatters | scans)) != 0) traits |= library;
   return {name, traits, parameters(operands), operands.ends_with('*'), parameters(attributes),
           rule};
 }
@@ -47,12 +48,17 @@ std::optional<Op> parse_op(std::string_view name) {
   return std::nullopt;
 }
 
-Op combiner_of(Op reduction) {
-  switch (reduction) {
-    case Op::reduce_prod: return Op::mul;
-    case Op::reduce_min: return Op::min;
-    case Op::reduce_max: return Op::max;
-    default: SUPPLE_ASSERT(reduction == Op::reduce_sum);
+Op combiner_of(Op op) {
+  switch (op) {
+    case Op::scatter: return Op::copy;
+    case Op::reduce_prod:
+    case Op::cumprod:
+    case Op::scatter_mul: return Op::mul;
+    case Op::reduce_min:
+    case Op::scatter_min: return Op::min;
+    case Op::reduce_max:
+    case Op::scatter_max: return Op::max;
+    default: SUPPLE_ASSERT(op == Op::reduce_sum || op == Op::cumsum || op == Op::scatter_add);
   }
   return Op::add;
 }

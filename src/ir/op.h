@@ -30,6 +30,11 @@ enum Trait : std::uint16_t {
   takes_list = 1 << 9,
   one_region = 1 << 10,
   two_regions = 1 << 11,
+  /// Runs once in each call, between kernels, whether or not anything reads its results.
+  effect = 1 << 12,
+  scatters = 1 << 13,  ///< This and the next imply `library`.
+  scans = 1 << 14,
+  converts = 1 << 15,  ///< Gives its one operand in the result's dtype.
 };
 }  // namespace trait
 
@@ -38,6 +43,7 @@ enum class TypeRule : std::uint8_t {
   same,       ///< Any.
   numeric,    ///< Any but bool.
   integer,    ///< Integers only.
+  only_i64,
   bitwise,    ///< Integers and bool.
   to_float,   ///< Any; integers and bool become f32.
   predicate,  ///< Any; the result is bool.
@@ -63,7 +69,7 @@ inline bool has_trait(Op op, trait::Trait wanted) { return (info(op).traits & wa
 inline std::string_view to_string(Op op) { return info(op).name; }
 std::optional<Op> parse_op(std::string_view name);
 
-/// The elementwise op that a reduction folds with.
-Op combiner_of(Op reduction);
+/// The elementwise op that a reduction, a scan or a scatter folds with; `copy` for one that replaces.
+Op combiner_of(Op op);
 
 }  // namespace supple

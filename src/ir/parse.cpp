@@ -108,7 +108,9 @@ class GraphParser {
     Attributes attributes;
     std::vector<Region> regions;
     std::set<std::string, std::less<>> given;
-    do {
+    const OpInfo& row = info(*op);
+    const bool takes_nothing = row.operands.empty() && row.attributes.empty();
+    for (bool more = !takes_nothing; more; more = scanner_.accept(",")) {
       if (name_comes_before("=")) {
         attribute(*op, attributes, given);
       } else if (scanner_.accept("graph")) {
@@ -117,8 +119,8 @@ class GraphParser {
       } else {
         operands.push_back(operand());
       }
-    } while (scanner_.accept(","));
-    for (const Parameter& parameter : info(*op).attributes) {
+    }
+    for (const Parameter& parameter : row.attributes) {
       if (!parameter.optional && !given.contains(parameter.name)) {
         fail("{}: the attribute `{}` is missing", *op, parameter.name);
       }

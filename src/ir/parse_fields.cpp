@@ -112,6 +112,10 @@ void FieldParser::read(std::optional<Tensor>& field) {
   field = scanner_.accept("{") ? listed_tensor(wanted) : raw_tensor(wanted);
 }
 
+void FieldParser::read(std::shared_ptr<const HostFunction>& /*field*/) {
+  fail("{} needs PyTorch to run it, so it cannot come from a file", scanner_.quoted());
+}
+
 Tensor FieldParser::listed_tensor(const Tensor& wanted) {
   const DType dtype = wanted.dtype();
   std::vector<Number> numbers;

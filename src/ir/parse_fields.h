@@ -27,6 +27,8 @@ class FieldParser {
   void read(DType& field);
   void read(Device& field);
   void read(std::optional<Tensor>& field);
+  void read(Type& field) { field = type(); }
+  void read(std::shared_ptr<const HostFunction>& field);
 
   template <class Item>
   void read(std::vector<Item>& items) {

@@ -28,6 +28,9 @@ struct FieldPrinter {
   std::string operator()(double number) const { return number_text(number, DType::f64); }
   std::string operator()(const auto& field) const { return strformat("{}", field); }
 
+  std::string operator()(const std::shared_ptr<const HostFunction>& host) const {
+    return host ? quote(host->name) : "";
+  }
   template <class Item>
   std::string operator()(const std::vector<Item>& items) const {
     return "[" + join(items) + "]";
@@ -83,7 +86,7 @@ class Printer {
     for (const Value operand : operands) arguments += ", " + name_of(operand);
     arguments += print_attributes(node, options_);
     for (const Region& region : node.regions) arguments += ", " + print(*region, indent);
-    return strformat("{} = {}{}{}  // {}", results, node.op, arguments.substr(1),
+    return strformat("{} = {}{}{}  // {}", results, node.op, arguments.empty() ? "" : arguments.substr(1),
                      origin(node.origin), join(node.types));
   }
 

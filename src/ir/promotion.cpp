@@ -45,7 +45,7 @@ DType common_dtype(std::span<const Value> operands) {
 
 DType operand_dtype(const Node& node, size_t position) {
   const std::span<const Value> operands = node.operands;
-  if (node.op == Op::cast) return node.attributes.dtype;
+  if (has_trait(node.op, trait::converts)) return node.types[0].dtype;
   if (node.op == Op::where) {
     return position == 0 ? DType::boolean : common_dtype(operands.subspan(1));
   }

@@ -65,7 +65,7 @@ Tensor elementwise(const Call& call) {
     const auto read = [&](size_t i) {
       return convert(element_at(operands[i], position), dtypes[i]);
     };
-    if (call.node.op == Op::cast) return read(0);
+    if (has_trait(call.node.op, trait::converts)) return read(0);
     if (call.node.op == Op::where) return read(as_real(read(0)) != 0 ? 1 : 2);
     return apply_elementwise(call.node.op, read(0), read(operands.size() - 1));
   });
@@ -105,28 +105,105 @@ Tensor pad(const Call& call) {
   return result;
 }
 
-Tensor gather(const Call& call) {
-  const Tensor& x = call.operands[0];
-  const auto indices = call.operands.subspan(1);
-  const size_t axis = call.node.attributes.axis;
-  const size_t after = x.rank() - axis - indices.size();
-  const Dims shape = call.dims(call.node.types[0].shape);
-  const Dims index_shape(std::span(shape.begin() + axis, shape.end() - after));
-  const int64_t inner = count_of(shape, shape.size() - after, shape.size());
-  const int64_t picks = count_of(index_shape, 0, index_shape.size());
-  std::vector<Tensor> spread;
-  for (const Tensor& index : indices) spread.push_back(broadcast(index, index_shape));
-  return tabulate(call, [&](int64_t position) {
-    int64_t source = position / inner / picks;
-    for (size_t i = 0; i < spread.size(); ++i) {
-      const int64_t size = x.shape()[axis + i];
-      const auto given = std::get<int64_t>(element_at(spread[i], position / inner % picks));
-      const int64_t index = given < 0 && call.node.attributes.wrap ? given + size : given;
+/// Where in the first operand each element of a gather's result lies, or of a scatter's updates.
+class Picks {
+ public:
+  Picks(const Call& call, size_t first_index)
+      : x_(call.operands[0].shape()), at_(call.node.attributes) {
+    const auto indices = call.operands.subspan(first_index);
+    std::vector<int64_t> common;
+    for (const Tensor& index : indices) {
+      if (index.rank() > common.size())
+        common.insert(common.begin(), index.rank() - common.size(), 1);
+      auto size = common.end() - std::ssize(index.shape());
+      for (const int64_t own : index.shape()) {
+        *size = *size == 1 ? own : *size;
+        ++size;
+      }
+    }
+    for (const Tensor& index : indices) spread_.push_back(broadcast(index, Dims(common)));
+    inner_ = count_of(x_, at_.axis + indices.size(), x_.size());
+    common.insert(common.begin(), x_.begin(), x_.begin() + at_.axis);
+    common.insert(common.end(), x_.begin() + at_.axis + indices.size(), x_.end());
+    shape_ = Dims(common);
+  }
+
+  [[nodiscard]] const Dims& shape() const { return shape_; }
+
+  int64_t operator[](int64_t position) const {
+    const int64_t count = spread_[0].element_count();
+    int64_t source = position / inner_ / count;
+    for (size_t i = 0; i < spread_.size(); ++i) {
+      const int64_t size = x_[at_.axis + i];
+      const auto given = std::get<int64_t>(element_at(spread_[i], position / inner_ % count));
+      const int64_t index = given < 0 && at_.wrap ? given + size : given;
       if (index < 0 || index >= size) fail("index {} is out of range for size {}", given, size);
       source = source * size + index;
     }
-    return element_at(x, source * inner + position % inner);
-  });
+    return source * inner_ + position % inner_;
+  }
+
+ private:
+  const Dims& x_;
+  const Attributes& at_;
+  std::vector<Tensor> spread_;
+  Dims shape_;
+  int64_t inner_ = 0;
+};
+
+Tensor gather(const Call& call) {
+  const Picks picks(call, 1);
+  return tabulate(call, [&](int64_t i) { return element_at(call.operands[0], picks[i]); });
+}
+
+Tensor scatter(const Call& call) {
+  const Picks picks(call, 2);
+  const Tensor updates = broadcast(call.operands[1], picks.shape());
+  const Op combiner = combiner_of(call.node.op);
+  std::vector<Number> totals;
+  for (int64_t i = 0; i < call.operands[0].element_count(); ++i)
+    totals.push_back(element_at(call.operands[0], i));
+  for (int64_t i = 0; i < updates.element_count(); ++i) {
+    Number& total = totals[picks[i]];
+    const Number update = element_at(updates, i);
+    total = combiner == Op::copy ? update : apply_elementwise(combiner, total, update);
+  }
+  return tabulate(call, [&](int64_t i) { return totals[i]; });
+}
+
+Tensor restride(const Call& call) {
+  const Tensor& x = call.operands[0];
+  const Attributes& at = call.node.attributes;
+  const int64_t unit = x.strides()[at.axis];
+  Dims strides(std::span(x.strides().begin(), at.axis));
+  for (const int64_t stride : call.dims(at.strides)) strides.push_back(stride * unit);
+  for (size_t axis = at.axis + 1; axis < x.rank(); ++axis) strides.push_back(x.strides()[axis]);
+  const Dims shape = call.dims(call.node.types[0].shape);
+  const bool is_empty = count_of(shape, 0, shape.size()) == 0;
+  return x.view(shape, strides, is_empty ? 0 : call.evaluate(at.start) * unit);
+}
+
+Tensor argsort(const Call& call) {
+  const Tensor& x = call.operands[0];
+  const Attributes& at = call.node.attributes;
+  const int64_t length = x.shape()[at.axis];
+  const int64_t inner = count_of(x.shape(), at.axis + 1, x.rank());
+  const int64_t kept = call.evaluate(at.size);
+  Tensor result = call.new_result();
+  for (int64_t row = 0; row * kept < result.element_count(); ++row) {
+    const auto key = [&](int64_t i) {
+      const Number number = element_at(x, (row / inner * length + i) * inner + row % inner);
+      const bool is_nan = std::isnan(as_real(number));
+      return std::pair(is_nan, is_nan ? Number() : number);
+    };
+    Axes order = first_axes(length);
+    std::ranges::stable_sort(order, [&](int64_t a, int64_t b) {
+      return at.descending ? key(b) < key(a) : key(a) < key(b);
+    });
+    for (int64_t i = 0; i < kept; ++i)
+      set(result, (row / inner * kept + i) * inner + row % inner, order[i]);
+  }
+  return result;
 }
 
 Tensor reduce(const Call& call) {
@@ -147,7 +224,7 @@ Tensor reduce(const Call& call) {
   });
 }
 
-Tensor cumsum(const Call& call) {
+Tensor scan(const Call& call) {
   const Tensor& x = call.operands[0];
   const size_t axis = call.node.attributes.axis;
   const int64_t inner = count_of(x.shape(), axis + 1, x.rank());
@@ -156,7 +233,7 @@ Tensor cumsum(const Call& call) {
     Number& total = totals[position % inner];
     const Number next = element_at(x, position);
     const bool starts = position / inner % x.shape()[axis] == 0;
-    return total = starts ? next : apply_elementwise(Op::add, total, next);
+    return total = starts ? next : apply_elementwise(combiner_of(call.node.op), total, next);
   });
 }
 
@@ -263,6 +340,8 @@ Tensor compute(const Call& call) {
   const Attributes& at = call.node.attributes;
   if (has_trait(op, trait::elementwise)) return elementwise(call);
   if (has_trait(op, trait::reduction)) return reduce(call);
+  if (has_trait(op, trait::scans)) return scan(call);
+  if (has_trait(op, trait::scatters)) return scatter(call);
   if (at.value) return *at.value;
   switch (op) {
     case Op::size: return tensor_of(call.evaluate(at.size), DType::i64);
@@ -278,7 +357,8 @@ Tensor compute(const Call& call) {
     case Op::pad: return pad(call);
     case Op::cat: return cat(call);
     case Op::gather: return gather(call);
-    case Op::cumsum: return cumsum(call);
+    case Op::restride: return restride(call);
+    case Op::argsort: return argsort(call);
     case Op::matmul: return matmul(call);
     case Op::attention: return attention(call);
     default: fail("the interpreter runs primitives only; expand composites first");

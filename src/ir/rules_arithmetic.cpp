@@ -23,6 +23,7 @@ bool accepts(TypeRule rule, DType dtype) {
   switch (rule) {
     case TypeRule::numeric: return dtype != DType::boolean;
     case TypeRule::integer: return is_integer(dtype);
+    case TypeRule::only_i64: return dtype == DType::i64;
     case TypeRule::bitwise: return !is_float(dtype);
     default: return true;
   }
@@ -88,6 +89,13 @@ Types elementwise(Node& node) {
 
 Types cast(Node& node) { return {{node.attributes.dtype, node.operands[0].shape()}}; }
 
+Types scalar(Node& node) {
+  const Value x = node.operands[0];
+  if (x.rank() != 0) fail("needs a tensor of rank 0, not {}", x.type());
+  if (is_float(x.dtype())) return {scalar_type(DType::f64)};
+  return {scalar_type(is_integer(x.dtype()) ? DType::i64 : DType::boolean)};
+}
+
 Types where(Node& node) {
   if (node.operands[0].dtype() != DType::boolean) {
     fail("the condition must be bool, not {}", node.operands[0].type());
@@ -101,9 +109,22 @@ Types reduce(Node& node) {
   return {{widens ? summed_dtype(dtype) : dtype, settle_reduction(node)}};
 }
 
-Types cumsum(Node& node) {
+Types scan(Node& node) {
   settle_axis(node);
   return {{summed_dtype(node.operands[0].dtype()), node.operands[0].shape()}};
+}
+
+Types argsort(Node& node) {
+  const Value x = node.operands[0];
+  Shape shape = x.shape();
+  Expr& size = shape[settle_axis(node)];
+  for (const auto& [low, high] :
+       {std::pair(Expr(0), node.attributes.size), std::pair(node.attributes.size, size)}) {
+    require(node, low, Relation::at_most, high, "cannot take {} elements along axis {} of {}",
+            node.attributes.size, node.attributes.axis, x.type());
+  }
+  size = node.attributes.size;
+  return {{DType::i64, std::move(shape)}};
 }
 
 Types matmul(Node& node) {
@@ -180,6 +201,35 @@ Types layer_norm(Node& node) {
   }
   const Type statistic{computed_in(x.dtype()), moments};
   return {{x.dtype(), x.shape()}, statistic, statistic};
+}
+
+Types conv(Node& node) {
+  const Value x = node.operands[0];
+  const Value weight = node.operands[1];
+  const Attributes& at = node.attributes;
+  constexpr std::string_view mismatch = "cannot convolve {} with {} in {} groups";
+  if (x.rank() < 3 || weight.rank() != x.rank() || weight.dtype() != x.dtype() || at.groups < 1)
+    fail(mismatch, x.type(), weight.type(), at.groups);
+  const size_t space = x.rank() - 2;
+  if (at.strides.size() != space || at.dilations.size() != space || at.pads.size() != 2 * space)
+    fail("{} needs {} strides and dilations, and twice as many pads", x.type(), space);
+  const Expr filters = weight.shape()[0];
+  for (const auto& [lhs, rhs] : {std::pair(x.shape()[1], weight.shape()[1] * at.groups),
+                                 std::pair(sym::mod(filters, at.groups), Expr(0))}) {
+    require(node, lhs, Relation::equal, rhs, mismatch, x.type(), weight.type(), at.groups);
+  }
+  if (const Value bias = node.operands[2]) {
+    constexpr std::string_view misfit = "the bias {} does not suit the weight {}";
+    if (bias.rank() != 1 || bias.dtype() != x.dtype()) fail(misfit, bias.type(), weight.type());
+    require(node, bias.shape()[0], Relation::equal, filters, misfit, bias.type(), weight.type());
+  }
+  Shape shape = {x.shape()[0], filters};
+  for (size_t axis = 0; axis < space; ++axis) {
+    const Expr padded = x.shape()[2 + axis] + at.pads[axis] + at.pads[space + axis];
+    shape.push_back(count_windows(*node.graph, padded, weight.shape()[2 + axis], at.strides[axis],
+                                  at.dilations[axis]));
+  }
+  return {{x.dtype(), std::move(shape)}};
 }
 
 }  // namespace supple::rules

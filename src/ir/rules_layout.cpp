@@ -19,6 +19,23 @@ Type with_size(Value x, int64_t axis, Expr size) {
   return x.type().with_shape(std::move(shape));
 }
 
+/// The type of what the operands from `first_index` on pick from the first operand.
+Type picked_type(Node& node, size_t first_index) {
+  const Value x = node.operands[0];
+  const int64_t axis = settle_axis(node);
+  std::vector<Shape> shapes;
+  for (const Value index : std::span(node.operands).subspan(first_index)) {
+    if (!is_integer(index.dtype())) fail("indices must be integers, not {}", index.type());
+    shapes.push_back(index.shape());
+  }
+  const int64_t end = axis + std::ssize(shapes);
+  if (end > x.rank()) fail("{} has no {} axes from axis {}", x.type(), shapes.size(), axis);
+  Shape shape = broadcast_shapes(*node.graph, shapes);
+  shape.insert(shape.begin(), x.shape().begin(), x.shape().begin() + axis);
+  shape.insert(shape.end(), x.shape().begin() + end, x.shape().end());
+  return x.type().with_shape(std::move(shape));
+}
+
 }  // namespace
 
 Types input(Node& /*node*/) { fail("inputs belong in a graph's signature"); }
@@ -122,19 +139,36 @@ Types cat(Node& node) {
   return {result};
 }
 
-Types gather(Node& node) {
+Types gather(Node& node) { return {picked_type(node, 1)}; }
+
+Types scatter(Node& node) {
+  const Value x = node.operands[0];
+  const Value updates = node.operands[1];
+  if (updates.dtype() != x.dtype()) fail("cannot write {} into {}", updates.type(), x.type());
+  require_expands(node, updates, picked_type(node, 2).shape);
+  return {x.type().with_shape(x.shape())};
+}
+
+Types restride(Node& node) {
   const Value x = node.operands[0];
   const int64_t axis = settle_axis(node);
-  std::vector<Shape> shapes;
-  for (const Value index : std::span(node.operands).subspan(1)) {
-    if (!is_integer(index.dtype())) fail("indices must be integers, not {}", index.type());
-    shapes.push_back(index.shape());
+  const Attributes& at = node.attributes;
+  if (at.shape.size() != at.strides.size())
+    fail("the shape [{}] cannot have strides [{}]", join(at.shape), join(at.strides));
+  require_size(node, at.start);
+  Expr end = at.start + 1;
+  Expr fewest = 1;
+  for (size_t i = 0; i < at.shape.size(); ++i) {
+    require_size(node, at.shape[i]);
+    require(node, 0, Relation::at_most, at.strides[i], "the stride {} is negative", at.strides[i]);
+    end = end + (at.shape[i] - 1) * at.strides[i];
+    fewest = sym::min(fewest, at.shape[i]);
   }
-  const int64_t end = axis + std::ssize(shapes);
-  if (end > x.rank()) fail("{} has no {} axes from axis {}", x.type(), shapes.size(), axis);
-  Shape shape = broadcast_shapes(*node.graph, shapes);
-  shape.insert(shape.begin(), x.shape().begin(), x.shape().begin() + axis);
-  shape.insert(shape.end(), x.shape().begin() + end, x.shape().end());
+  require(node, sym::select(fewest, end, 0), Relation::at_most, x.shape()[axis],
+          "[{}] by [{}] from {} runs off axis {} of {}", join(at.shape), join(at.strides), at.start,
+          axis, x.type());
+  Shape shape = x.shape();
+  shape.insert(shape.erase(shape.begin() + axis), at.shape.begin(), at.shape.end());
   return {x.type().with_shape(std::move(shape))};
 }
 

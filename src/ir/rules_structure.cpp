@@ -1,4 +1,4 @@
-// Inference for lists and for the ops that hold regions.
+// Inference for lists, effects and the ops that hold regions.
 #include "ir/rules.h"
 #include "sym/context.h"
 #include "sym/prove.h"
@@ -129,6 +129,19 @@ Types loop(Node& node) {
     expect_same(body.outputs()[position].value.type(), types[position], "body result", position);
   }
   return {types.begin() + 1, types.begin() + std::ssize(body.outputs())};
+}
+
+Types read_size(Node& node) {
+  expect_one(node.operands[0].type(), DType::i64, "the operand");
+  const Expr size = node.attributes.size;
+  if (size.kind() != sym::Kind::symbol || node.graph->is_known_at_entry(size))
+    fail("needs a new symbol, not {}", size);
+  return {scalar_type(DType::i64)};
+}
+
+Types host_call(Node& node) {
+  if (!node.attributes.host) fail("the function is missing");
+  return node.attributes.results;
 }
 
 }  // namespace supple::rules

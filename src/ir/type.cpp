@@ -24,6 +24,12 @@ Expr element_count(std::span<const Expr> shape) {
   return std::accumulate(shape.begin(), shape.end(), Expr(1), std::multiplies<>());
 }
 
+Shape joined(std::initializer_list<std::span<const Expr>> parts) {
+  Shape shape;
+  for (const auto part : parts) shape.insert(shape.end(), part.begin(), part.end());
+  return shape;
+}
+
 Shape shape_of(const Dims& dims) { return {dims.begin(), dims.end()}; }
 
 std::optional<Dims> static_dims(const Shape& shape) {

@@ -57,6 +57,8 @@ inline Type scalar_type(DType dtype) { return {.dtype = dtype, .kind = Type::Kin
 Expr item_position(sym::Context& context, Expr length);
 
 Expr element_count(std::span<const Expr> shape);
+/// The sizes of each part in turn.
+Shape joined(std::initializer_list<std::span<const Expr>> parts);
 Shape shape_of(const Dims& dims);
 /// The sizes, if all are constants.
 std::optional<Dims> static_dims(const Shape& shape);

@@ -12,11 +12,9 @@ namespace {
 using Symbols = std::unordered_set<Expr>;
 
 void expect_bound(Expr size, const Symbols& bound) {
-  sym::for_each_atom(size, [&](Expr atom) {
-    if (atom.kind() == sym::Kind::symbol && !bound.contains(atom)) {
-      fail("no input gives the size {} its value", atom);
-    }
-  });
+  for (const Expr symbol : sym::symbols_in(size)) {
+    if (!bound.contains(symbol)) fail("no input gives the size {} its value", symbol);
+  }
 }
 
 bool is_defined_before(Value value, size_t position, const Graph& graph) {
@@ -24,7 +22,7 @@ bool is_defined_before(Value value, size_t position, const Graph& graph) {
          value.result() < value.node().types.size();
 }
 
-void verify_structure(const Graph& graph, const Symbols& bound) {
+void verify_structure(const Graph& graph, Symbols bound) {
   for (const Input& input : graph.inputs()) {
     for (const Expr size : input.declared.shape) expect_bound(size, bound);
   }
@@ -34,9 +32,11 @@ void verify_structure(const Graph& graph, const Symbols& bound) {
                for (const Value operand : node.operands) {
                  SUPPLE_ASSERT(!operand || is_defined_before(operand, node.position, graph));
                }
-               for (const Expr size : node.attributes.shape) expect_bound(size, bound);
-               expect_bound(node.attributes.start, bound);
-               expect_bound(node.attributes.size, bound);
+               for (const Expr symbol : symbols_bound_by(node)) {
+                 if (!bound.insert(symbol).second && node.op == Op::read_size)
+                   fail("the size {} has a value already", symbol);
+               }
+               for_each_size(node.attributes, [&](Expr size) { expect_bound(size, bound); });
              });
     for (const Region& region : node.regions) verify_structure(*region, bound);
   }
@@ -44,7 +44,6 @@ void verify_structure(const Graph& graph, const Symbols& bound) {
     expect_bound(check.constraint.lhs, bound);
     expect_bound(check.constraint.rhs, bound);
   }
-  if (graph.outputs().empty()) fail("the graph has no outputs");
   for (const Output& output : graph.outputs()) {
     SUPPLE_ASSERT(is_defined_before(output.value, graph.nodes().size(), graph));
   }

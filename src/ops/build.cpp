@@ -66,6 +66,15 @@ Value size(Graph& graph, Expr size) {
                             : graph.add(Op::size, {}, {.size = size});
 }
 
+Value iota(Graph& graph, Expr size) { return graph.add(Op::iota, {}, {.size = size}); }
+
+Value full(Value like, Shape shape, Number number) {
+  return broadcast(constant(like.graph(), tensor_of(number, like.dtype()), like.type().device),
+                   std::move(shape));
+}
+
+Expr size_along(Value x, int64_t axis) { return x.shape()[normalize_axis(axis, x.rank())]; }
+
 Value positions(Value like, int64_t axis) {
   Shape shape(like.rank() - axis, 1);
   shape[0] = like.shape()[axis];
@@ -94,7 +103,7 @@ Value broadcast(Value x, Shape shape) {
 }
 
 Value slice(Value x, int64_t axis, Expr start, Expr size, int64_t step) {
-  const bool same = start == 0 && step == 1 && size == x.shape()[normalize_axis(axis, x.rank())];
+  const bool same = start == 0 && step == 1 && size == size_along(x, axis);
   return unless_same(same, x, Op::slice,
                      {.axis = axis, .start = start, .size = size, .step = step});
 }
@@ -102,7 +111,7 @@ Value slice(Value x, int64_t axis, Expr start, Expr size, int64_t step) {
 Value slice_between(Value x, int64_t axis, Expr begin, Expr end, int64_t step) {
   if (step == 0) fail("a slice's step cannot be 0");
   step = std::clamp(step, -beyond_any_size, beyond_any_size);
-  const Expr size = x.shape()[normalize_axis(axis, x.rank())];
+  const Expr size = size_along(x, axis);
   const Expr low = step > 0 ? 0 : -1;
   const bool is_plain = step > 0 && begin.range().low >= 0 && begin.range().high <= INT32_MAX;
   const Expr first = is_plain ? begin : clamp_bound(begin, size, low, size + low);
@@ -114,6 +123,38 @@ Value slice_between(Value x, int64_t axis, Expr begin, Expr end, int64_t step) {
 
 Value select(Value x, int64_t axis, Expr position) {
   return without_axis(slice(x, axis, position, 1), axis);
+}
+
+Value unpermute(Value x, const Axes& axes) {
+  Axes inverse(axes.size());
+  for (int64_t axis = 0; axis < std::ssize(axes); ++axis) inverse[axes[axis]] = axis;
+  return permute(x, std::move(inverse));
+}
+
+Value flatten(Value x) { return reshape(x, {element_count(x.shape())}); }
+
+Value flip(Value x, int64_t axis) {
+  const Expr size = size_along(x, axis);
+  return slice(x, axis, size - 1, size, -1);
+}
+
+Value pad(Value x, int64_t axis, Expr before, Expr after, Value fill) {
+  const Expr size = size_along(x, axis);
+  const Expr grown = size + sym::max(before, 0) + sym::max(after, 0);
+  if (grown != size)
+    x = apply(Op::pad, {x, fill}, {.axis = axis, .start = sym::max(before, 0), .size = grown});
+  return slice(x, axis, sym::max(-before, 0), size + before + after);
+}
+
+Value cat(Values pieces, int64_t axis) {
+  if (pieces.empty()) fail("there is nothing to join");
+  if (pieces.size() == 1 && axis >= 0 && axis < pieces[0].rank()) return pieces[0];
+  return apply(Op::cat, std::move(pieces), {.axis = axis});
+}
+
+Value stack(Values pieces, int64_t axis) {
+  for (Value& piece : pieces) piece = unsqueeze(piece, axis);
+  return cat(std::move(pieces), axis);
 }
 
 Value transpose(Value x) {

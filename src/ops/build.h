@@ -15,6 +15,12 @@ Value constant(Graph& graph, Tensor value, Device device = {});
 Value literal(Graph& graph, Number number);
 /// A size as a scalar.
 Value size(Graph& graph, Expr size);
+/// The vector 0, 1, ... below `size`.
+Value iota(Graph& graph, Expr size);
+/// A tensor of the dtype and device of `like`, with `number` in each element.
+Value full(Value like, Shape shape, Number number);
+/// The size of an axis, counted from the end if negative.
+Expr size_along(Value x, int64_t axis);
 /// The positions along `axis` of `like`, shaped to broadcast against it.
 Value positions(Value like, int64_t axis);
 
@@ -29,6 +35,17 @@ Value slice(Value x, int64_t axis, Expr start, Expr size, int64_t step = 1);
 Value slice_between(Value x, int64_t axis, Expr begin, Expr end, int64_t step = 1);
 /// The slice at `position`, without its axis.
 Value select(Value x, int64_t axis, Expr position);
+/// Undoes `permute` with the same axes.
+Value unpermute(Value x, const Axes& axes);
+/// All the elements as a vector.
+Value flatten(Value x);
+/// `x` backwards along an axis.
+Value flip(Value x, int64_t axis);
+/// Adds elements at each end of an axis. Negative amounts cut elements off.
+Value pad(Value x, int64_t axis, Expr before, Expr after, Value fill);
+Value cat(Values pieces, int64_t axis);
+/// Joins the pieces along a new axis.
+Value stack(Values pieces, int64_t axis);
 /// Swaps the last two axes.
 Value transpose(Value x);
 /// Inserts an axis of size 1 so that it becomes `axis` of the result.
@@ -49,19 +66,24 @@ concept ValueOrNumber = std::same_as<T, Value> || std::is_arithmetic_v<T>;
 
 namespace ops {
 
+/// A value as it is, or a C++ number as a scalar in the graph of `beside`.
+template <ValueOrNumber T>
+Value lift(Value beside, T given) {
+  if constexpr (std::same_as<T, Value>) {
+    return given;
+  } else {
+    using Wide = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
+    return literal(beside.graph(), static_cast<Wide>(given));
+  }
+}
+
 /// Applies a binary op to two values, or to a value and a C++ number on either side.
 template <ValueOrNumber A, ValueOrNumber B>
 Value binary(Op op, A a, B b) {
-  const auto lift = []<class N>(Value beside, N number) {
-    using Wide = std::conditional_t<std::is_integral_v<N>, int64_t, double>;
-    return literal(beside.graph(), static_cast<Wide>(number));
-  };
-  if constexpr (!std::same_as<A, Value>) {
-    return apply(op, {lift(b, a), b});
-  } else if constexpr (!std::same_as<B, Value>) {
+  if constexpr (std::same_as<A, Value>) {
     return apply(op, {a, lift(a, b)});
   } else {
-    return apply(op, {a, b});
+    return apply(op, {lift(b, a), b});
   }
 }
 

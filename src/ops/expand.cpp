@@ -3,18 +3,11 @@
 #include <numbers>
 
 #include "ir/promotion.h"
-#include "ops/build.h"
+#include "ops/math.h"
+#include "ops/windows.h"
 
 namespace supple::ops {
 namespace {
-
-Value exp(Value x) { return apply(Op::exp, {x}); }
-
-Value mean(Value x, const Axes& axes) {
-  Expr count = 1;
-  for (const int64_t axis : axes) count = count * x.shape()[axis];
-  return reduce(Op::reduce_sum, x, axes) / size(x.graph(), count);
-}
 
 Value gelu(Value x, bool approximate) {
   using std::numbers::sqrt2;
@@ -50,6 +43,12 @@ Values layer_norm(const Node& node, Value x) {
   return {y, centre, scale};
 }
 
+Value conv(const Node& node, Value x) {
+  const Value y = expand_conv(x, widen(node.operands[1]), sliding_of(node), node.attributes.groups);
+  const Value bias = node.operands[2];
+  return bias ? y + per_channel(bias, y.rank()) : y;
+}
+
 Values expand_widened(const Node& node) {
   const Attributes& at = node.attributes;
   const Value operand = node.operands[0];
@@ -61,6 +60,7 @@ Values expand_widened(const Node& node) {
     case Op::softmax: return {expand_softmax(x(), at.axis)};
     case Op::log_softmax: return {log_softmax(x(), at.axis)};
     case Op::mean: return {mean(x(), at.axes)};
+    case Op::conv: return {conv(node, x())};
     case Op::argmin: return {arg_reduce(Op::reduce_min, operand, at.axis)};
     case Op::argmax: return {arg_reduce(Op::reduce_max, operand, at.axis)};
     default: SUPPLE_ASSERT(node.op == Op::layer_norm);

@@ -32,7 +32,7 @@ class ElementReader {
     if (is_float(value.dtype()) || value.type().is_list() || --steps_left_ < 0) return std::nullopt;
     const Node& node = value.node();
     if (const Tensor* tensor = constant_of(value)) {
-      const Expr position = flatten(index, value.shape());
+      const Expr position = supple::flatten(index, value.shape());
       if (!position.is_constant()) return std::nullopt;
       return std::get<int64_t>(element_at(*tensor, position.constant()));
     }
@@ -41,7 +41,8 @@ class ElementReader {
       return fitted(elementwise(node, index), value.dtype());
     switch (node.op) {
       case Op::input: return symbol_of(value);
-      case Op::size: return node.attributes.size;
+      case Op::size:
+      case Op::read_size: return node.attributes.size;
       case Op::iota: return index[0];
       case Op::sizes:
         return index[0].is_constant() ? Known(node.attributes.shape[index[0].constant()]) : Known();
@@ -83,7 +84,7 @@ class ElementReader {
       if (!operand) return std::nullopt;
       x.push_back(*operand);
     }
-    if (node.op == Op::cast) return x[0];
+    if (has_trait(node.op, trait::converts)) return x[0];
     if (node.op == Op::where) return sym::select(x[0], x[1], x[2]);
     if (std::ranges::all_of(x, &Expr::is_constant)) {
       return std::get<int64_t>(apply_elementwise(node.op, x[0].constant(), x.back().constant()));
@@ -163,9 +164,9 @@ class ElementReader {
 };
 
 bool has_static_sizes(const Node& node) {
-  const Attributes& at = node.attributes;
-  return at.start.is_constant() && at.size.is_constant() &&
-         std::ranges::all_of(at.shape, &Expr::is_constant) && static_dims(node.types[0].shape);
+  bool is_static = static_dims(node.types[0].shape).has_value();
+  for_each_size(node.attributes, [&](Expr size) { is_static = is_static && size.is_constant(); });
+  return is_static;
 }
 
 /// Folds the few nodes that make a small value from constants.
@@ -173,7 +174,8 @@ std::optional<Tensor> fold_chain(Value value, int depth);
 
 std::optional<Tensor> fold_with_depth(const Node& node, int depth) {
   const bool computes = node.op != Op::input && !has_trait(node.op, trait::composite) &&
-                        !has_trait(node.op, trait::takes_list) && node.regions.empty();
+                        !has_trait(node.op, trait::takes_list) &&
+ !has_trait(node.op, trait::effect) && node.regions.empty();
   if (!computes || node.types[0].is_list() || !has_static_sizes(node)) return std::nullopt;
   std::vector<Tensor> operands;
   int64_t given = 0;

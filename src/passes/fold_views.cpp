@@ -12,6 +12,7 @@ bool is_nested(Value value, Op op) { return value.op() == op && value.operand(0)
 
 Value drop_identity(Value value) {
   if (!has_trait(value.op(), trait::view) || value.type() != value.operand(0).type()) return {};
+  if (value.op() == Op::restride) return {};
   const Attributes& at = value.attributes();
   const bool in_order = std::ranges::is_sorted(at.axes) && at.start == 0 && at.step == 1;
   return in_order ? value.operand(0) : Value();

@@ -10,6 +10,7 @@
 #include "ir/verify.h"
 #include "passes/eliminate_common_subexpressions.h"
 #include "passes/expand_composites.h"
+#include "passes/expand_convolutions.h"
 #include "passes/fold_constants.h"
 #include "passes/fold_views.h"
 #include "passes/isolate_outputs.h"
@@ -20,6 +21,7 @@
 #include "passes/recognize_gelu.h"
 #include "passes/recognize_layer_norm.h"
 #include "passes/remove_dead_code.h"
+#include "passes/remove_empty.h"
 #include "passes/simplify_arithmetic.h"
 #include "passes/snapshot_constants.h"
 #include "passes/unpack_static_lists.h"
@@ -47,6 +49,7 @@ Graph pack(const Graph& graph, const PipelineOptions& options) {
 constexpr std::array passes = {
     Pass{"eliminate-common-subexpressions", plain<eliminate_common_subexpressions>, optional},
     Pass{"expand-composites", plain<expand_composites>, required},
+    Pass{"expand-convolutions", plain<expand_convolutions>, required},
     Pass{"fold-constants", plain<fold_constants>, optional},
     Pass{"fold-views", plain<fold_views>, optional},
     Pass{"isolate-outputs", plain<isolate_outputs>, required},
@@ -57,6 +60,7 @@ constexpr std::array passes = {
     Pass{"recognize-gelu", plain<recognize_gelu>, optional},
     Pass{"recognize-layer-norm", plain<recognize_layer_norm>, optional},
     Pass{"remove-dead-code", plain<remove_dead_code>, required},
+    Pass{"remove-empty", plain<remove_empty>, optional},
     Pass{"simplify-arithmetic", plain<simplify_arithmetic>, optional},
     Pass{"snapshot-constants", plain<snapshot_constants>, required},
     Pass{"unpack-static-lists", plain<unpack_static_lists>, required},
@@ -111,12 +115,12 @@ Graph Pipeline::simplify(Graph graph) {
 
 Graph Pipeline::prepare_weights(Graph graph) {
   return run(std::move(graph),
-             {"lower-library-ops", "fold-constants", "pack-weights", "snapshot-constants"});
+             {"expand-convolutions", "lower-library-ops", "fold-constants", "pack-weights", "snapshot-constants"});
 }
 
 Graph Pipeline::lower(const Graph& graph) {
   return run(remove_dead_code(graph),
-             {"expand-composites", "fold-constants", "fold-views",
+             {"remove-empty", "expand-composites", "fold-constants", "fold-views",
               "eliminate-common-subexpressions", "snapshot-constants", "isolate-outputs"});
 }
 

@@ -62,21 +62,44 @@ void check_sizes(const Plan& plan, std::span<const Tensor> inputs,
   }
 }
 
-}  // namespace
-
-std::string to_string(const TensorInfo& info) { return info.name + ": " + type_text(info); }
-
-void bind_sizes(const Plan& plan, std::span<const Tensor> inputs, std::span<int64_t> values) {
-  check_dtypes_and_ranks(plan, inputs);
+/// Returns false if a size overflows.
+bool evaluate(const Plan& plan, std::span<const Tensor> inputs, std::span<int64_t> values) {
   for (const SymbolSource& source : plan.symbols) {
     const Tensor& input = inputs[source.input];
     values[source.slot] =
         source.axis ? input.shape()[*source.axis] : std::get<int64_t>(element_at(input, 0));
   }
-  const bool fits = plan.sizes.run(values);
+  return plan.sizes.run(values);
+}
+
+bool holds(const PlanCheck& test, std::span<const int64_t> values) {
+  return sym::holds(test.check.constraint.relation, values[test.lhs], values[test.rhs]);
+}
+
+}  // namespace
+
+std::string to_string(const TensorInfo& info) { return info.name + ": " + type_text(info); }
+
+bool try_bind_sizes(const Plan& plan, std::span<const Tensor> inputs, std::span<int64_t> values) {
+  const auto is_of_kind = [](const Tensor& given, const Port& port) {
+    return given.dtype() == port.info.dtype && given.rank() == port.shape.size() &&
+           (given.data() != nullptr || given.element_count() == 0);
+  };
+  const auto has_sizes = [&](const Tensor& given, const Port& port) {
+    return std::ranges::equal(given.shape(), port.shape, {}, {},
+                              [&](Slot slot) { return values[slot]; });
+  };
+  return std::ranges::equal(inputs, plan.inputs, is_of_kind) && evaluate(plan, inputs, values) &&
+         std::ranges::equal(inputs, plan.inputs, has_sizes) &&
+         std::ranges::all_of(plan.checks, [&](const PlanCheck& test) { return holds(test, values); });
+}
+
+void bind_sizes(const Plan& plan, std::span<const Tensor> inputs, std::span<int64_t> values) {
+  check_dtypes_and_ranks(plan, inputs);
+  const bool fits = evaluate(plan, inputs, values);
   check_sizes(plan, inputs, values);
   for (const PlanCheck& test : plan.checks) {
-    if (!sym::holds(test.check.constraint.relation, values[test.lhs], values[test.rhs])) {
+    if (!holds(test, values)) {
       sym::fail_check(test.check,
                       [&](sym::Expr symbol) { return values[plan.sizes.find(symbol)]; });
     }
@@ -88,8 +111,7 @@ int64_t lay_out_arena(const Plan& plan, std::span<const int64_t> values,
                       std::span<int64_t> offsets) {
   const auto end_of = [&](size_t position) {
     const int64_t bytes = values[plan.buffers[plan.arena[position].buffer].bytes];
-    return checked_add(offsets[position],
-                       checked_add(bytes, buffer_alignment - 1) & -buffer_alignment);
+    return checked_add(offsets[position], aligned_size(bytes));
   };
   int64_t total = 0;
   for (size_t position = 0; position < plan.arena.size(); ++position) {

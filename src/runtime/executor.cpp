@@ -27,6 +27,7 @@ struct Executor::Workspace {
   std::vector<int64_t> offsets;
   std::shared_ptr<std::byte> memory;
   int64_t capacity = 0;
+  std::vector<Tensor> spare_tensors;
   std::unique_ptr<Workspace> next;
 };
 
@@ -34,9 +35,7 @@ namespace {
 
 /// Kernels read dense inputs, so any other is copied into the workspace first.
 int64_t staged_bytes(const Tensor& input) {
-  return input.is_dense()
-             ? 0
-             : checked_add(input.byte_count(), buffer_alignment - 1) & -buffer_alignment;
+  return input.is_dense() ? 0 : aligned_size(input.byte_count());
 }
 
 }  // namespace
@@ -46,53 +45,61 @@ Executor::Executor(Plan plan, ExecutableCode code, int threads)
 
 Executor::~Executor() = default;
 
-void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const {
-  if (outputs.size() != plan_.outputs.size()) {
-    fail("the program has {} outputs, but was given room for {}", plan_.outputs.size(),
-         outputs.size());
-  }
-  const std::less<> before;
-  if (before(inputs.data(), outputs.data() + outputs.size()) &&
-      before(outputs.data(), inputs.data() + inputs.size())) {
-    fail("the inputs and the slots for the outputs overlap");
-  }
-  const auto give_back = [this](Workspace* workspace) {
-    const std::lock_guard lock(mutex_);
-    workspace->next = std::move(idle_);
-    idle_.reset(workspace);
-  };
-  std::unique_ptr<Workspace, decltype(give_back)> workspace(nullptr, give_back);
-  if (const std::lock_guard lock(mutex_); idle_) {
-    workspace.reset(idle_.release());
-    idle_ = std::move(workspace->next);
-  }
-  if (!workspace) workspace.reset(new Workspace(plan_));
-  run_in(*workspace, inputs, outputs);
+bool Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Misfit misfit) const {
+  Call call(*this);
+  if (!call.bind(inputs, misfit)) return false;
+  call.run(inputs, outputs);
+  return true;
 }
 
-void Executor::run_in(Workspace& workspace, std::span<const Tensor> inputs,
-                      std::span<Tensor> outputs) const {
-  Frame& frame = workspace.frame;
-  bind_sizes(plan_, inputs, frame.values);
+Executor::Call::Call(const Executor& executor) : executor_(executor) {
+  if (const std::lock_guard lock(executor.mutex_); executor.idle_) {
+    workspace_ = std::move(executor.idle_);
+    executor.idle_ = std::move(workspace_->next);
+  }
+  if (!workspace_) workspace_ = std::make_unique<Workspace>(executor.plan_);
+}
 
-  const int64_t scratch = scratch_bytes(plan_, frame);
-  const int64_t arena_start = checked_mul(scratch, threads_);
+Executor::Call::~Call() {
+  const std::lock_guard lock(executor_.mutex_);
+  workspace_->next = std::move(executor_.idle_);
+  executor_.idle_ = std::move(workspace_);
+}
+
+bool Executor::Call::bind(std::span<const Tensor> inputs, Misfit misfit) {
+  if (try_bind_sizes(executor_.plan_, inputs, workspace_->frame.values)) return true;
+  if (misfit == Misfit::raise) bind_sizes(executor_.plan_, inputs, workspace_->frame.values);
+  return false;
+}
+
+std::span<const int64_t> Executor::Call::values() const { return workspace_->frame.values; }
+
+std::vector<Tensor>& Executor::Call::spare_tensors() { return workspace_->spare_tensors; }
+
+void Executor::Call::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+  const Plan& plan = executor_.plan_;
+  const int threads = executor_.threads_;
+  Workspace& workspace = *workspace_;
+  Frame& frame = workspace.frame;
+
+  const int64_t scratch = scratch_bytes(plan, frame);
+  const int64_t arena_start = checked_mul(scratch, threads);
   const int64_t staging_start =
-      checked_add(arena_start, lay_out_arena(plan_, frame.values, workspace.offsets));
+      checked_add(arena_start, lay_out_arena(plan, frame.values, workspace.offsets));
   int64_t total = staging_start;
   for (const Tensor& input : inputs) total = checked_add(total, staged_bytes(input));
   std::byte* memory = workspace.reserve(total);
 
-  for (size_t position = 0; position < plan_.arena.size(); ++position) {
-    frame.buffers[plan_.arena[position].buffer] =
+  for (size_t position = 0; position < plan.arena.size(); ++position) {
+    frame.buffers[plan.arena[position].buffer] =
         memory + arena_start + workspace.offsets[position];
   }
   std::byte* staging = memory + staging_start;
-  for (size_t id = 0; id < plan_.buffers.size(); ++id) {
-    const size_t position = plan_.buffers[id].position;
-    switch (plan_.buffers[id].home) {
+  for (size_t id = 0; id < plan.buffers.size(); ++id) {
+    const size_t position = plan.buffers[id].position;
+    switch (plan.buffers[id].home) {
       case Buffer::Home::arena: break;
-      case Buffer::Home::constant: frame.buffers[id] = plan_.constants[position].data(); break;
+      case Buffer::Home::constant: frame.buffers[id] = plan.constants[position].data(); break;
       case Buffer::Home::input:
         frame.buffers[id] = inputs[position].data();
         if (const int64_t bytes = staged_bytes(inputs[position]); bytes > 0) {
@@ -103,13 +110,13 @@ void Executor::run_in(Workspace& workspace, std::span<const Tensor> inputs,
         break;
       case Buffer::Home::output: {
         Dims shape;
-        for (const Slot size : plan_.outputs[position].shape) shape.push_back(frame.values[size]);
-        outputs[position] = Tensor::empty(plan_.outputs[position].info.dtype, shape);
+        for (const Slot size : plan.outputs[position].shape) shape.push_back(frame.values[size]);
+        outputs[position] = Tensor::empty(plan.outputs[position].info.dtype, shape);
         frame.buffers[id] = outputs[position].data();
       }
     }
   }
-  run_steps(plan_, code_, frame, {microkernels_for(plan_.isa), threads_, memory, scratch});
+  run_steps(plan, executor_.code_, frame, {microkernels_for(plan.isa), threads, memory, scratch});
 }
 
 }  // namespace supple

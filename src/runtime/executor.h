@@ -11,24 +11,48 @@
 
 namespace supple {
 
+/// What to do with inputs that do not fit a program: of another dtype, rank or size.
+enum class Misfit : std::uint8_t { raise, decline };
+
 /// Any number of threads may call `run` at once. Each borrows a workspace that grows to the largest
 /// call it has served, so a warm call allocates only its outputs.
 class Executor {
+  struct Workspace;
+
  public:
+  /// One call, for those who need its sizes before they decide to run it.
+  class Call {
+   public:
+    explicit Call(const Executor& executor);
+    Call(const Call&) = delete;
+    Call& operator=(const Call&) = delete;
+    ~Call();
+
+    /// Returns false if it declined.
+    bool bind(std::span<const Tensor> inputs, Misfit misfit);
+    [[nodiscard]] std::span<const int64_t> values() const;
+    /// Room that is kept from call to call.
+    std::vector<Tensor>& spare_tensors();
+    /// Takes the inputs that were bound.
+    void run(std::span<const Tensor> inputs, std::span<Tensor> outputs);
+
+   private:
+    const Executor& executor_;
+    std::unique_ptr<Workspace> workspace_;
+  };
+
   Executor(Plan plan, ExecutableCode code, int threads);
   ~Executor();
 
-  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const;
+  /// Returns false if it declined.
+  bool run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
+           Misfit misfit = Misfit::raise) const;
 
   [[nodiscard]] const Plan& plan() const { return plan_; }
   [[nodiscard]] const ExecutableCode& code() const { return code_; }
   [[nodiscard]] int threads() const { return threads_; }
 
  private:
-  struct Workspace;
-  void run_in(Workspace& workspace, std::span<const Tensor> inputs,
-              std::span<Tensor> outputs) const;
-
   Plan plan_;
   ExecutableCode code_;
   int threads_;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/number.h"
+
 namespace supple {
 namespace {
 
@@ -26,6 +28,23 @@ constexpr std::array helpers = {
     NamedHelper{"erf", unary<::erf>},  NamedHelper{"tanh", unary<::tanh>},
     NamedHelper{"sin", unary<::sin>},  NamedHelper{"cos", unary<::cos>},
     NamedHelper{"pow", binary<::pow>}, NamedHelper{"fmod", binary<::fmod>},
+    NamedHelper{"tan", unary<::tan>},
+    NamedHelper{"asin", unary<::asin>},
+    NamedHelper{"acos", unary<::acos>},
+    NamedHelper{"atan", unary<::atan>},
+    NamedHelper{"sinh", unary<::sinh>},
+    NamedHelper{"cosh", unary<::cosh>},
+    NamedHelper{"asinh", unary<::asinh>},
+    NamedHelper{"acosh", unary<::acosh>},
+    NamedHelper{"atanh", unary<::atanh>},
+    NamedHelper{"log2", unary<::log2>},
+    NamedHelper{"log10", unary<::log10>},
+    NamedHelper{"log1p", unary<::log1p>},
+    NamedHelper{"expm1", unary<::expm1>},
+    NamedHelper{"erfc", unary<::erfc>},
+    NamedHelper{"lgamma", unary<log_gamma>},
+    NamedHelper{"atan2", binary<::atan2>},
+    NamedHelper{"hypot", binary<::hypot>},
 };
 
 }  // namespace

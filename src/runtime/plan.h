@@ -80,18 +80,40 @@ struct AttentionStep {
   ScoreOptions options;
 };
 
-struct CumsumStep {
-  DType dtype = DType::i64;
+struct AxisOptions {
+  enum class Kind : std::uint8_t { scan, sort, scatter };
+  enum class Combine : std::uint8_t { replace, add, multiply, min, max };
+
+  Kind kind = Kind::scan;
+  Combine combine = Combine::replace;
+  DType dtype = DType::i64;  ///< Of the source.
+  bool descending = false;
+  bool wrap = false;
+};
+
+/// A scan, a sort or a scatter. `AxisJob` describes the fields.
+struct AxisStep {
+  AxisOptions options;
   Slot outer = 0;
   Slot length = 0;
   Slot inner = 0;
+  Slot count = 0;
   BufferId source = 0;
+  BufferId positions = 0;
+  BufferId updates = 0;
+  BufferId result = 0;
+  std::string place;
+};
+
+/// Writes a size as one i64. It is no kernel.
+struct SizeStep {
+  Slot size = 0;
   BufferId result = 0;
 };
 
 struct Step {
-  std::variant<KernelStep, MatmulStep, AttentionStep, CumsumStep> work;
-  BufferId result = 0;     ///< The step is skipped when this is empty.
+  std::variant<KernelStep, MatmulStep, AttentionStep, AxisStep, SizeStep> work;
+  Slot extent = 0;         ///< The step is skipped when this is 0.
   Slot scratch_bytes = 0;  ///< For each thread.
 };
 

@@ -7,7 +7,7 @@
 #include "base/counters.h"
 #include "base/memory.h"
 #include "runtime/attention.h"
-#include "runtime/cumsum.h"
+#include "runtime/axis_ops.h"
 #include "runtime/matmul.h"
 #include "runtime/thread_pool.h"
 
@@ -103,10 +103,21 @@ class StepRunner {
         workers_);
   }
 
-  void operator()(const CumsumStep& step) const {
-    run_cumsum({step.dtype, value(step.outer), value(step.length), value(step.inner),
-                frame_.buffers[step.source], frame_.buffers[step.result]},
-               workers_);
+  void operator()(const AxisStep& step) const {
+    const AxisJob job{step.options,
+                      value(step.outer),
+                      value(step.length),
+                      value(step.inner),
+                      value(step.count),
+                      frame_.buffers[step.source],
+                      reinterpret_cast<const int64_t*>(frame_.buffers[step.positions]),
+                      frame_.buffers[step.updates],
+                      frame_.buffers[step.result]};
+    at_place([&] { return step.place; }, [&] { run_axis_op(job, workers_); });
+  }
+
+  void operator()(const SizeStep& step) const {
+    *reinterpret_cast<int64_t*>(frame_.buffers[step.result]) = value(step.size);
   }
 
  private:
@@ -151,16 +162,16 @@ Frame::Frame(const Plan& plan) : values(plan.sizes.blank_values()), buffers(plan
 int64_t scratch_bytes(const Plan& plan, const Frame& frame) {
   int64_t bytes = 0;
   for (const Step& step : plan.steps) bytes = std::max(bytes, frame.values[step.scratch_bytes]);
-  return checked_add(bytes, buffer_alignment - 1) & -buffer_alignment;
+  return aligned_size(bytes);
 }
 
 void run_steps(const Plan& plan, const ExecutableCode& code, Frame& frame, const Workers& workers) {
   const StepRunner runner(code, frame, workers);
   int64_t launched = 0;
   for (const Step& step : plan.steps) {
-    if (frame.values[plan.buffers[step.result].bytes] == 0) continue;
+    if (frame.values[step.extent] == 0) continue;
     std::visit(runner, step.work);
-    ++launched;
+    launched += std::holds_alternative<SizeStep>(step.work) ? 0 : 1;
   }
   counters().kernels_launched.fetch_add(launched, std::memory_order_relaxed);
 }

@@ -50,9 +50,7 @@ void fail_check(const Check& check, FunctionRef<int64_t(Expr)> value_of) {
   const auto [relation, lhs, rhs] = check.constraint;
   std::set<Expr> symbols;
   for (const Expr side : {lhs, rhs}) {
-    for_each_atom(side, [&](Expr atom) {
-      if (atom.kind() == Kind::symbol) symbols.insert(atom);
-    });
+    for (const Expr symbol : symbols_in(side)) symbols.insert(symbol);
   }
   const std::string need = relation == Relation::expands ? strformat("{} to be 1 or {}", lhs, rhs)
                                                          : to_string(check.constraint);

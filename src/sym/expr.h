@@ -120,6 +120,8 @@ std::optional<Expr> coefficient(Expr expr, Expr atom);
 /// Calls `visit` on each atom, inner ones first. An index's extent is not a part of it.
 void for_each_atom(Expr expr, FunctionRef<void(Expr)> visit);
 bool contains(Expr expr, Expr atom);
+/// Each symbol in `expr`, once.
+std::vector<Expr> symbols_in(Expr expr);
 /// Rebuilds `expr` with each of its direct parts (factors or operands) passed through `change`.
 Expr map_parts(Expr expr, FunctionRef<Expr(Expr)> change);
 /// Rebuilds `expr` with each symbol and index passed through `change`.

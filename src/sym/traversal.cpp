@@ -1,4 +1,6 @@
 // Walking, rebuilding and printing expressions.
+#include <algorithm>
+
 #include "sym/expr.h"
 #include "sym/polynomial.h"
 
@@ -53,6 +55,15 @@ bool contains(Expr expr, Expr atom) {
   bool found = false;
   for_each_atom(expr, [&](Expr part) { found = found || part == atom; });
   return found;
+}
+
+std::vector<Expr> symbols_in(Expr expr) {
+  std::vector<Expr> symbols;
+  for_each_atom(expr, [&](Expr atom) {
+    if (atom.kind() == Kind::symbol && std::ranges::count(symbols, atom) == 0)
+      symbols.push_back(atom);
+  });
+  return symbols;
 }
 
 Expr map_parts(Expr expr, FunctionRef<Expr(Expr)> change) {

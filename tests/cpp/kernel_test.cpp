@@ -19,14 +19,14 @@ class Kernels : public testing::TestWithParam<Isa> {
   void expect_right(const std::string& text, const std::vector<Sizes>& calls, size_t kernels) {
     SCOPED_TRACE(text);
     const Graph graph = parse(text);
-    const auto single = compile(parse(text), {.threads = 1});
+    const auto single = compile(parse(text), Settings({.threads = 1}));
     const Program threaded = compile_text(text, {.threads = 5});
-    EXPECT_EQ(single->executor->plan().steps.size(), kernels) << threaded.explain();
+    EXPECT_EQ(general_executor(*single).plan().steps.size(), kernels) << threaded.explain();
     for (const Sizes& sizes : calls) {
       const Tensors inputs = random_inputs(random, graph, sizes);
       SCOPED_TRACE(join(inputs));
       const Tensors expected = expected_outputs(graph, inputs);
-      const Tensors guarded = run_guarded(*single->executor, inputs, Guard::after);
+      const Tensors guarded = run_guarded(general_executor(*single), inputs, Guard::after);
       const Tensors shared = threaded(inputs);
       for (size_t i = 0; i < expected.size(); ++i) {
         EXPECT_EQ(difference(guarded[i], expected[i], 2e-6), "");

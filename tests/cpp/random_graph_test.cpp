@@ -41,9 +41,9 @@ bool is_quick(const Graph& graph, const Sizes& sizes) {
 std::string compare_call(const RandomGraph& made, const Program::State& state,
                          const Tensors& inputs, const Tensors& expected) {
   Tensors pooled(expected.size());
-  state.executor->run(inputs, pooled);
+  general_executor(state).run(inputs, pooled);
   for (const Guard guard : {Guard::before, Guard::after}) {
-    const Tensors guarded = run_guarded(*state.executor, inputs, guard);
+    const Tensors guarded = run_guarded(general_executor(state), inputs, guard);
     for (size_t i = 0; i < expected.size(); ++i) {
       std::string fault = difference(guarded[i], expected[i], made.tolerances[i]);
       if (fault.empty()) fault = difference(pooled[i], guarded[i], 0);
@@ -60,7 +60,7 @@ Outcome try_graph(int seed, int step_count) {
   const std::string text = print(made.graph);
   current_case = strformat("seed {} in\n{}", seed, text);
   const std::string error = error_of([&] {
-    const auto state = compile(rebuild(made.graph), {.threads = 3});
+    const auto state = compile(rebuild(made.graph), Settings({.threads = 3}));
     Random random(seed);
     for (int call = 0; call < 8 && outcome.fault.empty(); ++call) {
       const int64_t shared = random.between(2, 20);

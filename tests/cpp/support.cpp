@@ -116,8 +116,12 @@ Tensors expected_outputs(const Graph& graph, const Tensors& inputs) {
   return interpret(expand_composites(graph), inputs);
 }
 
+const Executor& general_executor(const Program::State& state) {
+  return *state.routine->parts()[0].block->general().executor;
+}
+
 Program compile_text(std::string_view text, const Options& options) {
-  return Program(compile(parse(text), options));
+  return Program(compile(parse(text), Settings(options)));
 }
 
 std::string error_of(FunctionRef<void()> work) {

@@ -10,7 +10,7 @@
 
 #include "base/number.h"
 #include "ir/graph.h"
-#include "runtime/isa.h"
+#include "runtime/executor.h"
 #include "supple/supple.h"
 
 namespace supple::test {
@@ -81,6 +81,8 @@ std::string difference(const Tensor& actual, const Tensor& expected, double tole
 
 /// The interpreter's answer, for a graph that may hold composites.
 Tensors expected_outputs(const Graph& graph, const Tensors& inputs);
+/// The plan that serves any call of a program with one block.
+const Executor& general_executor(const Program::State& state);
 Program compile_text(std::string_view text, const Options& options = {});
 /// The message of the `Error` that `work` throws, or "no error".
 std::string error_of(FunctionRef<void()> work);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/fail.h"
+#include "base/philox.h"
 #include "runtime/kernel_abi.h"
 #include "runtime/math_coefficients.h"
 
@@ -12,6 +13,22 @@ namespace {
 namespace intrinsic = llvm::Intrinsic;
 
 bool is_signed(DType dtype) { return is_integer(dtype) && dtype != DType::u8; }
+
+/// An i64 in generated code, with the operators that Philox needs.
+struct Word {
+  Builder* b;
+  llvm::Value* value;
+
+  [[nodiscard]] llvm::Value* like(std::uint64_t number) const {
+    return llvm::ConstantInt::get(value->getType(), number);
+  }
+  Word operator&(std::uint64_t mask) const { return {b, b->CreateAnd(value, mask)}; }
+  Word operator>>(int count) const { return {b, b->CreateLShr(value, count)}; }
+  Word operator<<(int count) const { return {b, b->CreateShl(value, count)}; }
+  Word operator*(std::uint64_t factor) const { return {b, b->CreateMul(value, like(factor))}; }
+  Word operator+(std::uint64_t addend) const { return {b, b->CreateAdd(value, like(addend))}; }
+  Word operator^(Word other) const { return {b, b->CreateXor(value, other.value)}; }
+};
 
 }  // namespace
 
@@ -44,6 +61,7 @@ llvm::Value* ElementwiseEmitter::on_floats(Op op, llvm::Value* x, llvm::Value* y
     case Op::sub: return b_.CreateFSub(x, y);
     case Op::mul: return b_.CreateFMul(x, y);
     case Op::div: return b_.CreateFDiv(x, y);
+    case Op::copysign: return b_.CreateCopySign(x, y);
     case Op::min:
       return b_.CreateSelect(is_nan(), x, b_.CreateSelect(b_.CreateFCmpOLT(x, y), x, y));
     case Op::max:
@@ -80,12 +98,24 @@ llvm::Value* ElementwiseEmitter::on_integers(Op op, bool is_signed, llvm::Value*
     case Op::bit_and: return b_.CreateAnd(x, y);
     case Op::bit_or: return b_.CreateOr(x, y);
     case Op::bit_xor: return b_.CreateXor(x, y);
+    case Op::shl:
+    case Op::shr: return shift(op, is_signed, x, y);
+    case Op::philox: return philox::bits(Word{&b_, x}, Word{&b_, y}).value;
     case Op::eq: return b_.CreateICmpEQ(x, y);
     case Op::ne: return b_.CreateICmpNE(x, y);
     case Op::lt: return less(x, y);
     case Op::le: return b_.CreateNot(less(y, x));
     default: fail("internal error, please report it: {} has no lowering for integers", op);
   }
+}
+
+llvm::Value* ElementwiseEmitter::shift(Op op, bool is_signed, llvm::Value* x, llvm::Value* count) {
+  llvm::Value* most = Builder::integer_like(x, x->getType()->getScalarSizeInBits() - 1);
+  llvm::Value* fits = b_.CreateICmpULE(count, most);
+  count = b_.CreateSelect(fits, count, most);
+  if (op == Op::shr && is_signed) return b_.CreateAShr(x, count);
+  return b_.CreateSelect(fits, op == Op::shl ? b_.CreateShl(x, count) : b_.CreateLShr(x, count),
+                         Builder::integer_like(x, 0));
 }
 
 llvm::Value* ElementwiseEmitter::quotient(bool is_signed, llvm::Value* x, llvm::Value* y) {

@@ -21,6 +21,7 @@ class ElementwiseEmitter {
  private:
   llvm::Value* on_floats(Op op, llvm::Value* x, llvm::Value* y);
   llvm::Value* on_integers(Op op, bool is_signed, llvm::Value* x, llvm::Value* y);
+  llvm::Value* shift(Op op, bool is_signed, llvm::Value* x, llvm::Value* count);
   llvm::Value* quotient(bool is_signed, llvm::Value* x, llvm::Value* y);
   llvm::Value* power(bool is_signed, llvm::Value* base, llvm::Value* exponent);
   llvm::Value* call_helper(Op op, llvm::Value* x, llvm::Value* y);

@@ -125,9 +125,4 @@ Value as_matrix(Value x, int64_t axis) {
   return ops::reshape(x, {element_count(shape.first(cut)), element_count(shape.subspan(cut))});
 }
 
-Value flip(Value x, int64_t axis) {
-  const Expr size = x.shape()[normalize_axis(axis, x.rank())];
-  return ops::slice(x, axis, size - 1, size, -1);
-}
-
 }  // namespace supple::onnx

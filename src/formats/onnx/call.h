@@ -74,7 +74,5 @@ Axes sorted_axes(Axes axes, int64_t rank);
 
 /// `x` as a matrix, with the axes before `axis` as its rows.
 Value as_matrix(Value x, int64_t axis);
-/// `x` backwards along an axis.
-Value flip(Value x, int64_t axis);
 
 }  // namespace supple::onnx

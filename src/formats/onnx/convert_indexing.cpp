@@ -1,6 +1,7 @@
 // ONNX's ops that pick, join and pad elements.
 #include "formats/onnx/call.h"
 #include "ir/infer.h"
+#include "ops/indexing.h"
 #include "ops/known_values.h"
 #include "sym/prove.h"
 
@@ -29,10 +30,8 @@ Values gather_elements(Call& call) {
   const Value picks = call.input(1);
   if (picks.rank() != x.rank())
     fail("{} and its indices {} differ in rank", x.type(), picks.type());
-  const int64_t picked = normalize_axis(call.integer("axis", 0), x.rank());
-  Values operands = {x};
-  for (int64_t axis = 0; axis < x.rank(); ++axis)
-    operands.push_back(axis == picked ? picks : ops::positions(picks, axis));
+  Values operands = ops::indices_along(picks, normalize_axis(call.integer("axis", 0), x.rank()));
+  operands.insert(operands.begin(), x);
   return {apply(Op::gather, std::move(operands), {.wrap = true})};
 }
 
@@ -111,16 +110,8 @@ Values pad(Call& call) {
   const Axes axes = call.optional_input(3) ? call.constants(3) : first_axes(x.rank());
   if (amounts.size() != 2 * axes.size())
     fail("{} axes cannot take the pads [{}]", axes.size(), join(amounts));
-  for (size_t i = 0; i < axes.size(); ++i) {
-    const Expr before = amounts[i];
-    const Expr after = amounts[i + axes.size()];
-    const Expr size = x.shape()[normalize_axis(axes[i], x.rank())];
-    // Negative amounts cut elements off.
-    const Expr grown = size + sym::max(before, 0) + sym::max(after, 0);
-    if (grown != size)
-      x = apply(Op::pad, {x, fill}, {.axis = axes[i], .start = sym::max(before, 0), .size = grown});
-    x = ops::slice(x, axes[i], sym::max(-before, 0), size + before + after);
-  }
+  for (size_t i = 0; i < axes.size(); ++i)
+    x = ops::pad(x, axes[i], amounts[i], amounts[i + axes.size()], fill);
   return {x};
 }
 

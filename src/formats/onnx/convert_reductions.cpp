@@ -42,7 +42,7 @@ Converter arg_reduction(Op op) {
     const Attributes at{.axis = normalize_axis(call.integer("axis", 0), x.rank()),
                         .keep_dims = call.flag("keepdims", true)};
     if (!call.flag("select_last_index")) return Values{apply(op, {x}, at)};
-    return Values{ops::size(x.graph(), x.shape()[at.axis] - 1) - apply(op, {flip(x, at.axis)}, at)};
+    return Values{ops::size(x.graph(), x.shape()[at.axis] - 1) - apply(op, {ops::flip(x, at.axis)}, at)};
   };
 }
 
@@ -52,14 +52,14 @@ Values cumsum(Call& call) {
   const int64_t axis = normalize_axis(call.size(1).constant(), x.rank());
   const Expr length = x.shape()[axis];
   const bool backwards = call.flag("reverse");
-  if (backwards) x = flip(x, axis);
+  if (backwards) x = ops::flip(x, axis);
   if (call.flag("exclusive")) {
     const Value zero = ops::literal(x.graph(), int64_t{0});
     x = ops::slice(apply(Op::pad, {x, zero}, {.axis = axis, .start = 1, .size = length + 1}), axis,
                    0, length);
   }
   const Value sums = cast(apply(Op::cumsum, {x}, {.axis = axis}), x.dtype());
-  return {backwards ? flip(sums, axis) : sums};
+  return {backwards ? ops::flip(sums, axis) : sums};
 }
 
 }  // namespace

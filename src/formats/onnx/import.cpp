@@ -73,6 +73,7 @@ class Importer {
       at("output " + quote(output.name),
          [&] { graph_.add_output(std::string(output.name), find(output.name)); });
     }
+    if (proto.outputs.empty()) fail("the graph has no outputs");
     graph_.prune();
     verify(graph_);
     return rebuild(graph_);

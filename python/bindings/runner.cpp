@@ -1,0 +1,226 @@
+#include "runner.h"
+
+#include <algorithm>
+#include <memory_resource>
+
+#include "driver/explain.h"
+#include "ir/transplant.h"
+
+namespace supple::python {
+namespace {
+
+/// Weights that have twice been packed for fewer calls than this must last as long to be packed again.
+constexpr std::int64_t settling_calls = 32;
+
+std::int64_t refresh_count = 0;
+
+decltype(HostFunction::run) host_function(nb::object function) {
+  return [function = keep(std::move(function))](std::span<const Tensor> operands) {
+    const nb::gil_scoped_acquire locked;
+    nb::list arguments;
+    // PyTorch may keep what it is given, and the caller's memory is ours only for this call.
+    for (const Tensor& operand : operands)
+      arguments.append(to_torch(operand.owner() ? operand : operand.clone()));
+    std::vector<Tensor> results;
+    for (const nb::handle result : (*function)(arguments)) results.push_back(share(result));
+    return results;
+  };
+}
+
+/// Returns false if the object is not of the input's kind.
+bool read_input(nb::handle object, const Type& type, Tensor& tensor, Number& number) {
+  if (!type.is_scalar()) {
+    dlpack::View view;
+    if (!look_at(object, view)) return false;
+    tensor = borrow(view);
+    return true;
+  }
+  if (type.dtype == DType::f64) {
+    tensor = Tensor::borrow(type.dtype, {}, &number.emplace<double>(PyFloat_AsDouble(object.ptr())));
+  } else {
+    tensor = Tensor::borrow(type.dtype, {}, &number.emplace<int64_t>(PyLong_AsLongLong(object.ptr())));
+  }
+  if (PyErr_Occurred() == nullptr) return true;
+  PyErr_Clear();
+  return false;
+}
+
+nb::object write_output(const Tensor& tensor, const Type& type, const Axes& layout) {
+  if (type.is_scalar()) {
+    const Number number = element_at(tensor, 0);
+    if (type.dtype == DType::f64) return nb::float_(as_real(number));
+    if (type.dtype == DType::boolean) return nb::bool_(as_real(number) != 0);
+    return nb::int_(std::get<int64_t>(number));
+  }
+  if (std::ranges::is_sorted(layout)) return to_torch(tensor);
+  Dims shape = tensor.shape();
+  Dims strides = tensor.strides();
+  for (size_t i = 0; i < layout.size(); ++i) {
+    shape[layout[i]] = tensor.shape()[i];
+    strides[layout[i]] = tensor.strides()[i];
+  }
+  return to_torch(tensor.view(shape, strides));
+}
+
+std::pair<const std::byte*, const std::byte*> extent_of(nb::handle object) {
+  dlpack::View view;
+  if (!look_at(object, view)) return {};
+  const Tensor tensor = borrow(view);
+  if (tensor.element_count() == 0) return {};
+  int64_t span = 1;
+  for (size_t axis = 0; axis < tensor.rank(); ++axis)
+    span += (tensor.shape()[axis] - 1) * tensor.strides()[axis];
+  return {tensor.data(), tensor.data() + span * size_of(tensor.dtype())};
+}
+
+}  // namespace
+
+aten::Imported import_captured(const std::string& json, const nb::dict& hosts,
+                               aten::ImportOptions options) {
+  options.host = [&](const aten::NodeSpec& node) { return host_function(hosts[node.name.c_str()]); };
+  return aten::import_model(aten::read_model(json), options);
+}
+
+Runner::Runner(const std::string& json, const nb::dict& hosts, bool freezes)
+    : imported_(import_captured(json, hosts, {.keep_layouts = true})),
+      settings_(Options()),
+      may_freeze_(freezes),
+      is_weight_(imported_.graph.inputs().size()) {
+  const std::vector<Input>& inputs = imported_.graph.inputs();
+  for (const std::string& name : imported_.changed_inputs)
+    changed_inputs_.push_back(std::ranges::find(inputs, name, &Input::name) - inputs.begin());
+}
+
+void Runner::refresh_all() { ++refresh_count; }
+
+void Runner::choose_weights(std::span<const nb::object> inputs) {
+  may_freeze_ = false;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    is_weight_[i] = is_parameter(inputs[i]) && version_of(inputs[i]) &&
+                    static_dims(imported_.graph.inputs()[i].declared.shape) &&
+                    std::ranges::count(changed_inputs_, i) == 0;
+    if (is_weight_[i]) weights_.push_back(i);
+  }
+}
+
+bool Runner::weights_are_unchanged(std::span<const nb::object> inputs) {
+  size_t next = 0;
+  bool unchanged = true;
+  const auto note = [&](std::int64_t word) {
+    if (next == fingerprint_.size()) fingerprint_.push_back(~word);
+    unchanged &= std::exchange(fingerprint_[next++], word) == word;
+  };
+  note(refresh_count);
+  for (const size_t i : weights_) {
+    dlpack::View view;
+    const auto version = look_at(inputs[i], view) ? version_of(inputs[i]) : std::nullopt;
+    if (!version) {
+      fingerprint_.clear();
+      return false;
+    }
+    note(*version);
+    note(reinterpret_cast<std::intptr_t>(inputs[i].ptr()));
+    note(reinterpret_cast<std::intptr_t>(view.data) + static_cast<std::int64_t>(view.byte_offset));
+    note(view.dtype.code << 16 | view.dtype.bits << 8 | view.ndim);
+    for (int axis = 0; axis < view.ndim; ++axis) {
+      note(view.shape[axis]);
+      note(view.strides[axis]);
+    }
+  }
+  return unchanged;
+}
+
+Runner::State Runner::compile_with(std::span<const std::optional<Tensor>> constants) {
+  const nb::gil_scoped_release unlocked;
+  return compile(freeze_inputs(imported_.graph, constants), settings_, "captured graph");
+}
+
+Runner::State Runner::choose_program(std::span<const nb::object> inputs, bool& is_frozen) {
+  if (may_freeze_) choose_weights(inputs);
+  if (!weights_.empty() && !weights_are_unchanged(inputs)) {
+    if (frozen_) short_lives_ = calls_unchanged_ < settling_calls ? short_lives_ + 1 : 0;
+    frozen_.reset();
+    frozen_weights_.clear();
+    calls_unchanged_ = 0;
+    ++changes_;
+  }
+  ++calls_unchanged_;
+  is_frozen = !weights_.empty() && (short_lives_ < 2 || calls_unchanged_ > settling_calls);
+  if (const State& known = is_frozen ? frozen_ : live_) return known;
+
+  std::vector<std::optional<Tensor>> constants(inputs.size());
+  if (!is_frozen) return live_ = compile_with(constants);
+  for (const size_t i : weights_) {
+    if (dlpack::View view; !look_at(inputs[i], view)) return nullptr;
+    const Tensor weight = share(inputs[i]);
+    const Type& declared = imported_.graph.inputs()[i].declared;
+    if (weight.dtype() != declared.dtype || shape_of(weight.shape()) != declared.shape) return nullptr;
+    constants[i] = weight;
+  }
+  // Other threads run while it compiles, and may see other weights.
+  const std::int64_t changes = changes_;
+  State state = compile_with(constants);
+  if (changes == changes_) {
+    frozen_ = state;
+    frozen_weights_ = std::move(constants);
+  }
+  return state;
+}
+
+bool Runner::has_overlap(std::span<const nb::object> inputs) const {
+  for (const size_t changed : changed_inputs_) {
+    const auto [begin, end] = extent_of(inputs[changed]);
+    for (size_t other = 0; other < inputs.size(); ++other) {
+      const auto [other_begin, other_end] = extent_of(inputs[other]);
+      if (other != changed && std::less()(begin, other_end) && std::less()(other_begin, end))
+        return true;
+    }
+  }
+  return false;
+}
+
+Runner::Outcome Runner::run(std::span<const nb::object> inputs, nb::list& outputs, Misfit misfit) {
+  const Graph& graph = imported_.graph;
+  if (inputs.size() != graph.inputs().size())
+    fail("the graph takes {} inputs, but was given {}", graph.inputs().size(), inputs.size());
+  const auto decline = [&](const std::string& what) {
+    if (misfit == Misfit::raise) fail("{} is not of the kind that was captured", what);
+    return Outcome::misfit;
+  };
+  if (has_overlap(inputs)) return Outcome::overlap;
+  bool is_frozen = false;
+  const State state = choose_program(inputs, is_frozen);
+  if (!state) return decline("a parameter");
+
+  std::array<std::byte, 8192> stack;
+  std::pmr::monotonic_buffer_resource memory(stack.data(), stack.size());
+  std::pmr::vector<Tensor> tensors(state->inputs.size() + graph.outputs().size(), &memory);
+  std::pmr::vector<Number> numbers(state->inputs.size(), &memory);
+  for (size_t i = 0, next = 0; i < inputs.size(); ++i) {
+    if (is_frozen && is_weight_[i]) continue;
+    if (!read_input(inputs[i], graph.inputs()[i].declared, tensors[next], numbers[next]))
+      return decline("input " + quote(graph.inputs()[i].name));
+    ++next;
+  }
+  const auto results = std::span(tensors).subspan(state->inputs.size());
+  {
+    const nb::gil_scoped_release unlocked;
+    if (!state->routine->run(std::span(tensors).first(state->inputs.size()), results, misfit))
+      return Outcome::misfit;
+  }
+  const size_t count = imported_.layouts.size();
+  for (size_t i = 0; i < count; ++i)
+    outputs.append(write_output(results[i], graph.outputs()[i].value.type(), imported_.layouts[i]));
+  for (size_t i = 0; i < changed_inputs_.size(); ++i) {
+    nb::module_::import_("supple._torch.host")
+        .attr("write_back")(inputs[changed_inputs_[i]], to_torch(results[count + i]));
+  }
+  return Outcome::done;
+}
+
+std::string Runner::explain() const {
+  const State state = frozen_ ? frozen_ : live_;
+  return state ? supple::explain(*state) : "captured graph: not compiled yet\n";
+}
+
+}  // namespace supple::python

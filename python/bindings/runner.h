@@ -1,0 +1,59 @@
+// One captured ATen graph, called on torch tensors and Python numbers.
+#pragma once
+
+#include "driver/compile.h"
+#include "formats/aten/import.h"
+#include "torch_tensors.h"
+
+namespace supple::python {
+
+/// `hosts` maps the name of each node to the Python function that can run it.
+aten::Imported import_captured(const std::string& json, const nb::dict& hosts,
+                               aten::ImportOptions options);
+
+/// Parameters are compiled in as constants, so that they are folded and packed, and compiled in
+/// again when one changes. While they keep changing, they are passed as inputs instead.
+class Runner {
+ public:
+  enum class Outcome : std::uint8_t { done, misfit, overlap };
+
+  Runner(const std::string& json, const nb::dict& hosts, bool freezes);
+
+  /// Takes one object for each input, and appends one for each output. Inputs that the graph
+  /// changes are written to. It declines, with `overlap`, if one of those shares memory.
+  Outcome run(std::span<const nb::object> inputs, nb::list& outputs, Misfit misfit);
+
+  [[nodiscard]] const aten::Imported& imported() const { return imported_; }
+  [[nodiscard]] std::string explain() const;
+
+  /// Has every runner treat its parameters as changed.
+  static void refresh_all();
+
+ private:
+  using State = std::shared_ptr<const Program::State>;
+
+  void choose_weights(std::span<const nb::object> inputs);
+  /// Notes the weights' identities and versions, and says whether they are as last noted.
+  bool weights_are_unchanged(std::span<const nb::object> inputs);
+  /// Null if a weight does not fit. Sets `is_frozen` if the program lacks the weights' inputs.
+  State choose_program(std::span<const nb::object> inputs, bool& is_frozen);
+  State compile_with(std::span<const std::optional<Tensor>> constants);
+  [[nodiscard]] bool has_overlap(std::span<const nb::object> inputs) const;
+
+  aten::Imported imported_;
+  Settings settings_;
+  std::vector<size_t> changed_inputs_;
+  bool may_freeze_;
+  std::vector<size_t> weights_;
+  std::vector<bool> is_weight_;
+  std::vector<std::int64_t> fingerprint_;
+  /// Keeps the weights' memory, so that no other tensor can come to have the same fingerprint.
+  std::vector<std::optional<Tensor>> frozen_weights_;
+  std::int64_t calls_unchanged_ = 0;
+  std::int64_t changes_ = 0;
+  int short_lives_ = 0;
+  State frozen_;
+  State live_;
+};
+
+}  // namespace supple::python

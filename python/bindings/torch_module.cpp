@@ -1,0 +1,163 @@
+#include "torch_module.h"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "base/counters.h"
+#include "guard.h"
+#include "runner.h"
+
+namespace supple::python {
+namespace {
+
+using Outcome = Runner::Outcome;
+
+/// One trace of a function, with the test of whether it serves a call. Like its guard, it borrows
+/// what it is made from.
+class Capture {
+ public:
+  /// `finish` makes the result from the runner's outputs, inputs and the arguments' containers. In
+  /// its place, `tuple` gives all the outputs and None gives the only one.
+  Capture(const nb::list& pattern, const nb::list& watches, const nb::list& probes,
+          const nb::list& held, size_t input_count, Runner& runner, nb::handle finish)
+      : guard_(pattern, watches, probes, held, input_count),
+        runner_(runner),
+        finish_(finish) {
+    const aten::StorageUse use = runner.imported().storage_use;
+    if (use != aten::StorageUse::none) guard_.require_dense(use == aten::StorageUse::offsets);
+  }
+
+  Outcome attempt(nb::handle args, nb::handle kwargs, Misfit misfit, nb::object& result) {
+    std::array<std::byte, 4096> stack;
+    std::pmr::monotonic_buffer_resource memory(stack.data(), stack.size());
+    Leaves leaves(&memory);
+    if (!guard_.matches(args, kwargs, leaves)) return Outcome::misfit;
+    nb::list outputs;
+    const Outcome outcome = runner_.run(leaves.inputs, outputs, misfit);
+    if (outcome != Outcome::done) return outcome;
+    if (finish_.is_none()) {
+      result = outputs[0];
+    } else if (finish_.is(reinterpret_cast<PyObject*>(&PyTuple_Type))) {
+      result = nb::steal(PyList_AsTuple(outputs.ptr()));
+    } else {
+      result = finish_(outputs, as_list(leaves.inputs), as_list(leaves.containers));
+    }
+    return outcome;
+  }
+
+ private:
+  static nb::list as_list(std::span<const nb::object> objects) {
+    nb::list list;
+    for (const nb::object& object : objects) list.append(object);
+    return list;
+  }
+
+  Guard guard_;
+  Runner& runner_;
+  nb::handle finish_;
+};
+
+/// A callable that tries the tuple `self._captures` in turn, and then `self._miss(args, kwargs)`.
+struct Dispatcher {};
+
+nb::object dispatch(nb::handle self, nb::handle args, nb::handle kwargs) {
+  static const nb::handle name = PyUnicode_InternFromString("_captures");
+  for (const nb::handle capture : nb::cast<nb::tuple>(nb::getattr(self, name))) {
+    nb::object result;
+    const Outcome outcome = nb::inst_ptr<Capture>(capture)->attempt(args, kwargs, Misfit::decline, result);
+    if (outcome == Outcome::done) return result;
+    if (outcome == Outcome::overlap)
+      return self.attr("_overlap")(args, kwargs.is_valid() ? nb::borrow(kwargs) : nb::dict());
+  }
+  return self.attr("_miss")(args, kwargs.is_valid() ? nb::borrow(kwargs) : nb::dict());
+}
+
+/// The type's own call slot, which spares each call the matching of overloads.
+PyObject* call_dispatcher(PyObject* self, PyObject* args, PyObject* kwargs) {
+  try {
+    return dispatch(self, args, kwargs).release().ptr();
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (...) {
+    // A bound function has the module's translators turn the exception into Python's.
+    const nb::object rethrow =
+        nb::cpp_function([thrown = std::current_exception()] { std::rethrow_exception(thrown); });
+    PyObject_CallNoArgs(rethrow.ptr());
+  }
+  return nullptr;
+}
+
+nb::list run_all(Runner& runner, const nb::list& given) {
+  std::vector<nb::object> inputs;
+  for (const nb::handle input : given) inputs.push_back(nb::borrow(input));
+  nb::list outputs;
+  if (runner.run(inputs, outputs, Misfit::raise) == Outcome::overlap)
+    fail("an input that the graph changes shares memory with another");
+  return outputs;
+}
+
+nb::tuple export_program(const std::string& json, const nb::dict& hosts, const nb::dict& constants,
+                         const nb::list& examples, int threads) {
+  aten::ImportOptions options;
+  for (const auto& [name, tensor] : constants)
+    options.constants[nb::cast<std::string>(name)] = share(tensor).clone();
+  aten::Imported imported = import_captured(json, hosts, std::move(options));
+  if (!imported.changed_inputs.empty()) {
+    fail("the model changes {} in place, and a program changes nothing; use supple.compile",
+         quote(imported.changed_inputs[0]));
+  }
+  std::vector<Tensor> inputs;
+  for (const nb::handle example : examples) inputs.push_back(share(example));
+  std::shared_ptr<const Program::State> state;
+  {
+    const nb::gil_scoped_release unlocked;
+    state = compile(std::move(imported.graph), Settings({.threads = threads}), "exported graph");
+  }
+  // A trace may hold for all sizes but those of its own example, if some are 0 or 1.
+  Executor::Call(*state->routine->parts()[0].block->general().executor).bind(inputs, Misfit::raise);
+  ++counters().captures;
+  return nb::make_tuple(Program(state), imported.host_ops);
+}
+
+nb::list stride_order_of(nb::handle tensor) {
+  dlpack::View view;
+  if (!look_at(tensor, view)) fail("it is not a dense CPU tensor that holds its own values");
+  nb::list axes;
+  for (int place = 0; place < view.ndim; ++place) axes.append(stride_order(view) >> (4 * place) & 15);
+  return axes;
+}
+
+}  // namespace
+
+void define_torch(nb::module_& module) {
+  // Dynamo keeps compiled graphs until the process ends.
+  nb::set_leak_warnings(false);
+  nb::class_<Runner>(module, "Runner")
+      .def(nb::init<const std::string&, const nb::dict&, bool>())
+      .def("run", run_all)
+      .def("explain", [](const Runner& runner) { return to_text(runner.explain()); })
+      .def_prop_ro("host_ops", [](const Runner& runner) { return runner.imported().host_ops; });
+  nb::class_<Capture>(module, "Capture")
+      .def(nb::init<const nb::list&, const nb::list&, const nb::list&, const nb::list&, size_t,
+                    Runner&, nb::handle>(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("attempt", [](Capture& capture, const nb::tuple& args, const nb::dict& kwargs, bool raises) {
+        nb::object result = nb::none();
+        const Outcome outcome =
+            capture.attempt(args, kwargs, raises ? Misfit::raise : Misfit::decline, result);
+        return nb::make_tuple(static_cast<int>(outcome), result);
+      });
+  static std::array slots = {PyType_Slot{Py_tp_call, reinterpret_cast<void*>(call_dispatcher)},
+                             PyType_Slot{0, nullptr}};
+  nb::class_<Dispatcher>(module, "Dispatcher", nb::type_slots(slots.data())).def(nb::init<>());
+
+  module.def("export_program", export_program);
+  module.def("is_native", aten::is_native);
+  module.def("stride_order", stride_order_of);
+  module.def("refresh", Runner::refresh_all);
+  module.def("count_capture", [] { ++counters().captures; });
+  module.def("count_fallback", count_fallback);
+}
+
+}  // namespace supple::python

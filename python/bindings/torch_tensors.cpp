@@ -1,0 +1,165 @@
+#include "torch_tensors.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/fail.h"
+
+namespace supple::python {
+namespace {
+
+/// What is needed of PyTorch, looked up once and never released.
+struct Torch {
+  Torch() {
+    const nb::module_ torch = nb::module_::import_("torch");
+    tensor = nb::object(torch.attr("Tensor")).release();
+    parameter = nb::object(torch.attr("nn").attr("Parameter")).release();
+    is_neg = nb::object(tensor.attr("is_neg")).release();
+    is_conj = nb::object(tensor.attr("is_conj")).release();
+    const nb::object capsule = nb::getattr(tensor, "__dlpack_c_exchange_api__", nb::none());
+    if (!capsule.is_none()) {
+      exchange = static_cast<const dlpack::Exchange*>(
+          PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+      PyErr_Clear();
+    }
+    if (exchange == nullptr || exchange->version.major != 1 || exchange->look_at == nullptr)
+      fail("Supple needs PyTorch 2.11 or later, not {}", nb::str(torch.attr("__version__")).c_str());
+  }
+
+  nb::handle tensor;
+  nb::handle parameter;
+  nb::handle is_neg;
+  nb::handle is_conj;
+  nb::handle requires_grad = PyUnicode_InternFromString("requires_grad");
+  nb::handle version = PyUnicode_InternFromString("_version");
+  const dlpack::Exchange* exchange = nullptr;
+};
+
+const Torch& torch() {
+  // Not a guarded static: importing may release the GIL, and two threads would then deadlock.
+  static const Torch* found = nullptr;
+  if (found == nullptr) found = new Torch();
+  return *found;
+}
+
+std::optional<DType> dtype_of(nb::dlpack::dtype dtype) {
+  // The usual dtypes are late in the list.
+  for (const DType known : {DType::f32, DType::i64}) {
+    if (to_dlpack(known) == dtype) return known;
+  }
+  const auto* found = std::ranges::find(all_dtypes, dtype, to_dlpack);
+  return found == all_dtypes.end() ? std::nullopt : std::optional(*found);
+}
+
+struct Exported {
+  dlpack::Managed managed;
+  Tensor tensor;
+};
+
+}  // namespace
+
+bool is_plain_tensor(nb::handle object) {
+  return object.type().is(torch().tensor) || is_parameter(object);
+}
+
+bool is_parameter(nb::handle object) { return object.type().is(torch().parameter); }
+
+bool requires_grad(nb::handle tensor) { return nb::getattr(tensor, torch().requires_grad).is(Py_True); }
+
+std::optional<std::int64_t> version_of(nb::handle tensor) {
+  const nb::object version = nb::steal(PyObject_GetAttr(tensor.ptr(), torch().version.ptr()));
+  if (version.is_valid()) return PyLong_AsLongLong(version.ptr());
+  PyErr_Clear();
+  return std::nullopt;
+}
+
+bool look_at(nb::handle object, dlpack::View& view, bool read) {
+  if (!is_plain_tensor(object)) return false;
+  if (torch().exchange->look_at(object.ptr(), &view) != 0) {
+    PyErr_Clear();
+    return false;
+  }
+  constexpr auto complex = static_cast<std::uint8_t>(nb::dlpack::dtype_code::Complex);
+  // Either flag changes the elements' values without changing the memory. Parameters have neither.
+  const bool is_lazy = read && !is_parameter(object) &&
+                       (torch().is_neg(object).is(Py_True) ||
+                        (view.dtype.code == complex && torch().is_conj(object).is(Py_True)));
+  return view.device.device_type == dlpack::cpu && view.ndim < static_cast<int>(max_rank) && !is_lazy;
+}
+
+Tensor borrow(const dlpack::View& view) {
+  Dims shape(std::span(view.shape, view.ndim));
+  Dims strides(std::span(view.strides, view.ndim));
+  const std::optional<DType> dtype = dtype_of(view.dtype);
+  if (!dtype) {
+    const std::int64_t width = view.dtype.bits * view.dtype.lanes / 8;
+    for (size_t axis = 0; axis < strides.size(); ++axis) strides[axis] *= width;
+    shape.push_back(width);
+    strides.push_back(1);
+  }
+  Tensor tensor =
+      Tensor::borrow(dtype.value_or(DType::u8), shape, static_cast<std::byte*>(view.data) + view.byte_offset);
+  if (tensor.strides() != strides) tensor = tensor.view(shape, strides);
+  return tensor;
+}
+
+Tensor share(nb::handle object) {
+  // The detached tensor keeps the memory even if the original is given other data.
+  const nb::object detached = object.attr("detach")();
+  dlpack::View view;
+  if (!look_at(detached, view)) fail("{} is not a dense CPU tensor", nb::repr(object.type()).c_str());
+  const Tensor seen = borrow(view);
+  return Tensor::borrow(seen.dtype(), seen.shape(), seen.data(), keep(detached))
+      .view(seen.shape(), seen.strides());
+}
+
+nb::object to_torch(const Tensor& tensor) {
+  auto* exported = new Exported{.tensor = tensor};
+  exported->managed.context = exported;
+  exported->managed.deleter = [](dlpack::Managed* self) { delete static_cast<Exported*>(self->context); };
+  exported->managed.view = {.data = tensor.data(),
+                            .device = {dlpack::cpu, 0},
+                            .ndim = static_cast<std::int32_t>(tensor.rank()),
+                            .dtype = to_dlpack(tensor.dtype()),
+                            .shape = const_cast<std::int64_t*>(exported->tensor.shape().begin()),
+                            .strides = const_cast<std::int64_t*>(exported->tensor.strides().begin())};
+  void* object = nullptr;
+  if (torch().exchange->adopt(&exported->managed, &object) != 0) nb::raise_python_error();
+  return nb::steal(static_cast<PyObject*>(object));
+}
+
+std::uint64_t stride_order(const dlpack::View& view) {
+  std::array<int, max_rank> places{};
+  int count = 0;
+  for (int axis = 0; axis < view.ndim; ++axis) {
+    if (view.shape[axis] > 1 && view.strides[axis] != 0) places[count++] = axis;
+  }
+  std::array<int, max_rank> order{};
+  std::iota(order.begin(), order.end(), 0);
+  const auto stride = [&](int axis) { return view.strides[axis]; };
+  if (!std::ranges::is_sorted(std::span(places).first(count), std::greater<>(), stride)) {
+    // Axes of size 1 are sorted too, as they are in the memory format that gave them their strides.
+    count = 0;
+    for (int axis = 0; axis < view.ndim; ++axis) {
+      if (view.strides[axis] != 0) places[count++] = axis;
+    }
+    std::array<int, max_rank> sorted = places;
+    std::ranges::stable_sort(std::span(sorted).first(count), std::greater<>(), [&](int axis) {
+      return std::pair(view.strides[axis], view.shape[axis] > 1);
+    });
+    for (int i = 0; i < count; ++i) order[places[i]] = sorted[i];
+  }
+  std::uint64_t packed = 0;
+  for (int axis = view.ndim - 1; axis >= 0; --axis) packed = packed << 4 | order[axis];
+  return packed;
+}
+
+std::shared_ptr<const nb::object> keep(nb::object object) {
+  return {new nb::object(std::move(object)), [](nb::object* kept) {
+            if (!nb::is_alive()) return;
+            const nb::gil_scoped_acquire locked;
+            delete kept;
+          }};
+}
+
+}  // namespace supple::python

@@ -1,0 +1,36 @@
+// PyTorch's tensors on the warm path. Nothing here links PyTorch, and all of it needs the GIL.
+#pragma once
+
+#include <optional>
+
+#include "arrays.h"
+#include "dlpack.h"
+
+namespace supple::python {
+
+/// Whether it is a tensor or a parameter, and of no other subclass.
+bool is_plain_tensor(nb::handle object);
+bool is_parameter(nb::handle object);
+bool requires_grad(nb::handle tensor);
+/// Counts in-place changes. Tensors made in inference mode have no such count.
+std::optional<std::int64_t> version_of(nb::handle tensor);
+
+/// Describes a plain tensor whose elements are in CPU memory as they are, and says whether it is
+/// one. The view is valid until the tensor is next changed.
+/// Only those who do not `read` the elements may be given one that is lazily negated.
+bool look_at(nb::handle object, dlpack::View& view, bool read = true);
+/// The elements of a dtype that Supple lacks are given as bytes, along one more axis.
+Tensor borrow(const dlpack::View& view);
+/// The same, keeping the memory alive. Throws if `object` cannot be looked at.
+Tensor share(nb::handle object);
+/// A torch tensor that shares the memory and keeps it alive.
+nb::object to_torch(const Tensor& tensor);
+
+/// The axes from the outermost in memory to the innermost, four bits for each, the first lowest.
+/// Axes that a stride says nothing about keep their places.
+std::uint64_t stride_order(const dlpack::View& view);
+
+/// Holds a reference that any thread may drop.
+std::shared_ptr<const nb::object> keep(nb::object object);
+
+}  // namespace supple::python

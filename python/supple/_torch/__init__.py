@@ -1,0 +1,1 @@
+"""Captures PyTorch graphs and hands them to the compiler. Importing this imports torch."""

@@ -1,0 +1,40 @@
+"""`supple.export`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from supple import _core
+from supple._core import Error, Program
+from supple._torch.attempts import argument_names, first_success
+from supple._torch.capture import Trace
+from supple._torch.compiled import capture_lock
+from supple._torch.host import warn_of
+from supple._torch.sizes import Generality
+from supple._torch.state import State
+from supple._torch.trace import Arguments
+
+
+def export(
+    model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], threads: int
+) -> Program:
+    arguments = Arguments(args, kwargs, argument_names(model))
+
+    def attempt(state: State, generality: Generality) -> tuple[Program, list[str]]:
+        trace = Trace(model, arguments, state, generality)
+        recorder = trace.recorder
+        recorder.outputs = trace.leaves
+        if not trace.leaves:
+            raise Error("the model returns no tensor")
+        for value in recorder.inputs + recorder.outputs:
+            if getattr(value, "is_foreign", False):
+                raise Error(f"a program cannot take or return {value.dtype}")
+        names = [value.name for value in recorder.inputs[len(arguments.leaves) :]]
+        weights = dict(zip(names, trace.weights, strict=True))
+        return _core.export_program(*recorder.finish(), weights, arguments.leaves, threads)
+
+    with capture_lock, torch.no_grad():
+        program, host_ops = first_success(attempt, (model, *arguments.modules))
+    warn_of(host_ops, set())
+    return program

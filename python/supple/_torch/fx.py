@@ -1,0 +1,132 @@
+"""FX graphs of ATen ops, as AOTAutograd makes them, compiled."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import fx
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+
+from supple import _core
+from supple._core import Error
+from supple._torch.decompositions import decompositions
+from supple._torch.host import warn_of
+from supple._torch.outputs import Outputs
+from supple._torch.recorder import Recorder
+from supple._torch.values import items_of
+
+Boxed = Callable[[list[Any]], list[Any]]
+
+
+class GraphCompiler:
+    """Compiles the graphs of one model, and warns once of each op that it lacks."""
+
+    def __init__(self, warned: set[str]) -> None:
+        self.runners: list[_core.Runner] = []
+        self._warned = warned
+
+    def autograd_options(self) -> dict[str, Any]:
+        """How AOTAutograd is to cut a function into a forward and a backward graph for us."""
+        return {
+            "fw_compiler": lambda module, examples: self._compile(module, freezes=False),
+            "bw_compiler": lambda module, examples: self._compile(module, freezes=False),
+            "inference_compiler": lambda module, examples: self._compile(module, freezes=True),
+            "partition_fn": min_cut_rematerialization_partition,
+            "decompositions": decompositions(),
+        }
+
+    def _compile(self, module: fx.GraphModule, freezes: bool) -> Boxed:
+        try:
+            run = self._import(module, freezes)
+        except Error as error:
+            run = self._leave_to_torch(module, error)
+        run._boxed_call = True  # type: ignore[attr-defined]
+        return run
+
+    def _import(self, module: fx.GraphModule, freezes: bool) -> Boxed:
+        recorder = Recorder()
+        constants: list[torch.Tensor] = []
+        results = Outputs(recorder, _record(module, recorder, constants))
+        runner = _core.Runner(*recorder.finish(), freezes)
+        _core.count_capture()
+        warn_of(runner.host_ops, self._warned)
+        self.runners.append(runner)
+        # An input that is None, such as a gradient that was never defined, is left out.
+        placeholders = module.graph.find_nodes(op="placeholder")
+        kept = [i for i, node in enumerate(placeholders) if node.meta.get("val") is not None]
+
+        def run(given: list[Any]) -> list[Any]:
+            inputs = [_resolved(given[i]) for i in kept] + constants
+            given.clear()
+            outputs = runner.run(inputs)
+            return outputs if results.are_direct else results(outputs, inputs)
+
+        return run
+
+    def _leave_to_torch(self, module: fx.GraphModule, error: Error) -> Boxed:
+        ops = [str(node.target) for node in module.graph.nodes if hasattr(node.target, "_schema")]
+        warn_of([f"what a graph needs ({error})"], self._warned)
+
+        def run(given: list[Any]) -> list[Any]:
+            for op in ops:
+                _core.count_fallback(op)
+            return list(module(*given))
+
+        return run
+
+
+def _resolved(given: Any) -> Any:
+    """Autograd may pass a gradient that is lazily negated, or zeros that have no memory."""
+    if type(given) is not torch.Tensor:
+        return given
+    if given._is_zerotensor():
+        return torch.zeros(given.shape, dtype=given.dtype)
+    return given.resolve_neg().resolve_conj() if given.is_neg() or given.is_conj() else given
+
+
+def _record(module: fx.GraphModule, recorder: Recorder, constants: list[torch.Tensor] | None) -> Any:
+    """Record the graph, and return its results. Its constants become its last inputs."""
+    values: dict[fx.Node, Any] = {}
+    for node in module.graph.nodes:
+        example = node.meta.get("val")
+        args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
+        if node.op == "output":
+            return list(items_of(args[0]))
+        if node.op == "placeholder":
+            values[node] = None if example is None else recorder.add_input(node.name, example)
+        elif node.op == "get_attr":
+            values[node] = _attribute(module, node, recorder, constants)
+        elif node.target is operator.getitem:
+            values[node] = args[0][args[1]]
+        elif isinstance(node.target, torch._ops.OpOverload) or _is_control_flow(node.target):
+            if example is None and any(node.users):
+                raise Error(f"the graph does not say what {node.target} gives")
+            origin = node.meta.get("stack_trace") or ""
+            example = [] if example is None else example
+            values[node] = recorder.add_op(node.target, args, dict(kwargs), example, origin)
+        elif isinstance(node.target, torch._ops.HigherOrderOperator) or example is None:
+            raise Error(f"{node.target} is not supported")
+        else:
+            # Arithmetic on sizes: its result's formula says all that there is to it.
+            values[node] = example
+    raise Error("the graph has no outputs")
+
+
+def _is_control_flow(target: Any) -> bool:
+    is_higher_order = isinstance(target, torch._ops.HigherOrderOperator)
+    return is_higher_order and target.name() in ("cond", "while_loop")
+
+
+def _attribute(
+    module: fx.GraphModule, node: fx.Node, recorder: Recorder, constants: list[torch.Tensor] | None
+) -> Any:
+    attribute = operator.attrgetter(str(node.target))(module)
+    if isinstance(attribute, fx.GraphModule):
+        region = Recorder()
+        region.outputs = _record(attribute, region, None)
+        return region
+    if constants is None or not isinstance(attribute, torch.Tensor):
+        raise Error(f"the constant {node.target} is not supported")
+    constants.append(torch.nn.Parameter(attribute, requires_grad=False))
+    return recorder.add_input(node.name, attribute)

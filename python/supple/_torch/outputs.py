@@ -1,0 +1,97 @@
+"""Which values a graph must compute, so that a call's results alias as eager's do.
+
+The compiler's outputs are fresh and have no gaps. So a result that is a view of an input, that
+shares memory with another result, or that shows only a part of its memory, is made afterwards, by
+applying its views to the real tensor.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from supple._torch import formulas
+from supple._torch.recorder import Recorder
+from supple._torch.values import Value, from_bytes, map_items
+
+aten = torch.ops.aten
+Getter = Callable[[Sequence[Any], Sequence[Any]], Any]
+
+_RESHAPES = {aten.view.default, aten._unsafe_view.default}
+_REORDERINGS = {aten.alias, aten.detach, aten.permute, aten.squeeze, aten.t, aten.transpose}
+
+
+class Outputs:
+    """Adds outputs to the recorder. Called with those and the inputs, it gives the results."""
+
+    def __init__(self, recorder: Recorder, results: Sequence[Any]) -> None:
+        self._recorder = recorder
+        self._users: dict[Value, set[Value]] = {}
+        self._getters: dict[Any, Getter] = {}
+        for result in results:
+            if isinstance(result, Value):
+                self._users.setdefault(result.root, set()).add(result)
+        self._results = [self._getter(result) for result in results]
+        # Whether the outputs are the results, just as they are.
+        self.are_direct = len(results) == len(recorder.outputs) and all(
+            a is b and not getattr(a, "is_foreign", False)
+            for a, b in zip(results, recorder.outputs, strict=True)
+        )
+        del self._recorder, self._users, self._getters
+
+    def __call__(self, outputs: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
+        return [get(outputs, inputs) for get in self._results]
+
+    def _getter(self, item: Any) -> Getter:
+        if not isinstance(item, Value) and formulas.is_constant(item):
+            fixed = formulas.constant(item)
+            return lambda outputs, inputs: fixed
+        key = item if isinstance(item, Value) else (type(item), item.node.expr)
+        if key not in self._getters:
+            self._getters[key] = self._new_getter(item)
+        return self._getters[key]
+
+    def _new_getter(self, item: Any) -> Getter:
+        recorder = self._recorder
+        for position, given in enumerate(recorder.inputs):
+            if given is item:
+                return lambda outputs, inputs: inputs[position]  # noqa: B023
+        if isinstance(item, Value) and item.view and not self._is_direct(item):
+            return self._replay(item)
+        position = len(recorder.outputs)
+        recorder.outputs.append(item)
+        if isinstance(item, Value) and item.is_foreign:
+            dtype = item.dtype
+            return lambda outputs, inputs: from_bytes(outputs[position], dtype)
+        return lambda outputs, inputs: outputs[position]
+
+    def _is_direct(self, value: Value) -> bool:
+        if any(value.root is given for given in self._recorder.inputs):
+            return False
+        if self._users.get(value.root) != {value}:
+            return False
+        while value.view:
+            op = value.view.op
+            if op not in _RESHAPES and op.overloadpacket not in {*_REORDERINGS, aten.unsqueeze}:
+                return False
+            value = value.view.parent
+        return True
+
+    def _replay(self, value: Value) -> Getter:
+        assert value.view is not None
+        view, item = value.view, value.view.item
+        parent = self._getter(view.parent)
+        args, kwargs = map_items(self._getter, [view.args, view.kwargs])
+        op = view.op
+        if op in _RESHAPES:
+            # The trace had no gaps in its inputs, and a real one may.
+            op = aten.reshape.default
+        elif torch.Tag.inplace_view in op.tags:
+            op = getattr(aten, op.overloadpacket.__name__.removesuffix("_"))
+
+        def replay(outputs: Sequence[Any], inputs: Sequence[Any]) -> Any:
+            given, named = map_items(lambda get: get(outputs, inputs), [args, kwargs])
+            result = op(parent(outputs, inputs), *given, **named)
+            return result if item is None else result[item]
+
+        return replay

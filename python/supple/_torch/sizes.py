@@ -1,0 +1,110 @@
+"""Fake tensors whose sizes are symbols, and the conditions that a trace puts on those."""
+
+import contextlib
+import enum
+from collections.abc import Iterator
+from typing import Any
+
+import sympy
+import torch
+from torch._dynamo.source import ConstantSource
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental import _config
+from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+from torch.utils._sympy.numbers import int_oo
+
+from supple import _core
+from supple._core import Error
+from supple._torch.recorder import Condition, Recorder
+
+
+class Generality(enum.Enum):
+    """Which sizes are symbols. A trace that fails is tried again with the next."""
+
+    ALL = enum.auto()
+    FROM_TWO = enum.auto()
+    NONE = enum.auto()
+
+
+class Sizes:
+    def __init__(self, generality: Generality) -> None:
+        self._generality = generality
+        self._env = ShapeEnv(duck_shape=False, allow_dynamic_output_shape_ops=True)
+        self._hints: dict[sympy.Symbol, int] = {}
+        self._least: dict[sympy.Symbol, int] = {}
+        self._reals: list[sympy.Symbol] = []
+        self.fake_mode = FakeTensorMode(shape_env=self._env, allow_non_fake_inputs=True)
+
+    @contextlib.contextmanager
+    def tracing(self) -> Iterator[None]:
+        with _config.patch(backed_size_oblivious=self._generality is Generality.ALL):  # type: ignore[attr-defined]
+            yield
+
+    def argument(self, example: Any, name: str) -> Any:
+        """What stands for a tensor or a number that is an argument."""
+        if isinstance(example, float):
+            self._reals.append(self._symbol(example))
+            return self._env.create_symfloatnode(self._reals[-1], hint=example)
+        if not isinstance(example, torch.Tensor):
+            return self._integer(example, None)
+        least = {Generality.ALL: 0, Generality.FROM_TWO: 2}.get(self._generality)
+        sizes = [n if least is None or n < least else self._integer(n, least) for n in example.shape]
+        return self._tensor(example, sizes, name)
+
+    def weight(self, example: torch.Tensor, name: str) -> torch.Tensor:
+        return self._tensor(example, list(example.shape), name)
+
+    def add_conditions(self, recorder: Recorder) -> None:
+        """Have each call check all that the trace supposed."""
+        env = self._env
+        supposed = [symbol >= least for symbol, least in self._least.items()]
+        supposed += [guard.expr for guard in env.guards]
+        for symbol in self._hints:
+            bounds = env.var_to_range[symbol]
+            supposed += [symbol >= bounds.lower] if bounds.lower.is_Integer else []
+            supposed += [symbol <= bounds.upper] if bounds.upper.is_Integer else []
+        for expr in reversed(dict.fromkeys(map(env.replace, supposed))):
+            if expr is not sympy.true:
+                condition = Condition(expr, self._hints)
+                recorder.require(condition, "the model was captured for other sizes", at_entry=True)
+        for checks in env.deferred_runtime_asserts.values():
+            for check in checks:
+                if (expr := env.replace(check.expr)) is not sympy.true:
+                    recorder.require(Condition(expr, {}), f"{expr} must hold", at_entry=False)
+
+    def depends_on_reals(self) -> bool:
+        """Whether the trace looked at the value of a float that was meant to vary."""
+        return any(guard.expr.free_symbols & set(self._reals) for guard in self._env.guards)
+
+    def _symbol(self, hint: Any) -> sympy.Symbol:
+        # A symbol that SymPy knew to be positive would decide `size == 0` with no guard.
+        source = ConstantSource(f"size{len(self._hints)}_{len(self._reals)}")
+        return self._env.create_symbol(
+            hint, source, DimDynamic.DYNAMIC, positive=None, do_not_specialize_zero_one=True
+        )
+
+    def _integer(self, hint: int, least: int | None) -> Any:
+        symbol = self._symbol(hint)
+        self._hints[symbol] = hint
+        if least is not None:
+            self._least[symbol] = least
+            self._env.constrain_symbol_range(symbol, least, int_oo)
+        return self._env.create_symintnode(symbol, hint=hint)
+
+    def _tensor(self, example: torch.Tensor, sizes: list[Any], name: str) -> torch.Tensor:
+        """It has the example's order of axes in memory, but no gaps."""
+        try:
+            order = _core.stride_order(example)
+        except Error:
+            found = f"{type(example).__name__} ({example.layout} on {example.device})"
+            raise Error(f"{name} must be a plain, dense CPU tensor, but is a {found}") from None
+        strides: list[Any] = [0] * len(sizes)
+        stride: Any = 1
+        for axis in reversed(order):
+            strides[axis] = stride
+            stride = stride * sizes[axis]
+        with self.fake_mode, self.tracing():
+            fake = torch.empty_strided(sizes, strides, dtype=example.dtype, device="cpu")
+            if isinstance(example, torch.nn.Parameter):
+                fake._is_param = True  # type: ignore[attr-defined]
+            return fake.requires_grad_(example.requires_grad)

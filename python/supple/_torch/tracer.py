@@ -1,0 +1,166 @@
+"""Records the ATen ops that a function runs on fake tensors."""
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._dispatch.python import enable_python_dispatcher
+from torch._subclasses import fake_tensor
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from supple._core import Error
+from supple._torch import formulas
+from supple._torch.decompositions import decompositions
+from supple._torch.recorder import Recorder
+from supple._torch.sizes import Sizes
+from supple._torch.values import Value, items_of, map_items
+
+aten = torch.ops.aten
+_OWN_FOLDERS = (os.path.dirname(torch.__file__), os.path.dirname(__file__), contextlib.__file__)
+_thread = threading.local()
+
+
+def is_tracing() -> bool:
+    return getattr(_thread, "is_tracing", False) or torch.compiler.is_dynamo_compiling()
+
+
+@contextlib.contextmanager
+def tracing(sizes: Sizes) -> Iterator[None]:
+    """Have PyTorch and the libraries on top of it take the paths that can be traced."""
+    had_fast_path = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    _thread.is_tracing = True
+    torch.clear_autocast_cache()
+    try:
+        # PyTorch logs each op that fails on fake tensors, and we report those ourselves.
+        with _as_compiling(), sizes.tracing(), mock.patch.object(fake_tensor.log, "disabled", True):
+            yield
+    finally:
+        torch.clear_autocast_cache()
+        _thread.is_tracing = False
+        torch.backends.mha.set_fastpath_enabled(had_fast_path)
+
+
+def _as_compiling() -> Any:
+    """Has `torch.compiler.is_compiling()` say so. Older releases keep that in a global."""
+    if hasattr(torch.compiler, "_compile_session_context"):
+        return torch.compiler._compile_session_context()  # type: ignore[no-untyped-call]
+    return mock.patch.object(torch.compiler, "_is_compiling_flag", True)
+
+
+class Tracer(TorchDispatchMode):
+    def __init__(self, sizes: Sizes, recorder: Recorder) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._sizes = sizes
+        self._recorder = recorder
+        self._values: dict[int, tuple[torch.Tensor, Value, int]] = {}
+        self._fakes: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+        self._waiting: dict[int, tuple[torch.Tensor, str]] = {}
+        self.read: list[torch.Tensor] = []  # The weights that became inputs, in order.
+
+    def add_input(self, name: str, fake: Any) -> None:
+        self._track(fake, self._recorder.add_input(name, fake))
+
+    def offer_weight(self, real: torch.Tensor, name: str) -> torch.Tensor:
+        """A fake that stands for the weight. It becomes an input if it is ever used."""
+        fake = self._sizes.weight(real, name)
+        self._fakes[id(real)] = (real, fake)
+        self._waiting[id(fake)] = (real, name)
+        return fake
+
+    def value_of(self, item: Any) -> Any:
+        if not isinstance(item, torch.Tensor):
+            return item
+        item = self._fake_of(item)
+        if id(item) in self._waiting:
+            real, name = self._waiting.pop(id(item))
+            self.read.append(real)
+            self.add_input(name, item)
+        _, value, storage = self._values.get(id(item), (None, None, 0))
+        if value is None or storage != item.untyped_storage()._cdata:
+            raise Error("a tensor was made or changed in a way that leaves no trace")
+        return value
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        with self._sizes.fake_mode, enable_python_dispatcher(), self:
+            yield
+
+    def __torch_dispatch__(
+        self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if op.namespace == "prim" or op.namespace == "profiler":
+            return op(*args, **kwargs)
+        for expand in (decompositions().get(op), op.decompose if op._can_decompose() else None):
+            if expand is not None:
+                with self:
+                    result = expand(*args, **kwargs)
+                if result is not NotImplemented:
+                    return result
+        if op.overloadpacket is aten.lift_fresh and not isinstance(args[0], FakeTensor):
+            return self._lift(args[0])
+        args, kwargs = map_items(self._fake_of, [args, kwargs])
+        if op.overloadpacket is aten.squeeze:
+            return self._squeeze(*args)
+        values = map_items(self.value_of, [args, kwargs])
+        return self._record(op, values, op(*args, **kwargs))
+
+    def _record(self, op: Any, values: Any, result: Any) -> Any:
+        fakes = list(items_of(result))
+        if result is not None and not any(isinstance(fake, torch.Tensor) for fake in fakes):
+            # A number that PyTorch has worked out, or that follows from sizes, needs no node.
+            is_read = torch.Tag.data_dependent_output in op.tags or op.namespace != "aten"
+            if not is_read or all(map(formulas.is_constant, fakes)):
+                return result
+        if op.overloadpacket is aten.set_:
+            raise Error(f"{op} is not supported")
+        recorded = self._recorder.add_op(op, *values, [] if result is None else result, _origin())
+        for fake, value in zip(fakes, items_of(recorded), strict=False):
+            self._track(fake, value)
+        return result
+
+    def _track(self, fake: Any, value: Any) -> None:
+        if isinstance(fake, torch.Tensor):
+            self._values[id(fake)] = (fake, value, fake.untyped_storage()._cdata)
+
+    def _fake_of(self, item: Any) -> Any:
+        if not isinstance(item, torch.Tensor) or isinstance(item, FakeTensor):
+            return item
+        if id(item) not in self._fakes:
+            with torch.utils._python_dispatch._disable_current_modes():
+                self.offer_weight(item, "constant")
+        return self._fakes[id(item)][1]
+
+    def _lift(self, real: torch.Tensor) -> Any:
+        """A tensor made from Python data. Its fake knows its value, if it is a single number."""
+        result = aten.lift_fresh.default(real)
+        with torch.utils._python_dispatch._disable_current_modes():
+            # One that shares the memory of a NumPy array may change at any time.
+            is_own = real.untyped_storage().resizable()
+            constant = torch.nn.Parameter(real.clone(), requires_grad=False) if is_own else real
+        return self._record(aten.lift_fresh_copy.default, ([self.value_of(constant)], {}), result)
+
+    def _squeeze(self, x: torch.Tensor, axes: Any = None) -> Any:
+        """Whether a size is 1 decides the rank, so here it must be asked, and guarded."""
+        named = range(x.dim()) if axes is None else items_of(axes)
+        wrapped = {torch._prims_common.canonicalize_dim(x.dim(), int(axis)) for axis in named}
+        dropped = [axis for axis in range(x.dim()) if axis in wrapped and x.shape[axis] == 1]
+        kept = [axis for axis in range(x.dim()) if axis not in dropped]
+        sizes, strides = ([of[axis] for axis in kept] for of in (x.shape, x.stride()))
+        result = aten.as_strided.default(x, sizes, strides)
+        return self._record(aten.squeeze.dims, ([self.value_of(x), dropped], {}), result)
+
+
+def _origin() -> str:
+    """The line of the innermost frame that is not PyTorch's or ours."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(_OWN_FOLDERS):
+        frame = frame.f_back
+    return f'File "{frame.f_code.co_filename}", line {frame.f_lineno},'

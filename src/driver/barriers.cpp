@@ -1,0 +1,67 @@
+#include "driver/barriers.h"
+
+#include <algorithm>
+
+#include "base/counters.h"
+#include "base/number.h"
+#include "runtime/seed.h"
+
+namespace supple {
+namespace {
+
+using Inputs = std::span<const Tensor>;
+using Outputs = std::span<Tensor>;
+
+int64_t integer_in(const Tensor& scalar) { return std::get<int64_t>(element_at(scalar, 0)); }
+
+void call_host(const HostFunction& host, Inputs inputs, Outputs outputs) {
+  count_fallback(host.name);
+  std::vector<Tensor> results = host.run(inputs);
+  if (results.size() != outputs.size())
+    fail("{} gave {} results, not {}", host.name, results.size(), outputs.size());
+  std::ranges::move(results, outputs.begin());
+}
+
+void branch(const Regions& regions, Inputs inputs, Outputs outputs) {
+  std::vector<Tensor> arguments(inputs.begin(), inputs.end());
+  const auto condition = arguments.begin() + static_cast<std::ptrdiff_t>(regions.symbol_count);
+  const Routine& taken = *regions.routines[integer_in(*condition) != 0 ? 0 : 1];
+  arguments.erase(condition);
+  taken.run(arguments, outputs, Misfit::raise);
+}
+
+void loop(const Regions& regions, Inputs inputs, Outputs outputs) {
+  std::vector<Tensor> arguments(inputs.begin(), inputs.end());
+  // The iteration takes the count's place, and the carried values follow it.
+  const auto state = std::span(arguments).subspan(regions.symbol_count, 1 + outputs.size());
+  const int64_t count = integer_in(state[0]);
+  std::vector<Tensor> results(state.size());
+  for (int64_t iteration = 0; iteration < count; ++iteration) {
+    state[0] = Tensor::borrow(DType::i64, {}, &iteration);
+    regions.routines[0]->run(arguments, results, Misfit::raise);
+    std::ranges::move(results, state.begin());
+    if (integer_in(state[0]) == 0) break;
+  }
+  std::ranges::move(state.subspan(1), outputs.begin());
+}
+
+}  // namespace
+
+decltype(Routine::Stage::run) barrier_function(const Node& node, Regions regions) {
+  return [op = node.op, host = node.attributes.host, place = place_of(node),
+          regions = std::move(regions)](Inputs inputs, Outputs outputs) {
+    switch (op) {
+      case Op::if_: return branch(regions, inputs, outputs);
+      case Op::loop: return loop(regions, inputs, outputs);
+      case Op::host_call:
+        return at_place([&] { return place; }, [&] { call_host(*host, inputs, outputs); });
+      case Op::seed: outputs[0] = tensor_of(draw_seed(), DType::i64); break;
+      default:
+        if (integer_in(inputs[0]) < 0)
+          fail("{}: the size {} is negative", place, integer_in(inputs[0]));
+        outputs[0] = inputs[0];
+    }
+  };
+}
+
+}  // namespace supple

@@ -1,0 +1,59 @@
+// A graph with no effects and no control flow, compiled: one plan for any call, and simpler ones
+// for the facts that calls turn out to have.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <mutex>
+#include <optional>
+
+#include "driver/concretize.h"
+#include "driver/settings.h"
+#include "fusion/planner.h"
+#include "runtime/executor.h"
+
+namespace supple {
+
+/// One plan with its code, and what `explain` says of it.
+struct Variant {
+  std::string facts;
+  Graph graph;  ///< Owns the expressions in the plan.
+  std::vector<StepNote> notes;
+  std::vector<Lifetime> lifetimes;
+  /// Null if the general plan serves these facts.
+  std::unique_ptr<Executor> executor;
+};
+
+/// Any number of threads may call `run` at once.
+class Block {
+ public:
+  /// Takes a graph from `Pipeline::prepare_weights`, and compiles its general plan.
+  Block(const Graph& graph, Settings settings, Pipeline& pipeline);
+
+  /// Returns false if it declined.
+  bool run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Misfit misfit) const;
+
+  [[nodiscard]] const Variant& general() const { return general_; }
+  /// The plan that serves a call of which no fact holds.
+  [[nodiscard]] const Variant& usual() const;
+  /// Held while any expression of the plans is built or walked outside a call.
+  [[nodiscard]] std::mutex& mutex() const { return mutex_; }
+
+ private:
+  /// Past this many, the general plan serves.
+  static constexpr size_t max_variants = 32;
+
+  void finish(Variant& variant, Blueprint blueprint) const;
+  [[nodiscard]] const Variant* find(std::string_view facts) const;
+  const Variant* concretize(std::string_view facts) const;
+
+  Settings settings_;
+  Graph graph_;
+  Variant general_;
+  std::optional<Concretizer> concretizer_;
+  mutable std::mutex mutex_;
+  mutable std::array<std::unique_ptr<Variant>, max_variants> variants_;
+  mutable std::atomic<size_t> variant_count_ = 0;
+};
+
+}  // namespace supple

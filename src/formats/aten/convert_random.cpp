@@ -1,0 +1,99 @@
+// ATen's random ops. The numbers follow PyTorch's distributions, and are not its own numbers.
+#include <cmath>
+#include <numbers>
+
+#include "formats/aten/call.h"
+
+namespace supple::aten {
+namespace {
+
+using namespace ops;
+
+/// In [0, 1), on a grid that `dtype` holds exactly, so that none rounds up to 1.
+Value unit_interval(Value bits, DType dtype) {
+  const int digits = dtype == DType::f64 ? 53 : dtype == DType::f32 ? 24 : dtype == DType::f16 ? 11 : 8;
+  Value whole = bit_and(bits, (int64_t{1} << digits) - 1);
+  if (dtype != DType::f64) whole = cast(whole, DType::i32);
+  return cast(whole, computed_in(dtype)) * std::ldexp(1, -digits);
+}
+
+Shape shape_of_result(Call& call) {
+  call.ignore({"dtype", "self", "size"});
+  return call.recorded_shape();
+}
+
+Value uniform(Call& call) {
+  const DType dtype = call.recorded_dtype();
+  const Value unit = unit_interval(call.random_bits(shape_of_result(call)), dtype);
+  const Value low = call.value("from", 0);
+  return cast(unit * (call.value("to", 1) - low) + low, dtype);
+}
+
+/// By the Box-Muller transform.
+Value normal(Call& call) {
+  const DType dtype = call.recorded_dtype();
+  const DType wide = computed_in(dtype);
+  const Shape shape = shape_of_result(call);
+  const Value radius = sqrt(log(1 - unit_interval(call.random_bits(shape), wide)) * -2);
+  const Value angle = unit_interval(call.random_bits(shape), wide) * (2 * std::numbers::pi);
+  return cast(radius * cos(angle) * call.value("std", 1) + call.value("mean", 0), dtype);
+}
+
+Value integers(Call& call) {
+  const Value bits = bit_and(call.random_bits(shape_of_result(call)), sym::Range::highest);
+  const Value low = call.value("low", 0);
+  return cast(fmod(bits, cast(call.value("high"), DType::i64) - low) + low, call.recorded_dtype());
+}
+
+Value bernoulli(Call& call) {
+  const Value x = call.input();
+  const bool is_in_place = call.node().target.starts_with("aten.bernoulli_.");
+  const Value chance = call.has("p") || is_in_place ? call.value("p", 0.5) : x;
+  return cast(random_mask(call, x.shape(), chance), x.dtype());
+}
+
+Value permutation(Call& call) {
+  call.ignore({"dtype"});
+  const Expr count = call.size("n");
+  return cast(apply(Op::argsort, {call.random_bits({count})}, {.size = count}), call.recorded_dtype());
+}
+
+Value scaled_where(Value mask, Value x, Value scale) {
+  const Value wide = widen(x);
+  return cast(wide * cast(mask, wide.dtype()) * scale, x.dtype());
+}
+
+Values dropout(Call& call) {
+  const Value x = call.input();
+  const Value chance = 1 - call.value("p");
+  if (!call.flag("train", true)) return {copy(x), truth(full(x, x.shape(), 1))};
+  const Value mask = random_mask(call, x.shape(), chance);
+  return {scaled_where(mask, x, where(eq(chance, 0), 0.0, 1 / chance)), mask};
+}
+
+}  // namespace
+
+Value random_mask(Call& call, const Shape& shape, Value chance) {
+  return lt(unit_interval(call.random_bits(shape), DType::f32), widen(chance));
+}
+
+Converters random_converters() {
+  return {
+      {"bernoulli", bernoulli},
+      {"native_dropout", dropout},
+      {"native_dropout_backward",
+       [](Call& c) { return scaled_where(c.value("mask"), c.input(), c.value("scale")); }},
+      {"normal", normal},
+      {"normal_functional", normal},
+      {"rand", uniform},
+      {"rand_like", uniform},
+      {"randint", integers},
+      {"randint_like", integers},
+      {"randn", normal},
+      {"randn_like", normal},
+      {"randperm", permutation},
+      {"uniform", uniform},
+  };
+}
+
+}  // namespace supple::aten

@@ -1,0 +1,47 @@
+// Copying nodes into a graph that has sizes of its own, so that it can learn facts which hold for
+// it alone. The source graph is only read.
+#pragma once
+
+#include <unordered_map>
+
+#include "ir/graph.h"
+
+namespace supple {
+
+class Transplant {
+ public:
+  [[nodiscard]] Graph& graph() { return graph_; }
+
+  /// Replaces a symbol of the source with a size of the new graph. Others keep their names.
+  void fix(Expr symbol, Expr value) { symbols_[symbol] = value; }
+  Expr operator()(Expr size);
+  Shape operator()(Shape sizes);
+  Type operator()(Type type);
+
+  /// Adds the counterpart of an input of the source.
+  Value copy(const Input& input);
+  void copy(const sym::Check& check);
+  /// Its operands must have their counterparts.
+  void copy(const Node& node);
+  /// Copies the checks, the nodes and the outputs, once each input has its counterpart.
+  Graph finish(const Graph& source);
+
+  void assign(Value old, Value counterpart) { values_[old] = counterpart; }
+  [[nodiscard]] bool has(Value old) const { return values_.contains(old); }
+  Value operator[](Value old) const { return old ? values_.at(old) : old; }
+
+ private:
+  Graph copy_region(const Graph& region);
+
+  Graph graph_;
+  std::unordered_map<Expr, Expr> symbols_;
+  std::unordered_map<Value, Value> values_;
+};
+
+/// Adds an integer input that is checked to be in `range`, and returns its symbol.
+Expr add_size_input(Graph& graph, const std::string& name, sym::Range range);
+
+/// `graph` with constants in place of the inputs that `values` has a tensor for.
+Graph freeze_inputs(const Graph& graph, std::span<const std::optional<Tensor>> values);
+
+}  // namespace supple

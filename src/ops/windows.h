@@ -1,0 +1,38 @@
+// Sliding windows, and convolution and pooling in terms of them.
+#pragma once
+
+#include "ops/build.h"
+
+namespace supple::ops {
+
+/// How a window slides over the last axes of a tensor. Each list has one entry for each of those.
+struct Sliding {
+  Shape size;
+  Shape strides;
+  Shape dilations;
+  Shape before;  ///< The padding at each end.
+  Shape after;
+
+  [[nodiscard]] int64_t rank() const { return std::ssize(size); }
+};
+
+/// A convolution's attributes, and back.
+Attributes conv_attributes(const Sliding& sliding, int64_t groups);
+Sliding sliding_of(const Node& conv);
+
+/// [..., space...] as [..., windows..., places in a window...], with `fill` in the padding.
+Value windows(Value x, const Sliding& sliding, Value fill);
+/// The transpose of `windows`: sums them back into `space`.
+Value sum_windows(Value windows, const Sliding& sliding, const Shape& space);
+
+// These take the operands of the `conv` op, with no bias, or the gradient of its result.
+Value expand_conv(Value x, Value weight, const Sliding& sliding, int64_t groups);
+/// This is also the transposed convolution.
+Value conv_input_gradient(Value gradient, Value weight, const Sliding& sliding, int64_t groups,
+                          const Shape& space);
+Value conv_weight_gradient(Value gradient, Value x, const Sliding& sliding, int64_t groups);
+
+/// A vector of channels, shaped to broadcast against [batch, channels, ...] of this rank.
+Value per_channel(Value vector, int64_t rank);
+
+}  // namespace supple::ops
