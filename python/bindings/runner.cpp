@@ -75,13 +75,13 @@ std::pair<const std::byte*, const std::byte*> extent_of(nb::handle object) {
 
 }  // namespace
 
-aten::Imported import_captured(const std::string& json, const nb::dict& hosts,
+aten::Imported import_captured(const std::string& json, const nb::callable& hosts,
                                aten::ImportOptions options) {
-  options.host = [&](const aten::NodeSpec& node) { return host_function(hosts[node.name.c_str()]); };
+  options.host = [&](const aten::NodeSpec& node) { return host_function(hosts(node.name.c_str())); };
   return aten::import_model(aten::read_model(json), options);
 }
 
-Runner::Runner(const std::string& json, const nb::dict& hosts, bool freezes)
+Runner::Runner(const std::string& json, const nb::callable& hosts, bool freezes)
     : imported_(import_captured(json, hosts, {.keep_layouts = true})),
       settings_(Options()),
       may_freeze_(freezes),

@@ -7,8 +7,8 @@
 
 namespace supple::python {
 
-/// `hosts` maps the name of each node to the Python function that can run it.
-aten::Imported import_captured(const std::string& json, const nb::dict& hosts,
+/// `hosts` gives, for the name of a node, the Python function that can run it.
+aten::Imported import_captured(const std::string& json, const nb::callable& hosts,
                                aten::ImportOptions options);
 
 /// Parameters are compiled in as constants, so that they are folded and packed, and compiled in
@@ -17,7 +17,7 @@ class Runner {
  public:
   enum class Outcome : std::uint8_t { done, misfit, overlap };
 
-  Runner(const std::string& json, const nb::dict& hosts, bool freezes);
+  Runner(const std::string& json, const nb::callable& hosts, bool freezes);
 
   /// Takes one object for each input, and appends one for each output. Inputs that the graph
   /// changes are written to. It declines, with `overlap`, if one of those shares memory.

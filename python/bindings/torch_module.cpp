@@ -97,7 +97,7 @@ nb::list run_all(Runner& runner, const nb::list& given) {
   return outputs;
 }
 
-nb::tuple export_program(const std::string& json, const nb::dict& hosts, const nb::dict& constants,
+nb::tuple export_program(const std::string& json, const nb::callable& hosts, const nb::dict& constants,
                          const nb::list& examples, int threads) {
   aten::ImportOptions options;
   for (const auto& [name, tensor] : constants)
@@ -134,7 +134,7 @@ void define_torch(nb::module_& module) {
   // Dynamo keeps compiled graphs until the process ends.
   nb::set_leak_warnings(false);
   nb::class_<Runner>(module, "Runner")
-      .def(nb::init<const std::string&, const nb::dict&, bool>())
+      .def(nb::init<const std::string&, const nb::callable&, bool>())
       .def("run", run_all)
       .def("explain", [](const Runner& runner) { return to_text(runner.explain()); })
       .def_prop_ro("host_ops", [](const Runner& runner) { return runner.imported().host_ops; });

@@ -15,7 +15,11 @@ class KernelPrinter {
     for (const Expr size : kernel.sizes) names_.emplace(size, strformat("n{}", names_.size()));
     result_ = strformat("kernel({} buffers; {})\nrows {}\n", kernel.buffer_count,
                         join(kernel.sizes, ", ", [&](Expr size) { return text(size); }),
-                        join(kernel.row_variables, ", ", [&](Expr row) { return bounded(row); }));
+                        join(kernel.row_variables, ", ", [&](Expr row) {
+                          // The runtime alone knows how far the first one goes.
+                          return row == kernel.row_variables[0] ? text(row) : bounded(row);
+                        }));
+    print(kernel.prologue, "  once ");
     print(kernel.body, "  ");
   }
 
@@ -59,7 +63,8 @@ class KernelPrinter {
       case Kind::finish_reduction: return "finish";
       case Kind::loop: break;
     }
-    return (s.over_columns ? "columns " : "loop ") + bounded(s.variable);
+    const std::string loop = s.over_columns ? "columns " + text(s.variable) : "loop " + bounded(s.variable);
+    return s.lane_multiple > 1 ? strformat("{} in {}s", loop, s.lane_multiple) : loop;
   }
 
   void print(const std::vector<Statement>& statements, const std::string& indent) {
@@ -82,6 +87,12 @@ class KernelPrinter {
 };
 
 }  // namespace
+
+void Statement::rename(std::span<const Register> names) {
+  result = names[result];
+  for (Register& operand : operands) operand = names[operand];
+  if (guard) guard = names[*guard];
+}
 
 std::string to_string(const Kernel& kernel) { return KernelPrinter(kernel).take(); }
 

@@ -57,15 +57,26 @@ struct Statement {
   bool vectorized = false;
   /// Of a loop: it runs over the call's columns, not the variable's whole extent.
   bool over_columns = false;
+  /// Of a vector loop: its length is always a multiple of this many lanes, up to 16.
+  int lane_multiple = 1;
   /// Of an accumulator and its innermost loop: sums move to f64 after each block, so that a long
   /// one stays accurate.
   bool blocked = false;
   std::vector<Statement> body;
+
+  [[nodiscard]] bool is_access() const { return kind == Kind::load || kind == Kind::store; }
+  [[nodiscard]] bool can_fail() const {
+    return kind == Kind::check_index || (has_trait(op, trait::divides) && is_integer(dtype));
+  }
+  /// Gives its result and the registers that it reads their new names.
+  void rename(std::span<const Register> names);
 };
 
 struct Kernel {
   /// A call runs the body for some rows. A row is one value of each of these, in row-major order.
   std::vector<Expr> row_variables;
+  /// Runs once in each call, before the rows. It leaves in scratch what they would all compute.
+  std::vector<Statement> prologue;
   std::vector<Statement> body;
   int buffer_count = 0;
   std::vector<Expr> sizes;  ///< The symbols that it takes as arguments.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "fusion/reads.h"
 #include "ir/constant.h"
@@ -15,6 +16,12 @@ namespace {
 constexpr int max_group_size = 256;
 /// A value of at most this many cheap ops on sizes and numbers is recomputed wherever it is read.
 constexpr int max_free_size = 8;
+
+/// So is one of at most this many on one large operand, where reading that costs what reading the
+/// value would.
+constexpr int max_repeated_size = 4;
+/// A join of more pieces than this is stored, as its reader would compute them all for each element.
+constexpr size_t max_selected_pieces = 3;
 
 /// One way in which a kernel reads a value.
 struct Use {
@@ -35,11 +42,16 @@ std::set<Expr> variables_in(const Index& index) {
   return variables;
 }
 
-/// Whether each value of the variables picks a different element, as far as counting can tell.
-bool is_one_to_one(const std::set<Expr>& variables, Value value) {
+/// Whether each value of the variables picks a different element, as far as can be told.
+bool is_one_to_one(const Index& index, Value value) {
+  const std::set<Expr> variables = variables_in(index);
+  const auto is_shifted = [&](Expr variable) {
+    return std::ranges::any_of(index, [&](Expr position) { return !has_variables(position - variable); });
+  };
   Expr count = 1;
   for (const Expr variable : variables) count = count * sym::extent_of(variable);
-  return sym::provably_at_most(count, element_count(value.shape()));
+  return std::ranges::all_of(variables, is_shifted) ||
+         sym::provably_at_most(count, element_count(value.shape()));
 }
 
 /// The root's variables that the use does not depend on.
@@ -50,15 +62,20 @@ std::vector<Expr> idle_variables(const Group& group, const std::set<Expr>& used)
 }
 
 /// Whether a kernel would compute each element once. Work that only the innermost loops repeat is
-/// hoisted out of them.
+/// hoisted out of them, and work that depends on those alone is done once for all rows.
 bool is_computed_once(Value value, const Use& use) {
   const std::set<Expr> used = variables_in(use.index);
   const Group& group = *use.group;
-  const auto is_hoisted = [&](Expr idle) {
-    if (!group.inner.empty()) return std::ranges::count(group.inner, idle) > 0;
-    return used.empty() || *used.rbegin() < idle;
+  const auto is_innermost = [&](Expr variable) {
+    if (!group.inner.empty()) return std::ranges::count(group.inner, variable) > 0;
+    return std::ranges::none_of(group.index, [&](Expr other) { return other != 0 && variable < other; });
   };
-  return is_one_to_one(used, value) && std::ranges::all_of(idle_variables(group, used), is_hoisted);
+  const auto is_hoisted = [&](Expr idle) {
+    return group.inner.empty() ? used.empty() || *used.rbegin() < idle : is_innermost(idle);
+  };
+  return is_one_to_one(use.index, value) &&
+         (std::ranges::all_of(idle_variables(group, used), is_hoisted) ||
+          std::ranges::all_of(used, is_innermost));
 }
 
 /// Joins a reduction to its reader's group if it runs once for each row, over the same sizes as the
@@ -67,7 +84,7 @@ bool join_rows(const Node& reduction, const Use& use) {
   const Shape sizes = reduced_sizes(reduction);
   if (sizes.empty()) return true;
   const std::set<Expr> used = variables_in(use.index);
-  if (use.is_conditional || !is_one_to_one(used, reduction)) return false;
+  if (use.is_conditional || !is_one_to_one(use.index, reduction)) return false;
   Group& group = *use.group;
   const std::vector<Expr> idle = idle_variables(group, used);
   std::vector<Expr> inner = group.inner.empty() ? idle : group.inner;
@@ -85,24 +102,38 @@ class Partitioner {
  public:
   Partitioner(const Graph& graph, Storage& storage)
       : storage_(storage), uses_(graph.nodes().size()) {
-    for (const Node& node : graph.nodes()) free_sizes_.push_back(free_size(node));
+    for (const Node& node : graph.nodes()) costs_.push_back(cost_of(node));
     for (const Node& node : graph.nodes() | std::views::reverse) place(node);
   }
 
-  std::unordered_map<Value, Group> take() { return std::move(groups_); }
+  std::deque<Group> take() { return std::move(groups_); }
 
  private:
-  /// The ops that it takes to compute the node without touching memory, or more than the limit.
-  [[nodiscard]] int free_size(const Node& node) const {
-    if (single_number(node)) return 0;
-    const bool is_view = has_trait(node.op, trait::view);
-    const bool is_cheap =
-        has_trait(node.op, trait::generator) || is_view ||
-        (has_trait(node.op, trait::elementwise) && !has_trait(node.op, trait::costly));
-    if (!is_cheap) return max_free_size + 1;
-    int size = is_view ? 0 : 1;
-    for (const Value operand : node.operands) size += free_sizes_[operand.node().position];
-    return std::min(size, max_free_size + 1);
+  /// What it takes to compute a value from those that are in memory, or are likely to be.
+  struct Cost {
+    int ops = 0;
+    int loads = 0;
+    int large_loads = 0;  ///< Those that are not broadcast.
+  };
+
+  [[nodiscard]] Cost cost_of(const Node& node) const {
+    constexpr int plenty = 1000;
+    if (single_number(node)) return {};
+    if (!is_cheap(node)) return {0, 1, 1};
+    Cost cost{.ops = has_trait(node.op, trait::view) ? 0 : 1};
+    for (const Value operand : node.operands) {
+      const Cost& part = costs_[operand.node().position];
+      const bool is_broadcast = node.op == Op::broadcast || (has_trait(node.op, trait::elementwise) &&
+                                                             operand.shape() != node.types[0].shape);
+      cost = {std::min(cost.ops + part.ops, plenty), std::min(cost.loads + part.loads, plenty),
+              std::min(cost.large_loads + (is_broadcast ? 0 : part.large_loads), plenty)};
+    }
+    return cost;
+  }
+
+  static bool is_cheap(const Node& node) {
+    return has_trait(node.op, trait::generator) || has_trait(node.op, trait::view) ||
+           (has_trait(node.op, trait::elementwise) && !has_trait(node.op, trait::costly));
   }
 
   bool can_inline(const Node& node, const std::vector<Use>& uses) {
@@ -112,8 +143,17 @@ class Partitioner {
     if (std::ranges::any_of(uses, is_full)) return false;
     if (has_trait(node.op, trait::view) || node.op == Op::iota) return true;
     if (std::ranges::any_of(uses, &Use::is_gathered)) return false;
-    if (free_sizes_[node.position] <= max_free_size) return true;
-    if (uses.size() > 1) return false;
+    const Cost& cost = costs_[node.position];
+    if (is_cheap(node) && cost.loads == 0 && cost.ops <= max_free_size) return true;
+    if (uses.size() > 1) {
+      return is_cheap(node) && cost.large_loads == 1 && cost.ops <= max_repeated_size &&
+             uses.size() <= max_free_size;
+    }
+    if (node.op == Op::cat) {
+      // Along the last axis, each vector would straddle pieces.
+      const bool is_last = node.attributes.axis == node.types[0].rank() - 1;
+      if (node.operands.size() > max_selected_pieces || (is_last && node.types[0].rank() > 1)) return false;
+    }
     if (has_trait(node.op, trait::reduction)) return join_rows(node, uses[0]);
     return !has_trait(node.op, trait::costly) || is_computed_once(node, uses[0]);
   }
@@ -124,14 +164,36 @@ class Partitioner {
     if (!is_generated || (uses.empty() && !storage_.is_stored(node))) return;
     if (storage_.is_stored(node) || !can_inline(node, uses)) {
       storage_.store(node);
-      Group& group =
-          groups_[node] = {node, variables_for(node.graph->sizes(), node.types[0].shape)};
+      if (is_joined(node)) return add_pieces(node);
+      Group& group = add_group(node, node.types[0].shape);
       uses = {{&group, group.index}};
       if (has_trait(node.op, trait::reduction)) {
         group.inner = variables_for(node.graph->sizes(), reduced_sizes(node), first_inner_variable);
       }
     }
     for (const Use& use : uses) pass_on(node, use);
+  }
+
+  Group& add_group(Value root, const Shape& shape) {
+    return groups_.emplace_back(Group{root, shape, variables_for(root.graph().sizes(), shape)});
+  }
+
+  void add_pieces(const Node& node) {
+    const Attributes& at = node.attributes;
+    Shape shape = node.types[0].shape;
+    Expr start = 0;
+    const auto add = [&](Value piece, Expr length) {
+      shape[at.axis] = length;
+      if (length == 0) return;
+      Group& group = add_group(node, shape);
+      group.piece = piece;
+      group.start = std::exchange(start, start + length);
+      record(piece, {&group, group.piece_index()});
+    };
+    if (node.op == Op::pad) add(node.operands[1], at.start);
+    for (const Value piece : std::span(node.operands).first(node.op == Op::pad ? 1 : node.operands.size()))
+      add(piece, piece.shape()[at.axis]);
+    if (node.op == Op::pad) add(node.operands[1], at.size - start);
   }
 
   /// Records the uses that computing `node` for `use` makes of its operands.
@@ -158,13 +220,13 @@ class Partitioner {
 
   Storage& storage_;
   std::vector<std::vector<Use>> uses_;  ///< By node position, as is the next.
-  std::vector<int> free_sizes_;
-  std::unordered_map<Value, Group> groups_;
+  std::vector<Cost> costs_;
+  std::deque<Group> groups_;
 };
 
 }  // namespace
 
-std::unordered_map<Value, Group> partition(const Graph& graph, Storage& storage) {
+std::deque<Group> partition(const Graph& graph, Storage& storage) {
   return Partitioner(graph, storage).take();
 }
 

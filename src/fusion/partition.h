@@ -4,6 +4,8 @@
 #include <unordered_map>
 #include <vector>
 
+#include <deque>
+
 #include "fusion/storage.h"
 
 namespace supple {
@@ -12,21 +14,31 @@ namespace supple {
 inline constexpr int64_t first_inner_variable = max_rank;
 inline constexpr int64_t first_late_variable = 2 * max_rank;
 
-/// One generated kernel: it computes `root`, and every value that it needs which is not stored.
+/// The work for one stored value, or for one piece of it: it computes every value that this needs
+/// which is not stored.
 struct Group {
   Value root;
-  Index index;  ///< The root's own variables.
+  Shape shape;  ///< Of the root, or of the piece.
+  Index index;  ///< A variable for each axis of that.
+  /// Where the root is a cat or a pad, the operand that fills the piece, and where the piece starts.
+  Value piece;
+  Expr start;
   /// The variables that the group's reductions all fold over; empty if it has none. They are among
   /// the root's when the reductions are broadcast back, as in a softmax.
   std::vector<Expr> inner;
   int size = 0;  ///< The nodes in it.
+
+  [[nodiscard]] Index piece_index() const { return piece.rank() == 0 ? Index() : index; }
 };
 
-/// Walks the graph from its outputs, pulling each value into the kernel of its readers unless that
-/// would compute it more than once, and adds the values that remain to `storage`. Each group has
-/// one root, so no cycle can form, and the walk takes linear time.
+/// Whether the value is made of pieces, each of which its producer can write in place.
+inline bool is_joined(Value value) { return value.op() == Op::cat || value.op() == Op::pad; }
+
+/// Walks the graph from its outputs, pulling each value into the groups of its readers unless a trip
+/// through memory is cheaper, and adds the values that remain to `storage`. Each group has one
+/// root, so no cycle can form, and the walk takes linear time.
 ///
-/// Library ops must have had their operands stored. Returns the groups by their roots.
-std::unordered_map<Value, Group> partition(const Graph& graph, Storage& storage);
+/// Library ops must have had their operands stored.
+std::deque<Group> partition(const Graph& graph, Storage& storage);
 
 }  // namespace supple

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "fusion/schedule.h"
+#include "fusion/alternatives.h"
+#include "fusion/chains.h"
 #include "fusion/signature.h"
 #include "fusion/tasks.h"
 #include "ir/constant.h"
@@ -47,16 +48,20 @@ AxisOptions::Combine combine_of(Op combiner) {
   }
 }
 
-StepNote describe(const Task& task) {
-  StepNote note{"pointwise", to_string(task.result.type()), {}, task.result.node().origin};
-  if (task.library != nullptr) {
-    note.kind = to_string(task.library->op);
-    note.ops.push_back(task.library->op);
+StepNote describe(const Chain& chain) {
+  const Task& last = chain.tasks.back();
+  StepNote note{"pointwise", to_string(last.result.type()), {}, last.result.node().origin};
+  std::vector<const Node*> nodes;
+  for (const Task& task : chain.tasks) {
+    if (task.flow && !task.flow->inner.empty()) note.kind = "reduction";
+    if (task.flow) nodes.insert(nodes.end(), task.flow->nodes.begin(), task.flow->nodes.end());
+    if (task.library != nullptr) nodes.push_back(task.library);
   }
-  if (task.flow) {
-    if (!task.flow->inner.empty()) note.kind = "reduction";
-    for (const Node* node : task.flow->nodes) note.ops.push_back(node->op);
-  }
+  if (last.library != nullptr) note.kind = to_string(last.library->op);
+  if (chain.tasks[0].result != last.result) note.kind = "chain";
+  std::ranges::sort(nodes, {}, &Node::position);
+  nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
+  for (const Node* node : nodes) note.ops.push_back(node->op);
   return note;
 }
 
@@ -66,9 +71,18 @@ class Planner {
       : graph_(graph), storage_(graph), microkernels_(microkernels_for(isa)) {
     plan().isa = isa;
     plan_signature(graph, plan());
-    for (const Task& task : make_tasks(graph, storage_, microkernels_.panel_width)) {
-      plan().steps.push_back(step(task));
-      if (task.result.op() != Op::size) blueprint_.notes.push_back(describe(task));
+    const std::vector<Task> tasks = make_tasks(graph, storage_, microkernels_.panel_width);
+    for (const Chain& chain : make_chains(tasks)) {
+      scratch_bytes_ = 0;
+      Step step{.rows = chain.rows ? std::optional(slot(*chain.rows)) : std::nullopt};
+      for (const Task& task : chain.tasks) add_parts(task, step.parts);
+      step.scratch_bytes = slot(scratch_bytes_);
+      plan().steps.push_back(std::move(step));
+      if (chain.tasks[0].result.op() != Op::size) blueprint_.notes.push_back(describe(chain));
+    }
+    // An output with no pieces has no task.
+    for (const Node& node : graph.nodes()) {
+      if (storage_.output_holding(node)) buffer(node);
     }
     plan().arena = plan_arena(blueprint_.lifetimes);
   }
@@ -109,50 +123,66 @@ class Planner {
     }
     if (const auto output = storage_.output_holding(value))
       return {Buffer::Home::output, *output, slot(bytes)};
-    blueprint_.lifetimes.push_back(
-        {.buffer = id, .first_step = plan().steps.size(), .bytes = bytes});
+    return arena_buffer(id, bytes);
+  }
+
+  Buffer arena_buffer(BufferId id, Expr bytes) {
+    blueprint_.lifetimes.push_back({id, plan().steps.size(), plan().steps.size(), bytes});
     return {Buffer::Home::arena, blueprint_.lifetimes.size() - 1, slot(bytes)};
   }
+
+  void need_scratch(Expr bytes) { scratch_bytes_ = sym::max(scratch_bytes_, bytes); }
 
   Strided strided(const StridedView& view) {
     return {buffer(view.base), slot(view.offset), slots(view.strides)};
   }
 
-  Step step(const Task& task) {
-    Step step{.extent = plan().buffers[buffer(task.result)].bytes, .scratch_bytes = slot(0)};
+  void add_parts(const Task& task, std::vector<Part>& parts) {
+    const Slot count = slot(element_count(task.result.shape()));
     if (task.result.op() == Op::size) {
-      step.work = SizeStep{slot(task.result.attributes().size), buffer(task.result)};
-      return step;
-    }
-    std::optional<KernelStep> generated;
-    if (task.flow) generated = kernel_step(*task.flow, step);
-    if (task.library == nullptr) {
-      SUPPLE_ASSERT(generated);
-      step.work = std::move(*generated);
+      parts.push_back({SizeWork{slot(task.result.attributes().size), buffer(task.result)}, count});
+    } else if (task.library == nullptr) {
+      SUPPLE_ASSERT(task.flow);
+      add_kernels(*task.flow, parts);
     } else if (task.library->op == Op::matmul) {
-      MatmulStep matmul = matmul_step(task);
-      matmul.epilogue = std::move(generated);
-      if (!matmul.rhs_is_packed) step.scratch_bytes = slot(matmul_scratch_bytes(microkernels_));
-      step.work = std::move(matmul);
+      parts.push_back({matmul_work(task), count});
     } else if (task.library->op == Op::attention) {
-      step.work = attention_step(task, step);
+      parts.push_back({attention_work(task), count});
     } else {
-      step.work = axis_step(task, step);
+      // Positions along an empty axis are all out of range, which a scatter must report.
+      const Value last = task.library->operands[has_trait(task.library->op, trait::scatters) ? 1 : 0];
+      const Expr given = task.library->op == Op::argsort ? 0 : element_count(last.shape());
+      parts.push_back({axis_work(task), slot(element_count(task.result.shape()) + given)});
     }
-    return step;
   }
 
-  KernelStep kernel_step(const Dataflow& flow, Step& step) {
-    Kernel kernel = schedule(flow);
-    step.scratch_bytes = slot(kernel.scratch_bytes);
+  void add_kernels(const Dataflow& flow, std::vector<Part>& parts) {
+    std::optional<BufferId> partials;
+    for (const Alternative& alternative : alternatives_for(flow)) {
+      if (alternative.is_half && !partials) {
+        partials = plan().buffers.size();
+        plan().buffers.push_back(arena_buffer(*partials, alternative.partial_bytes));
+      }
+      parts.push_back({kernel_work(alternative.flow, alternative.lanes, partials.value_or(0)),
+                       slot(alternative.flow.extent), alternative.is_half});
+    }
+  }
+
+  KernelWork kernel_work(const Dataflow& flow, Lanes lanes, BufferId partials = 0) {
+    Kernel kernel = schedule(flow, lanes);
+    need_scratch(sym::select(flow.extent, kernel.scratch_bytes, 0));
     const auto [entry, is_new] =
         kernel_numbers_.try_emplace(to_string(kernel), blueprint_.kernels.size());
-    KernelStep call{.code = entry->second,
+    KernelWork call{.code = entry->second,
                     .sizes = slots(kernel.sizes),
                     .rows = slot(kernel.rows),
                     .columns = slot(kernel.columns),
-                    .cell_work = slot(kernel.cell_work)};
-    for (const Value value : flow.buffers) call.buffers.push_back(buffer(value));
+                    .cell_work = slot(kernel.cell_work),
+                    .arguments = plan().argument_count,
+                    .has_rows = !kernel.row_variables.empty(),
+                    .is_tiled = flow.is_tiled};
+    plan().argument_count += std::max(flow.buffers.size(), kernel.sizes.size());
+    for (const Value value : flow.buffers) call.buffers.push_back(value ? buffer(value) : partials);
     for (const auto& [place, limit] : flow.failures) {
       call.failures.push_back({place, limit ? std::optional(slot(*limit)) : std::nullopt});
     }
@@ -160,7 +190,7 @@ class Planner {
     return call;
   }
 
-  MatmulStep matmul_step(const Task& task) {
+  MatmulWork matmul_work(const Task& task) {
     Shape rows = task.library->types[0].shape;
     const Expr columns = rows.back();
     rows.pop_back();
@@ -174,6 +204,7 @@ class Planner {
       lhs.strides = {*stride, lhs.strides.back()};
       rhs.strides.erase(rhs.strides.begin(), rhs.strides.end() - 2);
     }
+    if (!task.has_packed_weights) need_scratch(matmul_scratch_bytes(microkernels_));
     return {.batch = slots(std::span(rows).first(rows.size() - 1)),
             .rows = slot(rows.back()),
             .columns = slot(columns),
@@ -181,18 +212,18 @@ class Planner {
             .lhs = strided(lhs),
             .rhs = strided(rhs),
             .rhs_is_packed = task.has_packed_weights,
-            .result = buffer(task.result)};
+            .result = buffer(task.result),
+            .epilogue = task.flow ? std::optional(kernel_work(*task.flow, Lanes::across_rows)) : std::nullopt};
   }
 
-  AttentionStep attention_step(const Task& task, Step& step) {
+  AttentionWork attention_work(const Task& task) {
     const Shape& shape = task.result.shape();
     const Shape& keys = task.library->operands[1].shape();
     const Attributes& at = task.library->attributes;
     const auto mask = [&](const StridedView& view) {
       return view.base ? std::optional(strided(view)) : std::nullopt;
     };
-    step.scratch_bytes =
-        slot(attention_scratch_bytes(microkernels_, keys.end()[-2], keys.back(), shape.back()));
+    need_scratch(attention_scratch_bytes(microkernels_, keys.end()[-2], keys.back(), shape.back()));
     return {.batch = slots(std::span(shape).first(shape.size() - 2)),
             .queries = slot(shape.end()[-2]),
             .keys = slot(keys.end()[-2]),
@@ -208,11 +239,11 @@ class Planner {
                         at.zero_nan}};
   }
 
-  AxisStep axis_step(const Task& task, Step& step) {
+  AxisWork axis_work(const Task& task) {
     const Node& node = *task.library;
     const Attributes& at = node.attributes;
     const std::span<const Expr> shape = node.operands[0].shape();
-    AxisStep work{.options = {.dtype = node.operands[0].dtype(),
+    AxisWork work{.options = {.dtype = node.operands[0].dtype(),
                               .descending = at.descending,
                               .wrap = at.wrap},
                   .outer = slot(element_count(shape.first(at.axis))),
@@ -224,7 +255,7 @@ class Planner {
                   .place = place_of(node)};
     if (node.op == Op::argsort) {
       work.options.kind = AxisOptions::Kind::sort;
-      step.scratch_bytes = slot(sort_scratch_bytes(shape[at.axis]));
+      need_scratch(sort_scratch_bytes(shape[at.axis]));
       return work;
     }
     work.options.combine = combine_of(combiner_of(node.op));
@@ -233,8 +264,6 @@ class Planner {
       work.updates = buffer(task.operands[1].base);
       work.positions = buffer(task.operands[2].base);
       work.count = slot(node.operands[2].shape()[0]);
-      // Positions along an empty axis are all out of range, which must be reported.
-      step.extent = slot(element_count(shape) + element_count(node.operands[1].shape()));
     }
     return work;
   }
@@ -243,6 +272,7 @@ class Planner {
   Storage storage_;
   const Microkernels& microkernels_;
   Blueprint blueprint_;
+  Expr scratch_bytes_;  ///< Of the step being planned.
   std::unordered_map<Value, BufferId> buffers_;
   std::unordered_map<std::string, size_t> kernel_numbers_;
 };

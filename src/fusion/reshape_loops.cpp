@@ -10,15 +10,6 @@ namespace {
 /// A last loop shorter than this wastes more in idle lanes than a division costs.
 constexpr int64_t min_split_columns = 8;
 
-Expr new_variable(Dataflow& flow, Expr extent) {
-  return flow.buffers[0].graph().sizes().index(flow.next_variable++, extent);
-}
-
-void substitute(Dataflow& flow, Expr variable, Expr value) {
-  for (Statement& statement : flow.statements)
-    statement.expr = sym::substitute(statement.expr, variable, value);
-}
-
 /// A proper factor of the variable's extent by which some offset divides it.
 std::optional<Expr> find_divisor(const Dataflow& flow, Expr variable, bool is_last) {
   std::optional<Expr> found;
@@ -43,9 +34,9 @@ void split(Dataflow& flow, std::vector<Expr>& variables) {
       ++position;
       continue;
     }
-    const Expr high = new_variable(flow, sym::floor_div(sym::extent_of(variable), *divisor));
-    const Expr low = new_variable(flow, *divisor);
-    substitute(flow, variable, high * *divisor + low);
+    const Expr high = flow.new_variable(sym::floor_div(sym::extent_of(variable), *divisor));
+    const Expr low = flow.new_variable(*divisor);
+    flow.substitute(variable, high * *divisor + low);
     variables[position] = low;
     variables.insert(variables.begin() + static_cast<std::ptrdiff_t>(position), high);
   }
@@ -64,14 +55,28 @@ void merge(Dataflow& flow, std::vector<Expr>& variables, int64_t kept) {
     const Expr high = variables[position - 1];
     const Expr low = variables[position];
     if (!walk_as_one(flow, high, low)) continue;
-    variables[position - 1] = new_variable(flow, sym::extent_of(high) * sym::extent_of(low));
-    substitute(flow, high, 0);
-    substitute(flow, low, variables[position - 1]);
+    variables[position - 1] = flow.new_variable(sym::extent_of(high) * sym::extent_of(low));
+    flow.substitute(high, 0);
+    flow.substitute(low, variables[position - 1]);
     variables.erase(variables.begin() + position);
   }
 }
 
 }  // namespace
+
+void tile_transposes(Dataflow& flow) {
+  if (!flow.inner.empty() || flow.outer.size() < 2) return;
+  for (const Statement& statement : flow.statements) {
+    const std::optional<Expr> step = sym::coefficient(statement.expr, flow.outer.back());
+    if (statement.kind != Statement::Kind::load || !step || step->range().high <= 1) continue;
+    const auto along = std::ranges::find_if(
+        flow.outer, [&](Expr variable) { return sym::coefficient(statement.expr, variable) == Expr(1); });
+    if (along == flow.outer.end()) continue;
+    std::rotate(along, along + 1, flow.outer.end() - 1);
+    flow.is_tiled = true;
+    return;
+  }
+}
 
 void split_variables(Dataflow& flow) {
   split(flow, flow.outer);

@@ -1,4 +1,4 @@
-// Choosing loop variables that make offsets linear and rows long. The order of work is unchanged.
+// Choosing loop variables that make offsets linear and rows long.
 #pragma once
 
 #include "fusion/dataflow.h"
@@ -15,5 +15,9 @@ void split_variables(Dataflow& flow);
 ///
 ///   i < m, j < n: x[i*n + j]  =>  k < m*n: x[k]
 void merge_variables(Dataflow& flow, bool keep_columns = false);
+
+/// Where a load jumps along the last variable and is contiguous along another, makes that one the
+/// last but one, and has the kernel run in tiles whose cache lines all stay in use.
+void tile_transposes(Dataflow& flow);
 
 }  // namespace supple

@@ -1,16 +1,23 @@
-// Putting a group's statements into loops for the CPU.
+// Putting a dataflow's statements into loops for the CPU.
 #pragma once
 
 #include "fusion/dataflow.h"
 
 namespace supple {
 
-/// Picks the variable whose values go in the lanes, and hoists each statement as far out as it can.
-///
-/// - With no reduction, that is the last outer variable.
-/// - Reductions along contiguous rows use the last inner variable. Each has its own loop, and a
-///   value that two loops need is kept in scratch memory between them.
-/// - Other reductions run side by side, one for each lane of the last outer variable.
-Kernel schedule(const Dataflow& flow);
+/// Which variable's values go in the lanes of a vector.
+enum class Lanes : std::uint8_t {
+  /// The last outer one. Any reductions run side by side, one for each lane.
+  across_rows,
+  /// The last inner one. Reductions that do not depend on one another share a loop, and a value
+  /// that two loops need is kept in scratch memory between them.
+  along_rows,
+};
+
+/// The one along which more of the loads are contiguous.
+Lanes preferred_lanes(const Dataflow& flow);
+
+/// Hoists each statement as far out as it can go.
+Kernel schedule(const Dataflow& flow, Lanes lanes);
 
 }  // namespace supple

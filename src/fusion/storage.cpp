@@ -6,6 +6,25 @@
 #include "sym/context.h"
 
 namespace supple {
+namespace {
+
+/// Puts back together the digits that a reshape took apart: `c*(p//c) + p%c` is `p`.
+Expr recombined(Expr offset) {
+  for (const sym::Term& term : offset.is_constant() ? std::vector<sym::Term>() : offset.node().terms) {
+    for (const Expr factor : term.factors) {
+      if (factor.kind() != sym::Kind::mod || !has_variables(factor)) continue;
+      const std::optional<Expr> scale = sym::coefficient(offset, factor);
+      const Expr whole = factor.node().operands[0];
+      const Expr base = factor.node().operands[1];
+      const Expr change = scale ? *scale * (whole - base * sym::floor_div(whole, base) - factor) : 0;
+      if ((offset + change).weight() < offset.weight()) return recombined(offset + change);
+    }
+  }
+  return offset;
+}
+
+}  // namespace
+
 Storage::Storage(const Graph& graph) {
   store_outputs(graph);
   const std::vector<int> uses = count_uses(graph);
@@ -56,7 +75,7 @@ Expr Storage::offset(Value value, const Index& index) const {
   const Shape& strides = strides_.at(value);
   Expr sum = 0;
   for (size_t axis = 0; axis < index.size(); ++axis) sum = sum + index[axis] * strides[axis];
-  return sum;
+  return recombined(sum);
 }
 
 std::optional<size_t> Storage::output_holding(Value value) const {
@@ -73,7 +92,7 @@ StridedView Storage::view(Value value, const Shape& shape) {
     index = operand_index(base.node(), 0, index);
     base = base.operand(0);
   }
-  Expr rest = is_stored(base) ? offset(base, index) : flatten(index, base.shape());
+  Expr rest = is_stored(base) ? offset(base, index) : recombined(flatten(index, base.shape()));
   Shape strides;
   for (const Expr variable : variables) {
     strides.push_back(variable == 0 ? 0 : sym::coefficient(rest, variable).value_or(variable));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "fusion/merge_tasks.h"
 #include "fusion/reshape_loops.h"
 
 namespace supple {
@@ -53,58 +54,17 @@ Task library_task(const Node& node, Storage& storage, int64_t panel_width) {
   return task;
 }
 
-/// Whether the kernel can rewrite its buffer `position`, a matmul's result, in place and by blocks.
-bool can_follow_in_place(const Dataflow& flow, int position) {
-  const Value root = flow.buffers[0];
-  const Value product = flow.buffers[position];
-  const Expr columns = product.shape().back();
-  if (!flow.inner.empty() || root.dtype() != product.dtype() || root.rank() == 0 || columns == 1 ||
-      root.shape().back() != columns ||
-      element_count(root.shape()) != element_count(product.shape())) {
-    return false;
-  }
-  return std::ranges::all_of(flow.statements, [&](const Statement& statement) {
-    const bool reads_product =
-        statement.kind == Statement::Kind::load && statement.buffer == position;
-    return !reads_product || statement.expr == flow.statements.back().expr;
-  });
-}
-
-/// Moves each matmul that only one pointwise kernel reads into that kernel's task.
-void attach_epilogues(std::vector<Task>& tasks, const Storage& storage) {
-  std::unordered_map<Value, int> readers;
-  std::unordered_map<Value, Task*> products;
-  for (Task& task : tasks) {
-    for (const Value value : task.reads()) ++readers[value];
-    if (task.result.op() == Op::matmul && !storage.output_holding(task.result))
-      products[task.result] = &task;
-  }
-  for (Task& task : tasks) {
-    if (!task.flow) continue;
-    Dataflow& flow = *task.flow;
-    for (int position = 1; position < std::ssize(flow.buffers) && task.library == nullptr;
-         ++position) {
-      const auto product = products.find(flow.buffers[position]);
-      if (product == products.end() || readers[product->first] > 1 ||
-          !can_follow_in_place(flow, position))
-        continue;
-      Task& matmul = *product->second;
-      task.library = std::exchange(matmul.library, nullptr);
-      task.operands = std::move(matmul.operands);
-      task.has_packed_weights = matmul.has_packed_weights;
-      flow.buffers[position] = task.result;
-    }
-  }
-  std::erase_if(tasks, [](const Task& task) { return task.library == nullptr && !task.flow; });
-}
-
 }  // namespace
 
 Values Task::reads() const {
-  Values values = flow ? flow->buffers : Values();
+  Values values = flow ? flow->touched_by(Statement::Kind::load) : Values();
   for (const StridedView& operand : operands) values.push_back(operand.base);
-  std::erase_if(values, [&](Value value) { return !value || value == result; });
+  std::erase_if(values, [&](Value value) { return !value || (library != nullptr && value == result); });
   return values;
+}
+
+Values Task::writes() const {
+  return flow ? flow->touched_by(Statement::Kind::store) : Values{result};
 }
 
 std::vector<Task> make_tasks(const Graph& graph, Storage& storage, int64_t panel_width) {
@@ -113,19 +73,21 @@ std::vector<Task> make_tasks(const Graph& graph, Storage& storage, int64_t panel
     if (has_trait(node.op, trait::library))
       tasks.push_back(library_task(node, storage, panel_width));
   }
-  const std::unordered_map<Value, Group> groups = partition(graph, storage);
-  for (const Node& node : graph.nodes()) {
-    const auto group = groups.find(node);
-    if (group != groups.end())
-      tasks.push_back({.result = node, .flow = lower_group(group->second, storage)});
+  int64_t next_variable = first_late_variable;
+  for (const Group& group : partition(graph, storage)) {
+    Dataflow flow = lower_group(group, storage, next_variable);
+    next_variable = flow.next_variable;
+    tasks.push_back({.result = group.root, .flow = std::move(flow)});
   }
-  std::ranges::sort(tasks, {}, [](const Task& task) { return task.result.node().position; });
+  std::ranges::stable_sort(tasks, {}, [](const Task& task) { return task.result.node().position; });
   attach_epilogues(tasks, storage);
+  merge_kernels(tasks, storage);
   for (Task& task : tasks) {
     if (!task.flow) continue;
     const bool is_epilogue = task.library != nullptr;
     if (!is_epilogue) split_variables(*task.flow);
     merge_variables(*task.flow, is_epilogue);
+    if (!is_epilogue) tile_transposes(*task.flow);
   }
   return tasks;
 }

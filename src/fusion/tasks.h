@@ -1,8 +1,5 @@
-// A graph cut into tasks, each of which becomes one step of its plan.
+// A graph cut into tasks: the kernels and library calls that compute it.
 #pragma once
-
-#include <optional>
-#include <vector>
 
 #include "fusion/dataflow.h"
 
@@ -10,7 +7,7 @@ namespace supple {
 
 /// A library op, a generated kernel, or a matmul with a generated kernel as its epilogue.
 struct Task {
-  Value result;
+  Value result;  ///< A kernel may store others too, and this one may be a part of a cat.
   const Node* library = nullptr;
   /// The library op's operands; absent ones have no base. Those of a matmul or an attention have
   /// its result's leading axes, and an attention's result follows them.
@@ -18,8 +15,9 @@ struct Task {
   bool has_packed_weights = false;
   std::optional<Dataflow> flow;
 
-  /// The stored values that it reads.
+  /// The stored values that it reads, other than its own result, and those that it writes.
   [[nodiscard]] Values reads() const;
+  [[nodiscard]] Values writes() const;
 };
 
 /// Decides all that is stored, and returns the tasks in the order in which they run.

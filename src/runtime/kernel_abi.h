@@ -9,7 +9,7 @@
 namespace supple {
 
 /// A kernel's work is a grid of rows and columns, and one call does a rectangle of it. It is not
-/// empty, and `column_begin` is a multiple of `column_alignment`.
+/// empty. If the kernel has rows, `column_begin` is a multiple of `column_alignment`.
 struct KernelRange {
   std::int64_t row_begin = 0;
   std::int64_t row_end = 0;

@@ -36,7 +36,7 @@ struct KernelFailure {
   std::optional<Slot> limit;
 };
 
-struct KernelStep {
+struct KernelWork {
   size_t code = 0;  ///< Among the plan's distinct kernels.
   std::vector<BufferId> buffers;
   std::vector<Slot> sizes;
@@ -44,6 +44,9 @@ struct KernelStep {
   Slot columns = 0;
   Slot cell_work = 0;  ///< Scalar operations for one row and column, roughly.
   std::vector<KernelFailure> failures;
+  size_t arguments = 0;   ///< Where a call keeps its buffers and sizes. Later kernels' are later.
+  bool has_rows = false;  ///< Otherwise its columns are its outermost loop, if it has one.
+  bool is_tiled = false;
 };
 
 /// A library kernel's operand. The offset and strides count elements.
@@ -53,7 +56,7 @@ struct Strided {
   std::vector<Slot> strides;
 };
 
-struct MatmulStep {
+struct MatmulWork {
   std::vector<Slot> batch;
   Slot rows = 0;
   Slot columns = 0;
@@ -62,10 +65,10 @@ struct MatmulStep {
   Strided rhs;
   bool rhs_is_packed = false;
   BufferId result = 0;
-  std::optional<KernelStep> epilogue;  ///< Rewrites the result in place, block by block.
+  std::optional<KernelWork> epilogue;  ///< Rewrites the result in place, block by block.
 };
 
-struct AttentionStep {
+struct AttentionWork {
   std::vector<Slot> batch;
   Slot queries = 0;
   Slot keys = 0;
@@ -92,7 +95,7 @@ struct AxisOptions {
 };
 
 /// A scan, a sort or a scatter. `AxisJob` describes the fields.
-struct AxisStep {
+struct AxisWork {
   AxisOptions options;
   Slot outer = 0;
   Slot length = 0;
@@ -106,14 +109,24 @@ struct AxisStep {
 };
 
 /// Writes a size as one i64. It is no kernel.
-struct SizeStep {
+struct SizeWork {
   Slot size = 0;
   BufferId result = 0;
 };
 
+struct Part {
+  std::variant<KernelWork, MatmulWork, AttentionWork, AxisWork, SizeWork> work;
+  Slot extent = 0;  ///< The part is skipped when this is 0.
+  /// Whether all of it must end before the next part starts, or start after the last has ended.
+  bool runs_alone = false;
+};
+
+/// Several parts are kernels and small matmuls, which run as one: each thread takes a share of the
+/// work through all of them.
 struct Step {
-  std::variant<KernelStep, MatmulStep, AttentionStep, AxisStep, SizeStep> work;
-  Slot extent = 0;         ///< The step is skipped when this is 0.
+  std::vector<Part> parts;
+  /// The rows that the shares are cut from. If there is none, no part reads another's result.
+  std::optional<Slot> rows;
   Slot scratch_bytes = 0;  ///< For each thread.
 };
 
@@ -148,6 +161,7 @@ struct Plan {
   std::vector<Buffer> buffers;
   std::vector<Placement> arena;
   std::vector<Step> steps;
+  size_t argument_count = 0;  ///< Of all the kernels.
 };
 
 }  // namespace supple

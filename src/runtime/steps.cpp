@@ -8,92 +8,81 @@
 #include "base/memory.h"
 #include "runtime/attention.h"
 #include "runtime/axis_ops.h"
+#include "runtime/launch.h"
 #include "runtime/matmul.h"
 #include "runtime/thread_pool.h"
 
 namespace supple {
 namespace {
 
-/// One generated kernel with its arguments in place. Threads may call it at once.
-class Launch {
- public:
-  Launch(const KernelStep& step, const ExecutableCode& code, Frame& frame)
-      : step_(step), function_(code[step.code]), frame_(frame) {
-    std::ranges::transform(step.buffers, frame.kernel_buffers.begin(),
-                           [&](BufferId id) { return frame.buffers[id]; });
-    std::ranges::transform(step.sizes, frame.kernel_sizes.begin(),
-                           [&](Slot slot) { return frame.values[slot]; });
-  }
+constexpr int64_t tasks_per_thread = 4;
+/// The vector instructions in one share of a step, whose data then fits in the level-2 cache.
+constexpr double share_work = 25000;
 
-  void operator()(KernelRange range) const {
-    const int status =
-        function_(frame_.kernel_buffers.data(), frame_.kernel_sizes.data(), &range, math_helpers());
-    if (status == 0) return;
-    const Fault fault{range.row_begin, range.column_begin, status, range.fault};
-    const std::lock_guard lock(mutex_);
-    first_fault_ = std::min(first_fault_.value_or(fault), fault);
-  }
-
-  void throw_if_failed() const {
-    if (!first_fault_) return;
-    const auto [row, column, status, value] = *first_fault_;
-    const KernelFailure& failure = step_.failures.at(status - 1);
-    if (!failure.limit) fail("{}: integer division by zero", failure.place);
-    fail("{}: index {} is out of range for size {}", failure.place, value,
-         frame_.values[*failure.limit]);
-  }
-
- private:
-  /// Ordered by place in the grid, so that the error does not depend on which thread was first.
-  using Fault = std::tuple<int64_t, int64_t, int, int64_t>;
-
-  const KernelStep& step_;
-  KernelFunction function_;
-  const Frame& frame_;
-  mutable std::mutex mutex_;
-  mutable std::optional<Fault> first_fault_;
-};
+/// The part of `total` that lies before share `number` of `count`.
+int64_t share_start(int64_t total, int64_t number, int64_t count) {
+  return static_cast<int64_t>(static_cast<__int128>(total) * number / count);
+}
 
 class StepRunner {
  public:
   StepRunner(const ExecutableCode& code, Frame& frame, const Workers& workers)
-      : code_(code), frame_(frame), workers_(workers) {}
+      : launcher_(code, frame), frame_(frame), workers_(workers) {}
 
-  void operator()(const KernelStep& step) const {
-    constexpr int64_t tasks_per_thread = 4;
+  /// Returns how many kernels that took.
+  int64_t run(const Step& step) const {
+    double work = 0;
+    int64_t count = 0;
+    bool can_share = true;
+    for (const Part& part : step.parts) {
+      if (value(part.extent) == 0) continue;
+      const KernelWork* kernel = generated_part(part);
+      if (kernel != nullptr) launcher_.prepare(*kernel);
+      if (step.parts.size() > 1) work += work_of(part);
+      count += std::holds_alternative<SizeWork>(part.work) ? 0 : 1;
+      can_share = can_share && !part.runs_alone;
+    }
+    const int threads = threads_for(work, workers_.threads);
+    const int64_t wanted = std::max(threads == 1 ? 1 : threads * tasks_per_thread,
+                                    static_cast<int64_t>(work / share_work));
+    const int64_t rows = step.rows ? value(*step.rows) : wanted;
+    // With too few rows to go round, each part is better cut on its own.
+    if (count > 1 && can_share && (threads == 1 || rows >= threads * tasks_per_thread)) {
+      run_shares(step, rows, std::min(wanted, rows), threads);
+      return 1;
+    }
+    for (const Part& part : step.parts) {
+      if (value(part.extent) != 0) std::visit(*this, part.work);
+      launcher_.throw_if_failed();
+    }
+    return count;
+  }
+
+  void operator()(const KernelWork& step) const {
     const int64_t rows = value(step.rows);
     const int64_t columns = value(step.columns);
-    const double work =
-        static_cast<double>(rows * columns) * static_cast<double>(value(step.cell_work));
-    const int threads =
-        threads_for(work / static_cast<double>(workers_.microkernels.lanes), workers_.threads);
-    const int64_t wanted = threads == 1 ? 1 : threads * tasks_per_thread;
+    const int threads = threads_for(work_of(step), workers_.threads);
+    if (threads == 1) {
+      launcher_.call(step, {0, rows, 0, columns, workers_.scratch});
+      return;
+    }
+    const int64_t wanted = threads * tasks_per_thread;
     const int64_t row_parts = std::min(rows, wanted);
     const int64_t width = round_up(divide_up(columns, wanted / row_parts), column_alignment);
     const int64_t column_parts = divide_up(columns, width);
-    const Launch launch(step, code_, frame_);
     parallel_for(row_parts * column_parts, threads, [&](int64_t task, int thread) {
       const int64_t part = task / column_parts;
       const int64_t column = task % column_parts * width;
-      launch({rows * part / row_parts, rows * (part + 1) / row_parts, column,
-              std::min(column + width, columns), workers_.scratch_of(thread)});
+      launcher_.call(step, {rows * part / row_parts, rows * (part + 1) / row_parts, column,
+                            std::min(column + width, columns), workers_.scratch_of(thread)});
     });
-    launch.throw_if_failed();
   }
 
-  void operator()(const MatmulStep& step) const {
-    const Matmul job{
-        dims(step.batch),          value(step.rows),
-        value(step.columns),       value(step.depth),
-        matrices<float>(step.lhs), matrices<float>(step.rhs),
-        step.rhs_is_packed,        reinterpret_cast<float*>(frame_.buffers[step.result])};
-    if (!step.epilogue) return run_matmul(job, workers_, [](const KernelRange&) {});
-    const Launch launch(*step.epilogue, code_, frame_);
-    run_matmul(job, workers_, launch);
-    launch.throw_if_failed();
+  void operator()(const MatmulWork& step) const {
+    run_matmul(job_of(step), workers_, [&](const KernelRange& block) { finish(step, block); });
   }
 
-  void operator()(const AttentionStep& step) const {
+  void operator()(const AttentionWork& step) const {
     run_attention(
         {dims(step.batch), value(step.queries), value(step.keys), value(step.depth),
          value(step.width), matrices<float>(step.q), matrices<float>(step.k),
@@ -103,7 +92,7 @@ class StepRunner {
         workers_);
   }
 
-  void operator()(const AxisStep& step) const {
+  void operator()(const AxisWork& step) const {
     const AxisJob job{step.options,
                       value(step.outer),
                       value(step.length),
@@ -116,11 +105,69 @@ class StepRunner {
     at_place([&] { return step.place; }, [&] { run_axis_op(job, workers_); });
   }
 
-  void operator()(const SizeStep& step) const {
+  void operator()(const SizeWork& step) const {
     *reinterpret_cast<int64_t*>(frame_.buffers[step.result]) = value(step.size);
   }
 
  private:
+  void run_shares(const Step& step, int64_t rows, int64_t shares, int threads) const {
+    parallel_for(shares, threads, [&](int64_t share, int thread) {
+      const auto range_in = [&](int64_t total) {
+        if (shares == 1) return std::pair<int64_t, int64_t>(0, total);
+        return std::pair(share_start(total, share_start(rows, share, shares), rows),
+                         share_start(total, share_start(rows, share + 1, shares), rows));
+      };
+      for (const Part& part : step.parts) {
+        if (value(part.extent) == 0) continue;
+        if (const auto* matmul = std::get_if<MatmulWork>(&part.work)) {
+          const Matmul job = job_of(*matmul);
+          const auto [begin, end] = range_in(product_of(job.batch) * job.rows);
+          run_matmul_rows(job, workers_, thread, begin, end,
+                          [&](const KernelRange& block) { finish(*matmul, block); });
+          continue;
+        }
+        const auto& kernel = std::get<KernelWork>(part.work);
+        KernelRange range{0, 1, 0, value(kernel.columns), workers_.scratch_of(thread)};
+        const auto [begin, end] = range_in(value(kernel.has_rows ? kernel.rows : kernel.columns));
+        (kernel.has_rows ? range.row_begin : range.column_begin) = begin;
+        (kernel.has_rows ? range.row_end : range.column_end) = end;
+        if (begin < end && !launcher_.call(kernel, range)) return;
+      }
+    });
+    launcher_.throw_if_failed();
+  }
+
+  void finish(const MatmulWork& step, const KernelRange& block) const {
+    if (step.epilogue) launcher_.call(*step.epilogue, block);
+  }
+
+  [[nodiscard]] Matmul job_of(const MatmulWork& step) const {
+    return {dims(step.batch),          value(step.rows),
+            value(step.columns),       value(step.depth),
+            matrices<float>(step.lhs), matrices<float>(step.rhs),
+            step.rhs_is_packed,        reinterpret_cast<float*>(frame_.buffers[step.result])};
+  }
+
+  /// In vector instructions.
+  [[nodiscard]] double work_of(const KernelWork& step) const {
+    return static_cast<double>(value(step.rows) * value(step.columns)) *
+           static_cast<double>(value(step.cell_work)) / static_cast<double>(workers_.microkernels.lanes);
+  }
+
+  [[nodiscard]] double work_of(const Part& part) const {
+    const auto* matmul = std::get_if<MatmulWork>(&part.work);
+    if (matmul == nullptr) return work_of(std::get<KernelWork>(part.work));
+    // Each element of the result takes `depth` products, and two run at once.
+    return static_cast<double>(value(part.extent)) * static_cast<double>(value(matmul->depth)) /
+           static_cast<double>(2 * workers_.microkernels.lanes);
+  }
+
+  static const KernelWork* generated_part(const Part& part) {
+    const auto* matmul = std::get_if<MatmulWork>(&part.work);
+    return matmul != nullptr && matmul->epilogue ? &*matmul->epilogue
+                                                 : std::get_if<KernelWork>(&part.work);
+  }
+
   [[nodiscard]] int64_t value(Slot slot) const { return frame_.values[slot]; }
 
   [[nodiscard]] Dims dims(std::span<const Slot> slots) const {
@@ -137,27 +184,18 @@ class StepRunner {
             dims(strides.first(strides.size() - 2))};
   }
 
-  const ExecutableCode& code_;
+  Launcher launcher_;
   Frame& frame_;
   const Workers& workers_;
 };
 
-const KernelStep* generated_part(const Step& step) {
-  const auto* matmul = std::get_if<MatmulStep>(&step.work);
-  return matmul != nullptr && matmul->epilogue ? &*matmul->epilogue
-                                               : std::get_if<KernelStep>(&step.work);
-}
-
 }  // namespace
 
-Frame::Frame(const Plan& plan) : values(plan.sizes.blank_values()), buffers(plan.buffers.size()) {
-  for (const Step& step : plan.steps) {
-    if (const KernelStep* kernel = generated_part(step)) {
-      kernel_buffers.resize(std::max(kernel_buffers.size(), kernel->buffers.size()));
-      kernel_sizes.resize(std::max(kernel_sizes.size(), kernel->sizes.size()));
-    }
-  }
-}
+Frame::Frame(const Plan& plan)
+    : values(plan.sizes.blank_values()),
+      buffers(plan.buffers.size()),
+      kernel_buffers(plan.argument_count),
+      kernel_sizes(plan.argument_count) {}
 
 int64_t scratch_bytes(const Plan& plan, const Frame& frame) {
   int64_t bytes = 0;
@@ -168,11 +206,7 @@ int64_t scratch_bytes(const Plan& plan, const Frame& frame) {
 void run_steps(const Plan& plan, const ExecutableCode& code, Frame& frame, const Workers& workers) {
   const StepRunner runner(code, frame, workers);
   int64_t launched = 0;
-  for (const Step& step : plan.steps) {
-    if (frame.values[step.extent] == 0) continue;
-    std::visit(runner, step.work);
-    launched += std::holds_alternative<SizeStep>(step.work) ? 0 : 1;
-  }
+  for (const Step& step : plan.steps) launched += runner.run(step);
   counters().kernels_launched.fetch_add(launched, std::memory_order_relaxed);
 }
 

@@ -15,7 +15,7 @@ struct Frame {
 
   std::vector<int64_t> values;      ///< By slot.
   std::vector<std::byte*> buffers;  ///< By id.
-  /// Room for the arguments of whichever kernel is running.
+  /// Room for the arguments of each kernel.
   std::vector<void*> kernel_buffers;
   std::vector<int64_t> kernel_sizes;
 };

@@ -56,3 +56,9 @@ def command():
         return subprocess.run([executable, *map(str, words)], capture_output=True, text=True)
 
     return run
+
+
+@pytest.fixture(params=["compile", "backend"])
+def way(request):
+    """Each of the two ways to compile a PyTorch function."""
+    return request.param

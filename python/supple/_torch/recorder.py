@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -101,12 +101,17 @@ class Recorder:
         self._nodes.append(_Node(op, arguments, recorded, origin, writes))
         return values if is_list else values[0]
 
-    def finish(self) -> tuple[str, dict[str, HostOp]]:
-        """The JSON, and for each node the function that runs it in PyTorch."""
-        hosts: dict[str, Any] = _Hosts()
-        graph = _Writer(self, hosts).graph()
+    def finish(self) -> tuple[str, Callable[[str], HostOp]]:
+        """The JSON, and what gives for a node's name the function that runs it in PyTorch."""
+        nodes: list[_Node] = []
+        graph = _Writer(self, nodes).graph()
+
+        def host(name: str) -> HostOp:
+            node = nodes[int(name)]
+            return HostOp(node.op, node.arguments, node.writes)
+
         model = {"graph_module": {"graph": graph}, "schema_version": {"major": _SCHEMA}}
-        return json.dumps(model), hosts
+        return json.dumps(model), host
 
     def _new_value(self, example: torch.Tensor, view: View | None = None, name: str = "") -> Value:
         self._values.append(Value(name or f"%{len(self._values)}", example, view))
@@ -127,21 +132,10 @@ def _have_same_sizes(a: Value, b: Value) -> bool:
     return len(a.sizes) == len(b.sizes) and all(map(formulas.same, a.sizes, b.sizes))
 
 
-class _Hosts(dict[str, Any]):
-    """Makes a node's function only when the importer asks for it."""
-
-    def __init__(self) -> None:
-        self.nodes: dict[str, _Node] = {}
-
-    def __missing__(self, name: str) -> HostOp:
-        node = self.nodes[name]
-        return HostOp(node.op, node.arguments, node.writes)
-
-
 class _Writer:
-    def __init__(self, recorder: Recorder, hosts: Any) -> None:
+    def __init__(self, recorder: Recorder, nodes: list[_Node]) -> None:
         self._recorder = recorder
-        self._hosts = hosts
+        self._nodes = nodes  # Those of the whole model, which are named by position.
         self._numbers: dict[str, dict[str, Any]] = {kind: {} for kind in _NUMBER_KINDS.values()}
         self._formulas: dict[Any, str] = {}
 
@@ -160,8 +154,8 @@ class _Writer:
         return graph | {f"sym_{kind}_values": table for kind, table in self._numbers.items()}
 
     def _node(self, node: _Node) -> dict[str, Any]:
-        name = str(len(self._hosts.nodes))
-        self._hosts.nodes[name] = node
+        name = str(len(self._nodes))
+        self._nodes.append(node)
         has_schema = hasattr(node.op, "_schema")
         items = list(items_of([node.arguments, node.results]))
         return {
@@ -230,7 +224,7 @@ class _Writer:
                 self._numbers["bool"][name] = {"as_expr": {"expr_str": text}}
                 return {"as_sym_bool": {"as_name": name}}
             case Recorder():
-                return {"as_graph": {"graph": _Writer(item, self._hosts).graph()}}
+                return {"as_graph": {"graph": _Writer(item, self._nodes).graph()}}
         return {"as_other": True}
 
 

@@ -12,6 +12,7 @@ import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses import fake_tensor
 from torch._subclasses.fake_tensor import FakeTensor
+from torch.fx.experimental import symbolic_shapes
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from supple._core import Error
@@ -39,7 +40,13 @@ def tracing(sizes: Sizes) -> Iterator[None]:
     torch.clear_autocast_cache()
     try:
         # PyTorch logs each op that fails on fake tensors, and we report those ourselves.
-        with _as_compiling(), sizes.tracing(), mock.patch.object(fake_tensor.log, "disabled", True):
+        with (
+            _as_compiling(),
+            sizes.tracing(),
+            _safe_batch_norm(),
+            mock.patch.object(fake_tensor.log, "disabled", True),
+            mock.patch.object(symbolic_shapes.log, "disabled", True),
+        ):
             yield
     finally:
         torch.clear_autocast_cache()
@@ -52,6 +59,27 @@ def _as_compiling() -> Any:
     if hasattr(torch.compiler, "_compile_session_context"):
         return torch.compiler._compile_session_context()  # type: ignore[no-untyped-call]
     return mock.patch.object(torch.compiler, "_is_compiling_flag", True)
+
+
+@contextlib.contextmanager
+def _safe_batch_norm() -> Iterator[None]:
+    """PyTorch's own batch norm crashes on an empty tensor with symbolic sizes."""
+    op, key = aten._batch_norm_impl_index.default, torch._C.DispatchKey.CompositeImplicitAutograd
+
+    def batch_norm(x: torch.Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
+        if x.numel() != 0:
+            return op._op_dk(key, x, weight, bias, *rest)
+        # The parameters take part, so that they get gradients.
+        y = x * (1 if weight is None else weight[0]) + (0 if bias is None else bias[0])
+        saved = x.new_empty(x.shape[1])
+        return y.to(x.dtype), saved, saved, x.new_empty(0, dtype=torch.uint8), 0
+
+    try:
+        with mock.patch.dict(op.py_kernels, {key: batch_norm}):
+            op._dispatch_cache.clear()
+            yield
+    finally:
+        op._dispatch_cache.clear()
 
 
 class Tracer(TorchDispatchMode):

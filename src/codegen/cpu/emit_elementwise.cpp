@@ -48,6 +48,10 @@ llvm::Value* ElementwiseEmitter::on_floats(Op op, llvm::Value* x, llvm::Value* y
     if (op == Op::erf) return saturating_ratio(x, erf_limit, erf_numerator, erf_denominator);
     if (op == Op::tanh) return saturating_ratio(x, tanh_limit, tanh_numerator, tanh_denominator);
   }
+  // Beside a constant that is no NaN, one instruction gives a NaN in `x` back.
+  const auto* fixed = llvm::dyn_cast<llvm::Constant>(y);
+  if ((op == Op::min || op == Op::max) && fixed != nullptr && !fixed->isNaN())
+    return b_.CreateSelect(op == Op::min ? b_.CreateFCmpOLT(y, x) : b_.CreateFCmpOGT(y, x), y, x);
   switch (op) {
     case Op::neg: return b_.CreateFNeg(x);
     case Op::abs: return b_.CreateUnaryIntrinsic(intrinsic::fabs, x);

@@ -19,12 +19,6 @@ using Kind = Statement::Kind;
 /// The steps of a blocked sum between moves to f64.
 constexpr int64_t block_steps = 128;
 
-bool is_multiple_of(Expr size, int64_t unit) {
-  if (size.is_constant()) return size.constant() % unit == 0;
-  const auto is_multiple = [&](const sym::Term& term) { return term.coefficient % unit == 0; };
-  return size.kind() == sym::Kind::sum && std::ranges::all_of(size.node().terms, is_multiple);
-}
-
 class KernelEmitter {
  public:
   KernelEmitter(llvm::Function& function, int lanes)
@@ -50,13 +44,29 @@ class KernelEmitter {
     llvm::Value* row_begin = bound(offsetof(KernelRange, row_begin));
     llvm::Value* row_end = bound(offsetof(KernelRange, row_end));
 
-    b_.loop(row_begin, row_end, 1, [&](llvm::Value* row) {
-      for (const Expr variable : kernel.row_variables | std::views::drop(1) | std::views::reverse) {
-        llvm::Value* extent = access_.evaluate(sym::extent_of(variable));
-        access_.bind(variable, b_.CreateURem(row, extent));
-        row = b_.CreateUDiv(row, extent);
+    emit(kernel.prologue);
+
+    // The variables count like an odometer, as dividing for each row would cost more than a short one.
+    const std::vector<Expr>& variables = kernel.row_variables;
+    std::vector<llvm::AllocaInst*> counters(variables.size());
+    std::vector<llvm::Value*> extents(variables.size());
+    llvm::Value* rest = row_begin;
+    for (size_t i = variables.size(); i-- > 0;) {
+      counters[i] = b_.variable(b_.getInt64Ty());
+      extents[i] = i > 0 ? access_.evaluate(sym::extent_of(variables[i])) : nullptr;
+      b_.CreateStore(i > 0 ? b_.CreateURem(rest, extents[i]) : rest, counters[i]);
+      if (i > 0) rest = b_.CreateUDiv(rest, extents[i]);
+    }
+    b_.loop(row_begin, row_end, 1, [&](llvm::Value* /*row*/) {
+      llvm::Value* carry = b_.getInt64(1);
+      for (size_t i = variables.size(); i-- > 0;) {
+        llvm::Value* now = b_.read(counters[i]);
+        access_.bind(variables[i], now);
+        llvm::Value* next = b_.CreateAdd(now, carry);
+        llvm::Value* wraps = i > 0 ? b_.CreateICmpEQ(next, extents[i]) : b_.getFalse();
+        b_.CreateStore(b_.CreateSelect(wraps, b_.getInt64(0), next), counters[i]);
+        carry = b_.CreateZExt(wraps, b_.getInt64Ty());
       }
-      if (!kernel.row_variables.empty()) access_.bind(kernel.row_variables[0], row);
       emit(kernel.body);
     });
     b_.CreateRet(b_.getInt32(0));
@@ -111,7 +121,7 @@ class KernelEmitter {
     const DType dtype = dtypes_.at(s.operands[0]);
     if (s.op == Op::where) return b_.select(x, operand(s, 1), y);
     if (s.op == Op::cast) return elementwise_.cast(x, dtype, s.dtype);
-    if (has_trait(s.op, trait::divides) && is_integer(dtype))
+    if (s.can_fail())
       fail_if(s, b_.CreateIsNull(y), b_.getInt64(0));
     return elementwise_.apply(s.op, dtype, x, y);
   }
@@ -157,8 +167,9 @@ class KernelEmitter {
   void accumulate(const Statement& s) {
     const Accumulator& accumulator = accumulators_.at(s.operands[0]);
     llvm::Value* before = b_.read(accumulator.lanes);
+    // In this order, the test for NaN in a max or a min does not wait for the step before.
     llvm::Value* after =
-        elementwise_.apply(accumulator.start->op, accumulator.start->dtype, before, operand(s, 1));
+        elementwise_.apply(accumulator.start->op, accumulator.start->dtype, operand(s, 1), before);
     b_.CreateStore(tail_ == nullptr ? after : b_.select(tail_, after, before), accumulator.lanes);
   }
 
@@ -200,21 +211,23 @@ class KernelEmitter {
           b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, b_.CreateAdd(first, b_.getInt64(block)),
                                    end));
       for (const Statement& inner : s.body) {
-        if (inner.kind == Kind::accumulate) end_block(accumulators_.at(inner.operands[0]));
+        if (inner.kind != Kind::accumulate) continue;
+        const Accumulator& accumulator = accumulators_.at(inner.operands[0]);
+        if (accumulator.start->blocked) end_block(accumulator);
       }
     });
   }
 
-  /// Runs a loop's body from `begin`, which is a multiple of the lanes, to `end`.
+  /// Runs a loop's body from `begin` to `end`.
   void run(const Statement& s, llvm::Value* begin, llvm::Value* end) {
     const auto step = [&](llvm::Value* position) {
       s.vectorized ? access_.bind_lanes(s.variable, position) : access_.bind(s.variable, position);
       emit(s.body);
     };
     if (!s.vectorized) return b_.loop(begin, end, 1, step);
-    llvm::Value* whole_end = b_.CreateAnd(end, b_.getInt64(-b_.lanes()));
+    llvm::Value* whole_end = b_.CreateAdd(begin, b_.CreateAnd(b_.CreateSub(end, begin), b_.getInt64(-b_.lanes())));
     b_.loop(begin, whole_end, b_.lanes(), step);
-    if (is_multiple_of(sym::extent_of(s.variable), b_.lanes())) return;
+    if (s.lane_multiple % b_.lanes() == 0) return;
     b_.when(b_.CreateICmpSLT(whole_end, end), [&] {
       llvm::Value* left = b_.CreateTrunc(b_.CreateSub(end, whole_end), b_.getInt32Ty());
       tail_ = b_.CreateICmpSLT(b_.lane_numbers(b_.getInt32Ty()), b_.splat(left));

@@ -53,6 +53,10 @@ Value eye(Call& call) {
 
 Value clone(Call& call) { return copy(call.input()); }
 
+Value converted(Call& call) {
+  return copy(cast(call.input(), call.dtype().value_or(call.input().dtype())));
+}
+
 Value assign(Value target, Value source) {
   // Leading axes of size 1 may be dropped.
   while (source.rank() > target.rank()) source = select(source, 0, 0);
@@ -95,8 +99,7 @@ Converters creation_converters() {
       {"_assert_scalar", assert_scalar},
       {"_assert_tensor_metadata", nothing},
       {"_local_scalar_dense", item},
-      {"_to_copy",
-       [](Call& c) { return copy(cast(c.input(), c.dtype().value_or(c.input().dtype()))); }},
+      {"_to_copy", converted},
       {"arange", arange},
       {"clone", clone},
       {"copy", [](Call& c) { return assign(c.input(), c.value("src")); }},

@@ -249,6 +249,7 @@ Converters elementwise_converters() {
       {"signbit", [](Call& c) { return lt(copysign(1, widen_to_float(c.input())), 0); }},
       {"square", [](Call& c) { return pow(c.input(), 2); }},
       {"sub", addition(Op::sub)},
+      {"true_divide", [](Call& c) { return divide(c.input(), c.value("other"), ""); }},
       {"where", [](Call& c) { return where(truth(c.input()), c.value("self"), c.value("other")); }},
       {"xlogy", real_function(x_log_y)},
   };

@@ -41,6 +41,8 @@ class Table {
 
 Conversion find_conversion(std::string_view target) {
   static const Table table;
+  // PyTorch writes this in when it turns Python floats into tensors.
+  if (target == "prims.convert_element_type.default") return table.find("_to_copy");
   const std::vector<std::string_view> parts = split(target, '.');
   if (parts.size() < 2 || parts[0] != "aten") return {};
   const std::string_view name = parts[1];

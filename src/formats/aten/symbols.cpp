@@ -235,6 +235,12 @@ Value Symbols::on_scalars(const Formula& formula) {
       {"TruncToInt", Op::trunc}, {"FloorToInt", Op::floor}, {"floor", Op::floor},
       {"CeilToInt", Op::ceil},   {"ceiling", Op::ceil},     {"RoundToInt", Op::round}};
   const std::string& name = formula.name;
+  if (name == "Piecewise") {
+    Value result = scalar(formula.operands.back().operands.at(0));
+    for (const Formula& pair : formula.operands | std::views::reverse | std::views::drop(1))
+      result = ops::where(scalar(pair.operands.at(1)), scalar(pair.operands.at(0)), result);
+    return result;
+  }
   Values x;
   for (const Formula& operand : formula.operands) x.push_back(scalar(operand));
   if (name == "Pow" && formula.operands.back().number < Number(int64_t{0}))

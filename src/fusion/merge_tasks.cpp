@@ -1,0 +1,135 @@
+#include "fusion/merge_tasks.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "fusion/merge_flows.h"
+
+namespace supple {
+namespace {
+
+/// Moving a kernel further than this many tasks would keep its buffers alive for too long.
+constexpr int64_t max_distance = 32;
+
+bool is_gone(const Task& task) { return task.library == nullptr && !task.flow; }
+
+bool is_kernel(const Task& task) {
+  return task.library == nullptr && task.flow && task.result.op() != Op::size;
+}
+
+/// Whether the kernel can rewrite its buffer `position`, a matmul's result, in place and by blocks.
+bool can_follow_in_place(const Dataflow& flow, int position) {
+  const Value root = flow.buffers[0];
+  const Value product = flow.buffers[position];
+  const Expr columns = product.shape().back();
+  if (is_joined(root) || !flow.inner.empty() || root.dtype() != product.dtype() || root.rank() == 0 || columns == 1 ||
+      root.shape().back() != columns ||
+      element_count(root.shape()) != element_count(product.shape())) {
+    return false;
+  }
+  return std::ranges::all_of(flow.statements, [&](const Statement& statement) {
+    const bool reads_product =
+        statement.kind == Statement::Kind::load && statement.buffer == position;
+    return !reads_product || statement.expr == flow.statements.back().expr;
+  });
+}
+
+bool intersect(const Values& a, const Values& b) {
+  return std::ranges::find_first_of(a, b) != a.end();
+}
+
+class KernelMerger {
+ public:
+  KernelMerger(std::vector<Task>& tasks, const Storage& storage) : tasks_(tasks), storage_(storage) {
+    for (const Task& task : tasks) {
+      uses_.push_back({task.reads(), task.writes()});
+      for (const Value value : uses_.back().reads) ++readers_[value];
+    }
+  }
+
+  void merge_with_earlier(int64_t second) {
+    if (!is_kernel(tasks_[second])) return;
+    bool can_rise = true;
+    Values read_between;
+    for (int64_t first = second - 1; first >= std::max<int64_t>(second - max_distance, 0); --first) {
+      const Uses& uses = uses_[first];
+      const bool can_sink = !intersect(uses.writes, read_between);
+      if (is_kernel(tasks_[first]) && (can_rise || can_sink) && merge(first, second, can_sink)) {
+        // What it has become may suit another.
+        return merge_with_earlier(can_sink ? second : first);
+      }
+      can_rise = can_rise && !intersect(uses.writes, uses_[second].reads);
+      read_between.insert(read_between.end(), uses.reads.begin(), uses.reads.end());
+    }
+  }
+
+ private:
+  struct Uses {
+    Values reads;
+    Values writes;
+  };
+
+  bool merge(int64_t first, int64_t second, bool sinks) {
+    std::optional<Dataflow> flow = merge_flows(*tasks_[first].flow, *tasks_[second].flow);
+    if (!flow) return false;
+    const Value result = tasks_[second].result;
+    for (const int64_t old : {first, second}) {
+      for (const Value value : std::exchange(uses_[old], {}).reads) --readers_[value];
+      tasks_[old].flow.reset();
+    }
+    for (Statement& statement : flow->statements) {
+      if (statement.kind != Statement::Kind::store) continue;
+      const Value value = flow->buffers[statement.buffer];
+      // As a constant that nothing uses, it is pruned.
+      if (readers_[value] == 0 && !storage_.output_holding(value)) statement = {.result = statement.result};
+    }
+    flow->prune();
+    const int64_t kept = sinks ? second : first;
+    tasks_[kept] = {.result = result, .flow = std::move(flow)};
+    uses_[kept] = {tasks_[kept].reads(), tasks_[kept].writes()};
+    for (const Value value : uses_[kept].reads) ++readers_[value];
+    return true;
+  }
+
+  std::vector<Task>& tasks_;
+  const Storage& storage_;
+  std::vector<Uses> uses_;  ///< By task.
+  std::unordered_map<Value, int> readers_;
+};
+
+}  // namespace
+
+void attach_epilogues(std::vector<Task>& tasks, const Storage& storage) {
+  std::unordered_map<Value, int> readers;
+  std::unordered_map<Value, Task*> products;
+  for (Task& task : tasks) {
+    for (const Value value : task.reads()) ++readers[value];
+    if (task.result.op() == Op::matmul && !storage.output_holding(task.result))
+      products[task.result] = &task;
+  }
+  for (Task& task : tasks) {
+    if (!task.flow) continue;
+    Dataflow& flow = *task.flow;
+    for (int position = 1; position < std::ssize(flow.buffers) && task.library == nullptr;
+         ++position) {
+      const auto product = products.find(flow.buffers[position]);
+      if (product == products.end() || readers[product->first] > 1 ||
+          !can_follow_in_place(flow, position))
+        continue;
+      Task& matmul = *product->second;
+      task.library = std::exchange(matmul.library, nullptr);
+      task.operands = std::move(matmul.operands);
+      task.has_packed_weights = matmul.has_packed_weights;
+      flow.buffers[position] = task.result;
+    }
+  }
+  std::erase_if(tasks, is_gone);
+}
+
+void merge_kernels(std::vector<Task>& tasks, const Storage& storage) {
+  KernelMerger merger(tasks, storage);
+  for (int64_t task = 0; task < std::ssize(tasks); ++task) merger.merge_with_earlier(task);
+  std::erase_if(tasks, is_gone);
+}
+
+}  // namespace supple

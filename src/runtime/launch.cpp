@@ -1,0 +1,53 @@
+#include "runtime/launch.h"
+
+#include <algorithm>
+
+namespace supple {
+namespace {
+
+/// A tile of a transpose: each of its columns is one or two cache lines of the source.
+constexpr int64_t transposed_rows = 32;
+constexpr int64_t transposed_columns = 64;
+
+}  // namespace
+
+void Launcher::prepare(const KernelWork& kernel) const {
+  std::ranges::transform(kernel.buffers, &frame_.kernel_buffers[kernel.arguments],
+                         [&](BufferId id) { return frame_.buffers[id]; });
+  std::ranges::transform(kernel.sizes, &frame_.kernel_sizes[kernel.arguments],
+                         [&](Slot slot) { return frame_.values[slot]; });
+}
+
+bool Launcher::call(const KernelWork& kernel, const KernelRange& range) const {
+  if (!kernel.is_tiled) return call_once(kernel, range);
+  for (int64_t row = range.row_begin; row < range.row_end; row += transposed_rows) {
+    for (int64_t column = range.column_begin; column < range.column_end; column += transposed_columns) {
+      if (!call_once(kernel, {row, std::min(row + transposed_rows, range.row_end), column,
+                              std::min(column + transposed_columns, range.column_end), range.scratch})) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
+bool Launcher::call_once(const KernelWork& kernel, KernelRange range) const {
+  const int status = code_[kernel.code](&frame_.kernel_buffers[kernel.arguments],
+                                        &frame_.kernel_sizes[kernel.arguments], &range, math_helpers());
+  if (status == 0) return true;
+  const Fault fault{kernel.arguments, range.row_begin, range.column_begin, range.fault,
+                    &kernel.failures[status - 1]};
+  const std::lock_guard lock(mutex_);
+  first_fault_ = std::min(first_fault_.value_or(fault), fault);
+  return false;
+}
+
+void Launcher::throw_if_failed() const {
+  if (!first_fault_) return;
+  const KernelFailure& failure = *first_fault_->failure;
+  if (!failure.limit) fail("{}: integer division by zero", failure.place);
+  fail("{}: index {} is out of range for size {}", failure.place, first_fault_->value,
+       frame_.values[*failure.limit]);
+}
+
+}  // namespace supple
