@@ -9,5 +9,7 @@ target_compile_definitions(supple_tests PRIVATE SUPPLE_TESTS_DIR="${CMAKE_CURREN
 target_link_libraries(supple_tests PRIVATE supple supple_internals GTest::gmock)
 gtest_discover_tests(supple_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 
-add_executable(embed ${PROJECT_SOURCE_DIR}/examples/cpp/embed.cpp)
-target_link_libraries(embed PRIVATE supple::supple)
+foreach(example embed rms_norm)
+  add_executable(${example} ${PROJECT_SOURCE_DIR}/examples/cpp/${example}.cpp)
+  target_link_libraries(${example} PRIVATE supple::supple)
+endforeach()

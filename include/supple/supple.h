@@ -1,6 +1,7 @@
 // The whole public C++ API.
 #pragma once
 
+#include "supple/builder.h"
 #include "supple/dtype.h"
 #include "supple/error.h"
 #include "supple/program.h"

@@ -26,6 +26,15 @@ bool is_numpy_array(nb::handle object) {
 
 }  // namespace
 
+DType dtype_named(std::string_view name) {
+  const auto* found = std::ranges::find(all_dtypes, name, long_name);
+  if (found == all_dtypes.end()) {
+    fail("there is no dtype {}; there are: {}", quote(name),
+         join(all_dtypes, ", ", [](DType dtype) { return long_name(dtype); }));
+  }
+  return *found;
+}
+
 nb::dlpack::dtype to_dlpack(DType dtype) {
   using Code = nb::dlpack::dtype_code;
   Code code = is_float(dtype) ? Code::Float : Code::Int;

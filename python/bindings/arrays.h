@@ -19,6 +19,8 @@ Tensor borrow_input(nb::handle object, const TensorInfo& info, HeldArray& held);
 /// Text from a model, which need not be valid UTF-8.
 nb::str to_text(std::string_view bytes);
 
+/// By NumPy's name for it. Throws if there is none.
+DType dtype_named(std::string_view name);
 nb::dlpack::dtype to_dlpack(DType dtype);
 
 bool is_torch_tensor(nb::handle object);

@@ -9,6 +9,7 @@
 
 #include "arrays.h"
 #include "base/fail.h"
+#include "builder_module.h"
 #include "runtime/seed.h"
 #include "supple/supple.h"
 #include "torch_module.h"
@@ -143,6 +144,7 @@ void define(nb::module_& module) {
       },
       nb::call_guard<nb::gil_scoped_release>());
   module.def("stats", process_stats, "Totals for the whole process.");
+  define_builder(module);
   define_torch(module);
   set_seed_source([] {
     const nb::gil_scoped_acquire locked;

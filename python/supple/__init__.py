@@ -1,14 +1,14 @@
 """Compile a model once and run it on any shape."""
 
-import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from supple import _core
+from supple import _core, build
+from supple._options import thread_count
 from supple._core import Error, Program, TensorInfo, __version__, stats
 
-__all__ = ["Error", "Program", "TensorInfo", "__version__", "compile", "export", "load", "refresh", "stats"]
+__all__ = ["Error", "Program", "TensorInfo", "__version__", "build", "compile", "export", "load", "refresh", "stats"]
 
 
 def load(
@@ -26,7 +26,7 @@ def load(
     """
     if not isinstance(path, str | os.PathLike):
         raise Error(f"load takes the path of a model file, not {type(path).__name__}")
-    count = 0 if threads is None else _thread_count(threads)
+    count = thread_count(threads)
     names = [disabled_passes] if isinstance(disabled_passes, str) else disabled_passes
     return _core.load(path, count, str(device), [str(name) for name in names])
 
@@ -66,16 +66,10 @@ def export(
     if not callable(model):
         raise Error(f"export takes a module or a function, not {type(model).__name__}")
     args = tuple(example_args) if isinstance(example_args, tuple | list) else (example_args,)
-    count = 0 if threads is None else _thread_count(threads)
+    count = thread_count(threads)
     return export(model, args, dict(example_kwargs or {}), count)
 
 
 def refresh() -> None:
     """Have all compiled models read their weights again, as edits through `.data` need."""
     _core.refresh()
-
-
-def _thread_count(threads: int) -> int:
-    if not hasattr(threads, "__index__") or not 0 < threads < 2**31:
-        raise Error(f"threads must be a positive integer, not {threads!r}")
-    return operator.index(threads)

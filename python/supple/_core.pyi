@@ -35,6 +35,8 @@ def load(
 ) -> Program: ...
 def stats() -> _Stats: ...
 
+build: Any  # Wrapped, and typed, by `supple.build`.
+
 # The rest serves `supple._torch`.
 
 class Runner:

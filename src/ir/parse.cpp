@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
 
 #include "ir/parse_fields.h"
 #include "ir/print.h"
@@ -105,14 +104,13 @@ class GraphParser {
     graph_.set_origin(here());
     const std::string origin = here();
     Values operands;
-    Attributes attributes;
+    AttributeList attributes(*op);
     std::vector<Region> regions;
-    std::set<std::string, std::less<>> given;
     const OpInfo& row = info(*op);
     const bool takes_nothing = row.operands.empty() && row.attributes.empty();
     for (bool more = !takes_nothing; more; more = scanner_.accept(",")) {
       if (name_comes_before("=")) {
-        attribute(*op, attributes, given);
+        attributes.read(scanner_, fields_);
       } else if (scanner_.accept("graph")) {
         GraphParser inner(scanner_, path_, graph_.new_region(), depth_ + 1);
         regions.push_back(std::make_shared<Graph>(inner.parse()));
@@ -120,23 +118,8 @@ class GraphParser {
         operands.push_back(operand());
       }
     }
-    for (const Parameter& parameter : row.attributes) {
-      if (!parameter.optional && !given.contains(parameter.name)) {
-        fail("{}: the attribute `{}` is missing", *op, parameter.name);
-      }
-    }
     graph_.set_origin(scanner_.accept("at") ? scanner_.quoted() : origin);
-    return graph_.add(*op, std::move(operands), std::move(attributes), std::move(regions));
-  }
-
-  void attribute(Op op, Attributes& attributes, std::set<std::string, std::less<>>& given) {
-    const std::string name = scanner_.name();
-    scanner_.expect("=");
-    if (std::ranges::count(info(op).attributes, name, &Parameter::name) == 0) {
-      fail("{}: there is no attribute {}", op, quote(name));
-    }
-    if (!given.insert(name).second) fail("{}: the attribute `{}` is given twice", op, name);
-    visit_attribute(name, [&](auto field) { fields_.read(attributes.*field); });
+    return graph_.add(*op, std::move(operands), attributes.finish(), std::move(regions));
   }
 
   Value operand() {

@@ -1,5 +1,6 @@
 #include "ir/parse_fields.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "base/files.h"
@@ -158,6 +159,23 @@ Tensor FieldParser::raw_tensor(const Tensor& wanted) {
     fail("{} needs {} bytes, not {}", wanted, wanted.byte_count(), source.bytes.size());
   }
   return Tensor::borrow(wanted.dtype(), wanted.shape(), source.bytes.data(), source.owner);
+}
+
+void AttributeList::read(Scanner& scanner, FieldParser& fields) {
+  const std::string name = scanner.name();
+  scanner.expect("=");
+  if (std::ranges::count(info(op_).attributes, name, &Parameter::name) == 0)
+    fail("{}: there is no attribute {}", op_, quote(name));
+  if (!given_.insert(name).second) fail("{}: the attribute `{}` is given twice", op_, name);
+  visit_attribute(name, [&](auto field) { fields.read(attributes_.*field); });
+}
+
+Attributes AttributeList::finish() {
+  for (const Parameter& parameter : info(op_).attributes) {
+    if (!parameter.optional && !given_.contains(parameter.name))
+      fail("{}: the attribute `{}` is missing", op_, parameter.name);
+  }
+  return std::move(attributes_);
 }
 
 }  // namespace supple

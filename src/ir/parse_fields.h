@@ -1,7 +1,9 @@
-// The parts of `.sir` text that hold no values: sizes, types and attributes. For use inside `ir`.
+// The parts of `.sir` text that hold no values: sizes, types and attributes.
 #pragma once
 
 #include <filesystem>
+
+#include <set>
 
 #include "ir/graph.h"
 #include "ir/scanner.h"
@@ -51,6 +53,21 @@ class FieldParser {
   Graph& graph_;
   std::filesystem::path folder_;
   int depth_ = 0;
+};
+
+/// The attributes of one op, read one `name=value` at a time.
+class AttributeList {
+ public:
+  explicit AttributeList(Op op) : op_(op) {}
+
+  void read(Scanner& scanner, FieldParser& fields);
+  /// Throws if one that the op needs was not read.
+  Attributes finish();
+
+ private:
+  Op op_;
+  Attributes attributes_;
+  std::set<std::string, std::less<>> given_;
 };
 
 }  // namespace supple

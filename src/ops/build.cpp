@@ -125,6 +125,16 @@ Value select(Value x, int64_t axis, Expr position) {
   return without_axis(slice(x, axis, position, 1), axis);
 }
 
+Shape completed(Value x, Shape sizes, Expr count) {
+  const auto open = std::ranges::find(sizes, Expr(-1));
+  if (open == sizes.end()) return sizes;
+  *open = 1;
+  const Expr known = element_count(sizes);
+  x.graph().require({sym::Relation::at_most, 1, known}, [] { return "-1 could be any size beside a size of 0"; });
+  *open = sym::floor_div(count, known);
+  return sizes;
+}
+
 Value unpermute(Value x, const Axes& axes) {
   Axes inverse(axes.size());
   for (int64_t axis = 0; axis < std::ssize(axes); ++axis) inverse[axes[axis]] = axis;

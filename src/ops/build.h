@@ -35,6 +35,8 @@ Value slice(Value x, int64_t axis, Expr start, Expr size, int64_t step = 1);
 Value slice_between(Value x, int64_t axis, Expr begin, Expr end, int64_t step = 1);
 /// The slice at `position`, without its axis.
 Value select(Value x, int64_t axis, Expr position);
+/// `sizes` with any -1 replaced by what makes `count` elements, for a reshape of `x`.
+Shape completed(Value x, Shape sizes, Expr count);
 /// Undoes `permute` with the same axes.
 Value unpermute(Value x, const Axes& axes);
 /// All the elements as a vector.

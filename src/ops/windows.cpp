@@ -93,8 +93,8 @@ Value sum_windows(Value windows, const Sliding& sliding, const Shape& space) {
 Value expand_conv(Value x, Value weight, const Sliding& sliding, int64_t groups) {
   const Value patches = zero_padded_windows(x, sliding);
   const auto space = std::span(patches.shape()).subspan(2, sliding.rank());
-  return reshape(
-      matmul(filter_matrices(weight, groups), patch_matrices(patches, sliding.rank(), groups)),
+  const Value columns = patch_matrices(patches, sliding.rank(), groups);
+  return reshape(matmul(filter_matrices(weight, groups), columns),
       joined({Shape{x.shape()[0], weight.shape()[0]}, space}));
 }
 

@@ -9,6 +9,7 @@
 #include "ir/print.h"
 #include "ir/verify.h"
 #include "passes/eliminate_common_subexpressions.h"
+#include "passes/eliminate_trivial_split.h"
 #include "passes/expand_composites.h"
 #include "passes/expand_convolutions.h"
 #include "passes/fold_constants.h"
@@ -48,6 +49,7 @@ Graph pack(const Graph& graph, const PipelineOptions& options) {
 
 constexpr std::array passes = {
     Pass{"eliminate-common-subexpressions", plain<eliminate_common_subexpressions>, optional},
+    Pass{"eliminate-trivial-split", plain<eliminate_trivial_split>, optional},
     Pass{"expand-composites", plain<expand_composites>, required},
     Pass{"expand-convolutions", plain<expand_convolutions>, required},
     Pass{"fold-constants", plain<fold_constants>, optional},
@@ -108,7 +110,7 @@ Graph Pipeline::simplify(Graph graph) {
   // The recognisers need constants folded and duplicates merged; attention leaves views to fold.
   return run(
       std::move(graph),
-      {"remove-dead-code", "unpack-static-lists", "fold-constants", "simplify-arithmetic",
+      {"remove-dead-code", "eliminate-trivial-split", "unpack-static-lists", "remove-empty", "fold-constants", "simplify-arithmetic",
        "fold-views", "eliminate-common-subexpressions", "recognize-layer-norm", "recognize-gelu",
        "recognize-attention", "fold-views", "merge-sibling-matmuls", "fold-constants"});
 }

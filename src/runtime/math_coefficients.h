@@ -31,4 +31,14 @@ inline constexpr std::array tanh_numerator = {1.000000000e+00F, 1.337971836e-01F
 inline constexpr std::array tanh_denominator = {
     1.000000000e+00F, 4.671303332e-01F, 2.587107569e-02F, 3.283093974e-04F, 7.762025120e-07F};
 
+// The rest are Taylor series, whose arguments are too small for a fit to gain anything.
+// log(1 + f) = f + s * (s^2 * log_tail(s^2) - f), where s = f / (2 + f).
+inline constexpr std::array log_tail = {2.0F / 3, 2.0F / 5, 2.0F / 7, 2.0F / 9};
+// sin(r) = r + r^3 * sin_tail(r^2), and cos(r) = cos_series(r^2), within an eighth of a turn.
+inline constexpr std::array sin_tail = {-1.0F / 6, 1.0F / 120, -1.0F / 5040, 1.0F / 362880};
+inline constexpr std::array cos_series = {1.0F, -1.0F / 2, 1.0F / 24, -1.0F / 720, 1.0F / 40320, -1.0F / 3628800};
+/// pi / 2 as a sum of three floats, which is enough for arguments up to the limit.
+inline constexpr std::array quarter_turn = {0x1.921fb6p0F, -0x1.777a5cp-25F, -0x1.ee59dap-50F};
+inline constexpr float sine_limit = 65536;
+
 }  // namespace supple::math

@@ -4,7 +4,8 @@
 #include <cmath>
 #include <unordered_map>
 
-#include "ops/build.h"
+#include "ops/indexing.h"
+#include "ops/windows.h"
 #include "sym/context.h"
 
 namespace supple::test {
@@ -32,7 +33,8 @@ class Generator {
         {&Generator::unary, &Generator::elementwise, &Generator::elementwise, &Generator::cast,
          &Generator::where, &Generator::reshape, &Generator::permute, &Generator::slice,
          &Generator::broadcast, &Generator::join, &Generator::gather, &Generator::reduce,
-         &Generator::normalize, &Generator::matmul, &Generator::attention, &Generator::list});
+         &Generator::normalize, &Generator::matmul, &Generator::attention, &Generator::list,
+ &Generator::siblings, &Generator::in_order, &Generator::window, &Generator::barrier});
     try {
       const Value made = (this->*maker)(x);
       const bool fits =
@@ -66,7 +68,8 @@ class Generator {
     for (const Value operand : value.node().operands) result = std::max(result, tolerance(operand));
     const bool rounds_freely = has_trait(op, trait::reduction) || has_trait(op, trait::library) ||
                                has_trait(op, trait::composite) || op == Op::exp || op == Op::erf ||
-                               op == Op::tanh;
+                               op == Op::tanh || op == Op::log || op == Op::log1p || op == Op::log2 ||
+                               op == Op::sin || op == Op::cos;
     if (result > 0 || rounds_freely)
       result = std::max(result, is_half(value.dtype()) ? 3e-2 : 1e-4);
     return tolerances_[value] = result;
@@ -88,6 +91,7 @@ class Generator {
   }
 
   Value fresh(DType dtype, const Shape& shape) {
+    if (!graph_.is_known_at_entry(element_count(shape))) fail("no input can have such a size");
     if (const auto dims = static_dims(shape); dims && random_.one_in(2)) {
       return ops::constant(graph_, random_tensor(random_, dtype, *dims));
     }
@@ -118,7 +122,7 @@ class Generator {
                    {x});
     }
     const Op op = random_.pick<Op>({Op::floor, Op::ceil, Op::round, Op::trunc, Op::sqrt, Op::exp,
-                                    Op::log, Op::sin, Op::cos, Op::is_nan});
+                                    Op::log, Op::log1p, Op::log2, Op::sin, Op::cos, Op::is_nan});
     return apply(op, {op == Op::exp ? binary(Op::min, x, 3) : x});
   }
 
@@ -131,7 +135,8 @@ class Generator {
       return magnifies ? tamed(x) * tamed(y) : binary(op, x, y);
     }
     const Op op = random_.pick<Op>({Op::div, Op::div_trunc, Op::fmod, Op::pow, Op::bit_and,
-                                    Op::bit_or, Op::bit_xor, Op::eq, Op::ne, Op::lt, Op::le});
+                                    Op::bit_or, Op::bit_xor, Op::eq, Op::ne, Op::lt, Op::le,
+ Op::shl, Op::shr, Op::philox, Op::atan2});
     if (has_trait(op, trait::divides) && !is_float(y.dtype())) y = binary(Op::bit_or, y, 1);
     return binary(op, x, y);
   }
@@ -278,6 +283,56 @@ class Generator {
     const Value items =
         random_.one_in(2) ? apply(Op::split, {x}, at) : apply(Op::unbind, {x}, {.axis = at.axis});
     return apply(Op::item, {items}, {.start = random_.one_in(2) ? 0 : items.type().length - 1});
+  }
+
+  /// Two readers of one value, which may become one kernel, or two in a chain.
+  Value siblings(Value x) {
+    const Value first = random_.one_in(2) ? reduce(x) : unary(x);
+    if (first) pool_.push_back(first);
+    const Value second = random_.one_in(2) ? reduce(x) : elementwise(x);
+    return first && second && random_.one_in(2) ? binary(Op::add, first, second) : second;
+  }
+
+  Value in_order(Value x) {
+    if (x.rank() == 0) return {};
+    const int64_t axis = any_axis(x);
+    const Expr length = x.shape()[axis];
+    if (is_exact(x) && random_.one_in(2)) {
+      const Expr size = random_.one_in(2) ? length : sym::min(length, 2);
+      return apply(Op::argsort, {x}, {.axis = axis, .size = size, .descending = random_.one_in(2)});
+    }
+    graph_.require({sym::Relation::at_most, 1, length}, [] { return "nowhere to scatter"; });
+    const Value index = binary(Op::fmod, fresh(DType::i64, {any_size()}), ops::size(graph_, length));
+    Shape shape = x.shape();
+    shape[axis] = random_.one_in(4) ? 1 : index.shape()[0];
+    return apply(random_.pick<Op>({Op::scatter, Op::scatter_add, Op::scatter_min, Op::scatter_max}),
+                 {tamed(x), tamed(fresh(x.dtype(), shape)), index}, {.axis = axis, .wrap = true});
+  }
+
+  Value window(Value x) {
+    const ops::Sliding sliding{{random_.between(1, 3)}, {random_.between(1, 2)}, {random_.between(1, 2)}, {2}, {3}};
+    if (x.rank() != 3 || !is_float(x.dtype())) return ops::windows(x, sliding, ops::literal(graph_, int64_t{1}));
+    const Value weight = tamed(fresh(x.dtype(), {any_size(), x.shape()[1], sliding.size[0]}));
+    return apply(Op::conv, {tamed(x), weight}, ops::conv_attributes(sliding, 1));
+  }
+
+  /// A size that depends on data, a branch or a loop.
+  Value barrier(Value x) {
+    if (x.rank() == 0 || !random_.one_in(2)) return {};
+    if (random_.one_in(2)) {
+      if (!graph_.is_known_at_entry(element_count(x.shape()))) return {};
+      return ops::take(x, 0, ops::true_positions(fresh(DType::boolean, {x.shape()[0]})));
+    }
+    const auto region = [&](Op op, bool loops) {
+      const auto body = std::make_shared<Graph>(graph_.new_region());
+      if (loops) body->add_output("output0", binary(Op::lt, body->add_input("turn", scalar_type(DType::i64)), 1));
+      const Value given = body->add_input("x", x.type());
+      body->add_output(loops ? "output1" : "output0", binary(op, given, ops::flip(given, 0)));
+      return Region(body);
+    };
+    if (random_.one_in(2))
+      return graph_.add(Op::loop, {ops::size(graph_, random_.pick(symbols_)), x}, {}, {region(Op::max, true)});
+    return graph_.add(Op::if_, {fresh(DType::boolean, {}), x}, {}, {region(Op::min, false), region(Op::max, false)});
   }
 
   Random random_;

@@ -38,9 +38,44 @@ bool is_quick(const Graph& graph, const Sizes& sizes) {
   });
 }
 
+/// The same elements laid out otherwise: with the axes in reverse order, and perhaps with gaps.
+Tensor restrided(Random& random, const Tensor& tensor) {
+  Dims strides = tensor.shape();
+  int64_t stride = random.between(1, 2);
+  for (size_t axis = 0; axis < tensor.rank(); ++axis)
+    strides[axis] = std::exchange(stride, stride * (tensor.shape()[axis] + random.between(0, 1)));
+  Tensor result = Tensor::empty(tensor.dtype(), {stride}).view(tensor.shape(), strides);
+  for (int64_t position = 0; position < tensor.element_count(); ++position) {
+    int64_t offset = 0;
+    for (int64_t axis = std::ssize(strides) - 1, rest = position; axis >= 0; rest /= tensor.shape()[axis--])
+      offset += rest % tensor.shape()[axis] * strides[axis];
+    write_number(tensor.dtype(), result.data() + offset * size_of(tensor.dtype()), element_at(tensor, position));
+  }
+  return result;
+}
+
+/// Makes some inputs transposed, and some expanded along an axis.
+void vary_layouts(Random& random, Tensors& inputs) {
+  for (Tensor& input : inputs) {
+    if (input.rank() > 0 && random.one_in(4)) {
+      Dims strides = input.strides();
+      strides[random.between(0, std::ssize(strides) - 1)] = 0;
+      input = input.view(input.shape(), strides);
+    } else if (random.one_in(2)) {
+      input = restrided(random, input);
+    }
+  }
+}
+
 std::string compare_call(const RandomGraph& made, const Program::State& state,
                          const Tensors& inputs, const Tensors& expected) {
   Tensors pooled(expected.size());
+  state.routine->run(inputs, pooled, Misfit::raise);
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const std::string fault = difference(pooled[i], expected[i], made.tolerances[i]);
+    if (!fault.empty()) return strformat("output {} of the concretized plan: {}", i, fault);
+  }
+  if (state.routine->parts().size() > 1) return "";
   general_executor(state).run(inputs, pooled);
   for (const Guard guard : {Guard::before, Guard::after}) {
     const Tensors guarded = run_guarded(general_executor(state), inputs, guard);
@@ -76,6 +111,7 @@ Outcome try_graph(int seed, int step_count) {
           inputs = random_inputs(random, made.graph, sizes, call % 3 == 1);
       };
       if (error_of(prepare) != "no error" || inputs.empty()) continue;
+      if (call == 1 || call == 6) vary_layouts(random, inputs);
       Tensors expected;
       if (error_of([&] { expected = expected_outputs(made.graph, inputs); }) == "no error") {
         outcome.fault = compare_call(made, *state, inputs, expected);

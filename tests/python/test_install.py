@@ -11,6 +11,7 @@ import pytest
 from models import run_reference
 
 ROOT = Path(__file__).parents[2]
+RMS_NORM = "f32[2, 4] 0.5\nf32[3, 100] 0.5\n2 kernels launched"
 UV = Path(sys.executable).with_name("uv")
 HELLO = np.array([[101, 7592, 2088, 102]])
 
@@ -57,6 +58,7 @@ print(open("/proc/self/maps").read())"""
     assert int(compiled) > 0
     assert "LLVM" not in mapped
     assert str(ROOT / "build") not in mapped
+    assert run(tmp_path / "build" / "rms_norm").strip() == RMS_NORM
     assert "44 kernels" in run(python.with_name("supple"), "explain", minilm_path, **bare)
 
 
@@ -70,7 +72,12 @@ def test_a_cmake_project_finds_the_installed_package(tmp_path, minilm_path, firs
     shape, value = run(tmp_path / "build" / "embed", minilm_path).rsplit(" ", 1)
     assert shape == "f32[1, 4, 384]"
     assert float(value) == pytest.approx(first_value, abs=2e-4)
+    assert run(tmp_path / "build" / "rms_norm").strip() == RMS_NORM
     assert "44 kernels" in run(tmp_path / "prefix" / "bin" / "supple", "explain", minilm_path)
+
+
+def test_the_builder_example():
+    assert run(sys.executable, ROOT / "examples" / "rms_norm.py").strip() == RMS_NORM
 
 
 def test_the_demo_ranks_the_right_sentence_first_without_torch():

@@ -128,8 +128,11 @@ def test_bad_paths(sir, tmp_path):
 def test_what_the_back_end_lacks_is_named(sir):
     with pytest.raises(supple.Error, match=r"graph\.sir:1: unbind: a list cannot be"):
         sir("graph(%x: f32[n]) { return unbind %x, axis=0 }")
-    with pytest.raises(supple.Error, match="if: control flow cannot be compiled yet"):
-        sir("graph(%c: bool) { return if %c, graph() { return 1 }, graph() { return 2 } }")
+
+
+def test_control_flow(sir):
+    program = sir("graph(%c: bool) { return if %c, graph() { return 1 }, graph() { return 2 } }")
+    assert (program(True), program(False)) == (1, 2)
 
 
 def compiled_by(load):

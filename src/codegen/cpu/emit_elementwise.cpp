@@ -4,8 +4,6 @@
 
 #include "base/fail.h"
 #include "base/philox.h"
-#include "runtime/kernel_abi.h"
-#include "runtime/math_coefficients.h"
 
 namespace supple {
 namespace {
@@ -42,12 +40,6 @@ llvm::Value* ElementwiseEmitter::apply(Op op, DType dtype, llvm::Value* x, llvm:
 
 llvm::Value* ElementwiseEmitter::on_floats(Op op, llvm::Value* x, llvm::Value* y) {
   const auto is_nan = [&] { return b_.CreateFCmpUNO(x, x); };
-  if (x->getType()->getScalarType()->isFloatTy()) {
-    using namespace math;
-    if (op == Op::exp) return exp(x);
-    if (op == Op::erf) return saturating_ratio(x, erf_limit, erf_numerator, erf_denominator);
-    if (op == Op::tanh) return saturating_ratio(x, tanh_limit, tanh_numerator, tanh_denominator);
-  }
   // Beside a constant that is no NaN, one instruction gives a NaN in `x` back.
   const auto* fixed = llvm::dyn_cast<llvm::Constant>(y);
   if ((op == Op::min || op == Op::max) && fixed != nullptr && !fixed->isNaN())
@@ -74,7 +66,7 @@ llvm::Value* ElementwiseEmitter::on_floats(Op op, llvm::Value* x, llvm::Value* y
     case Op::ne: return b_.CreateFCmpUNE(x, y);
     case Op::lt: return b_.CreateFCmpOLT(x, y);
     case Op::le: return b_.CreateFCmpOLE(x, y);
-    default: return call_helper(op, x, y);
+    default: return math_.apply(op, x, y);
   }
 }
 
@@ -151,71 +143,6 @@ llvm::Value* ElementwiseEmitter::power(bool is_signed, llvm::Value* base, llvm::
   llvm::Value* is_unit = b_.CreateICmpEQ(on_integers(Op::abs, true, base, base), one);
   llvm::Value* whole = b_.CreateOr(b_.CreateIsNotNeg(exponent), is_unit);
   return b_.CreateSelect(whole, b_.read(result), Builder::integer_like(base, 0));
-}
-
-llvm::Value* ElementwiseEmitter::call_helper(Op op, llvm::Value* x, llvm::Value* y) {
-  const std::optional<int> position = find_math_helper(to_string(op));
-  if (!position) fail("internal error, please report it: {} has no lowering for floats", op);
-  llvm::Type* wide = Builder::shaped_like(x, b_.getDoubleTy());
-  const auto in_memory = [&](llvm::Value* operand) {
-    llvm::AllocaInst* slot = b_.variable(wide);
-    b_.CreateStore(b_.CreateFPCast(operand, wide), slot);
-    return slot;
-  };
-  llvm::AllocaInst* result = in_memory(x);
-  llvm::Type* pointer = b_.getPtrTy();
-  b_.CreateCall(llvm::FunctionType::get(b_.getVoidTy(), {pointer, pointer, b_.getInt64Ty()}, false),
-                b_.CreateLoad(pointer, b_.CreateConstGEP1_64(pointer, helpers_, *position)),
-                {result, x == y ? result : in_memory(y),
-                 b_.getInt64(Builder::is_vector(x) ? b_.lanes() : 1)});
-  return b_.CreateFPCast(b_.read(result), x->getType());
-}
-
-llvm::Value* ElementwiseEmitter::multiply_add(llvm::Value* x, llvm::Value* y, llvm::Value* z) {
-  return b_.CreateIntrinsic(intrinsic::fma, {x->getType()}, {x, y, z});
-}
-
-llvm::Value* ElementwiseEmitter::polynomial(llvm::Value* x, std::span<const float> coefficients) {
-  llvm::Value* lowest = Builder::real_like(x, coefficients[0]);
-  return coefficients.size() == 1 ? lowest
-                                  : multiply_add(polynomial(x, coefficients.subspan(1)), x, lowest);
-}
-
-llvm::Value* ElementwiseEmitter::exp(llvm::Value* x) {
-  const auto real = [&](double number) { return Builder::real_like(x, number); };
-  // Masked scores come here by the million, and computing their underflow would be slow.
-  llvm::Value* vanishes = b_.CreateFCmpOLT(x, real(-104));
-  x = b_.CreateSelect(vanishes, real(0),
-                      b_.CreateSelect(b_.CreateFCmpOLT(real(89), x), real(89), x));
-  // The low bits of `biased` are n + 254: the sum of the exponent fields of two halves of 2^n,
-  // which itself may be too large or too small for a float.
-  llvm::Value* shift = real(math::rounding_shift + 254);
-  llvm::Value* biased = multiply_add(x, real(math::log2_e), shift);
-  llvm::Value* n = b_.CreateFSub(biased, shift);
-  llvm::Value* r = multiply_add(n, real(-math::ln2_low), multiply_add(n, real(-math::ln2_high), x));
-  llvm::Value* growth = multiply_add(polynomial(r, math::exp_tail), b_.CreateFMul(r, r), r);
-  llvm::Value* fields = b_.CreateBitCast(biased, Builder::shaped_like(x, b_.getInt32Ty()));
-  llvm::Value* half = b_.CreateLShr(fields, 1);
-  const auto power_of_two = [&](llvm::Value* field) {
-    return b_.CreateBitCast(b_.CreateShl(field, 23), x->getType());
-  };
-  llvm::Value* first = power_of_two(half);
-  llvm::Value* result =
-      b_.CreateFMul(multiply_add(growth, first, first), power_of_two(b_.CreateSub(fields, half)));
-  return b_.CreateSelect(vanishes, real(0), result);
-}
-
-llvm::Value* ElementwiseEmitter::saturating_ratio(llvm::Value* x, float limit,
-                                                  std::span<const float> numerator,
-                                                  std::span<const float> denominator) {
-  llvm::Value* one = Builder::real_like(x, 1);
-  llvm::Value* magnitude = b_.CreateUnaryIntrinsic(intrinsic::fabs, x);
-  llvm::Value* square = b_.CreateFMul(x, x);
-  llvm::Value* ratio = b_.CreateFDiv(b_.CreateFMul(magnitude, polynomial(square, numerator)),
-                                     polynomial(square, denominator));
-  ratio = b_.CreateSelect(b_.CreateFCmpOLT(one, ratio), one, ratio);
-  llvm::Value* is_saturated = b_.CreateFCmpOGE(magnitude, Builder::real_like(x, limit));
-  return b_.CreateCopySign(b_.CreateSelect(is_saturated, one, ratio), x);
 }
 
 llvm::Value* ElementwiseEmitter::cast(llvm::Value* x, DType from, DType to) {

@@ -3,15 +3,14 @@
 
 #include <span>
 
-#include "codegen/cpu/builder.h"
-#include "ir/op.h"
+#include "codegen/cpu/emit_math.h"
 
 namespace supple {
 
 class ElementwiseEmitter {
  public:
   /// `helpers` is the kernel's table of math helpers.
-  ElementwiseEmitter(Builder& builder, llvm::Value* helpers) : b_(builder), helpers_(helpers) {}
+  ElementwiseEmitter(Builder& builder, llvm::Value* helpers) : b_(builder), math_(builder, helpers) {}
 
   /// A `SUPPLE_ELEMENTWISE` op on operands of `dtype`; `y` is ignored by a unary op. Dividing an
   /// integer by zero gives some value and does not trap: reporting it is the caller's job.
@@ -24,20 +23,12 @@ class ElementwiseEmitter {
   llvm::Value* shift(Op op, bool is_signed, llvm::Value* x, llvm::Value* count);
   llvm::Value* quotient(bool is_signed, llvm::Value* x, llvm::Value* y);
   llvm::Value* power(bool is_signed, llvm::Value* base, llvm::Value* exponent);
-  llvm::Value* call_helper(Op op, llvm::Value* x, llvm::Value* y);
-
-  llvm::Value* multiply_add(llvm::Value* x, llvm::Value* y, llvm::Value* z);
-  llvm::Value* polynomial(llvm::Value* x, std::span<const float> coefficients);
-  llvm::Value* exp(llvm::Value* x);
-  llvm::Value* saturating_ratio(llvm::Value* x, float limit, std::span<const float> numerator,
-                                std::span<const float> denominator);
-
   llvm::Value* widen_half(llvm::Value* bits, DType from);
   llvm::Value* narrow_to_half(llvm::Value* x, DType to);
   llvm::Value* truncate(llvm::Value* x, DType to);
 
   Builder& b_;
-  llvm::Value* helpers_;
+  MathEmitter math_;
 };
 
 }  // namespace supple

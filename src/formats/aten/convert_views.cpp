@@ -12,17 +12,6 @@ using sym::Relation;
 
 constexpr int64_t max_pieces = 1 << 16;
 
-/// `sizes` with any -1 replaced by what makes `count` elements.
-Shape completed(Value x, Shape sizes, Expr count) {
-  const auto open = std::ranges::find(sizes, Expr(-1));
-  if (open == sizes.end()) return sizes;
-  *open = 1;
-  const Expr known = element_count(sizes);
-  require(x, 1, Relation::at_most, known, "-1 could be any size beside a size of 0");
-  *open = sym::floor_div(count, known);
-  return sizes;
-}
-
 Value reshaped(Value x, Shape sizes) {
   return reshape(x, completed(x, std::move(sizes), element_count(x.shape())));
 }

@@ -68,6 +68,7 @@ Converters reduction_converters();
 Converters shape_converters();
 Converters indexing_converters();
 Converters network_converters();
+Converters sequence_converters();
 
 /// `axes` counted from the front and sorted. Throws if one is out of range or repeats.
 Axes sorted_axes(Axes axes, int64_t rank);

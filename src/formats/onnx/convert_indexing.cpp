@@ -126,10 +126,32 @@ Values triangle(Call& call) {
   return {ops::where(kept, x, ops::constant(x.graph(), tensor_of(int64_t{0}, x.dtype())))};
 }
 
+Values nonzero(Call& call) {
+  if (call.input(0).rank() == 0) fail("it needs an axis, not {}", call.input(0).type());
+  return {ops::stack(ops::true_indices(call.input(0)), 0)};
+}
+
+Values compress(Call& call) {
+  const bool has_axis = call.attribute("axis") != nullptr;
+  const Value x = has_axis ? call.input(0) : ops::flatten(call.input(0));
+  return {ops::take(x, call.integer("axis", 0), ops::true_positions(call.input(1)))};
+}
+
+Values top_k(Call& call) {
+  call.attribute("sorted");
+  const Value x = call.input(0);
+  const int64_t axis = call.integer("axis", -1);
+  const Expr count = ops::known_integers(call.input(1)) ? call.size(1) : ops::read_size(call.input(1));
+  const Value order =
+      apply(Op::argsort, {x}, {.axis = axis, .size = count, .descending = call.flag("largest", true)});
+  return {ops::take_along(x, axis, order), order};
+}
+
 }  // namespace
 
 Converters indexing_converters() {
   return {
+      {"Compress", compress},
       {"Concat",
        [](Call& call) {
          return Values{apply(Op::cat, call.alike_inputs(), {.axis = call.integer("axis")})};
@@ -137,9 +159,11 @@ Converters indexing_converters() {
       {"Gather", gather},
       {"GatherElements", gather_elements},
       {"GatherND", gather_nd},
+      {"NonZero", nonzero},
       {"Pad", pad},
       {"Slice", slice},
       {"Split", split},
+      {"TopK", top_k},
       {"Trilu", triangle},
   };
 }

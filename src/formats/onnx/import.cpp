@@ -16,7 +16,7 @@ const Converters& converters() {
   static const Converters all = [] {
     Converters merged;
     for (const auto family : {math_converters, reduction_converters, shape_converters,
-                              indexing_converters, network_converters}) {
+                              indexing_converters, network_converters, sequence_converters}) {
       merged.merge(family());
     }
     return merged;
@@ -128,6 +128,10 @@ class Importer {
     Values inputs;
     for (const std::string_view name : node.inputs)
       inputs.push_back(name.empty() ? Value() : find(name));
+    const bool takes_sequences = node.op_type.find("Sequence") != std::string_view::npos;
+    for (const Value input : inputs) {
+      if (input && input.type().is_list() && !takes_sequences) fail("it cannot take a sequence");
+    }
     Call call(node, std::move(inputs), model_.opset, graph_, tensors_);
     const Values results = converters().at(node.op_type)(call);
     call.expect_all_attributes_read();

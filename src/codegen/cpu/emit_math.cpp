@@ -1,0 +1,148 @@
+#include "codegen/cpu/emit_math.h"
+
+#include <bit>
+#include <cfloat>
+#include <cmath>
+
+#include "base/fail.h"
+#include "runtime/kernel_abi.h"
+#include "runtime/math_coefficients.h"
+
+namespace supple {
+
+namespace intrinsic = llvm::Intrinsic;
+
+llvm::Value* MathEmitter::apply(Op op, llvm::Value* x, llvm::Value* y) {
+  using namespace math;
+  if (!x->getType()->getScalarType()->isFloatTy()) return call_helper(op, x, y);
+  switch (op) {
+    case Op::exp: return exp(x);
+    case Op::erf: return saturating_ratio(x, erf_limit, erf_numerator, erf_denominator);
+    case Op::tanh: return saturating_ratio(x, tanh_limit, tanh_numerator, tanh_denominator);
+    case Op::log:
+    case Op::log2: return logarithm(x, op == Op::log2);
+    case Op::log1p: return log1p(x);
+    case Op::sin:
+    case Op::cos: return sine(op, x);
+    default: return call_helper(op, x, y);
+  }
+}
+
+llvm::Value* MathEmitter::call_helper(Op op, llvm::Value* x, llvm::Value* y) {
+  const std::optional<int> position = find_math_helper(to_string(op));
+  if (!position) fail("internal error, please report it: {} has no lowering for floats", op);
+  llvm::Type* wide = Builder::shaped_like(x, b_.getDoubleTy());
+  const auto in_memory = [&](llvm::Value* operand) {
+    llvm::AllocaInst* slot = b_.variable(wide);
+    b_.CreateStore(b_.CreateFPCast(operand, wide), slot);
+    return slot;
+  };
+  llvm::AllocaInst* result = in_memory(x);
+  llvm::Type* pointer = b_.getPtrTy();
+  b_.CreateCall(llvm::FunctionType::get(b_.getVoidTy(), {pointer, pointer, b_.getInt64Ty()}, false),
+                b_.CreateLoad(pointer, b_.CreateConstGEP1_64(pointer, helpers_, *position)),
+                {result, x == y ? result : in_memory(y),
+                 b_.getInt64(Builder::is_vector(x) ? b_.lanes() : 1)});
+  return b_.CreateFPCast(b_.read(result), x->getType());
+}
+
+llvm::Value* MathEmitter::multiply_add(llvm::Value* x, llvm::Value* y, llvm::Value* z) {
+  return b_.CreateIntrinsic(intrinsic::fma, {x->getType()}, {x, y, z});
+}
+
+llvm::Value* MathEmitter::polynomial(llvm::Value* x, std::span<const float> coefficients) {
+  llvm::Value* lowest = Builder::real_like(x, coefficients[0]);
+  return coefficients.size() == 1 ? lowest
+                                  : multiply_add(polynomial(x, coefficients.subspan(1)), x, lowest);
+}
+
+llvm::Value* MathEmitter::exp(llvm::Value* x) {
+  const auto real = [&](double number) { return Builder::real_like(x, number); };
+  // Masked scores come here by the million, and computing their underflow would be slow.
+  llvm::Value* vanishes = b_.CreateFCmpOLT(x, real(-104));
+  x = b_.CreateSelect(vanishes, real(0),
+                      b_.CreateSelect(b_.CreateFCmpOLT(real(89), x), real(89), x));
+  // The low bits of `biased` are n + 254: the sum of the exponent fields of two halves of 2^n,
+  // which itself may be too large or too small for a float.
+  llvm::Value* shift = real(math::rounding_shift + 254);
+  llvm::Value* biased = multiply_add(x, real(math::log2_e), shift);
+  llvm::Value* n = b_.CreateFSub(biased, shift);
+  llvm::Value* r = multiply_add(n, real(-math::ln2_low), multiply_add(n, real(-math::ln2_high), x));
+  llvm::Value* growth = multiply_add(polynomial(r, math::exp_tail), b_.CreateFMul(r, r), r);
+  llvm::Value* fields = b_.CreateBitCast(biased, Builder::shaped_like(x, b_.getInt32Ty()));
+  llvm::Value* half = b_.CreateLShr(fields, 1);
+  const auto power_of_two = [&](llvm::Value* field) {
+    return b_.CreateBitCast(b_.CreateShl(field, 23), x->getType());
+  };
+  llvm::Value* first = power_of_two(half);
+  llvm::Value* result =
+      b_.CreateFMul(multiply_add(growth, first, first), power_of_two(b_.CreateSub(fields, half)));
+  return b_.CreateSelect(vanishes, real(0), result);
+}
+
+llvm::Value* MathEmitter::saturating_ratio(llvm::Value* x, float limit,
+                                                  std::span<const float> numerator,
+                                                  std::span<const float> denominator) {
+  llvm::Value* one = Builder::real_like(x, 1);
+  llvm::Value* magnitude = b_.CreateUnaryIntrinsic(intrinsic::fabs, x);
+  llvm::Value* square = b_.CreateFMul(x, x);
+  llvm::Value* ratio = b_.CreateFDiv(b_.CreateFMul(magnitude, polynomial(square, numerator)),
+                                     polynomial(square, denominator));
+  ratio = b_.CreateSelect(b_.CreateFCmpOLT(one, ratio), one, ratio);
+  llvm::Value* is_saturated = b_.CreateFCmpOGE(magnitude, Builder::real_like(x, limit));
+  return b_.CreateCopySign(b_.CreateSelect(is_saturated, one, ratio), x);
+}
+
+llvm::Value* MathEmitter::logarithm(llvm::Value* x, bool in_bits) {
+  const auto real = [&](double number) { return Builder::real_like(x, number); };
+  llvm::Value* is_tiny = b_.CreateFCmpOLT(x, real(FLT_MIN));
+  llvm::Value* bits = b_.CreateBitCast(b_.CreateSelect(is_tiny, b_.CreateFMul(x, real(0x1p24)), x),
+                                       Builder::shaped_like(x, b_.getInt32Ty()));
+  // x is 2^n * (1 + f), with 1 + f between the roots of 1/2 and of 2.
+  constexpr auto root_of_half = std::bit_cast<std::int32_t>(std::numbers::sqrt2_v<float> / 2);
+  llvm::Value* power = b_.CreateAShr(b_.CreateSub(bits, Builder::integer_like(bits, root_of_half)), 23);
+  llvm::Value* f = b_.CreateFSub(b_.CreateBitCast(b_.CreateSub(bits, b_.CreateShl(power, 23)), x->getType()), real(1));
+  llvm::Value* n = b_.CreateFSub(b_.CreateSIToFP(power, x->getType()), b_.CreateSelect(is_tiny, real(24), real(0)));
+  llvm::Value* s = b_.CreateFDiv(f, b_.CreateFAdd(f, real(2)));
+  llvm::Value* square = b_.CreateFMul(s, s);
+  llvm::Value* rest = multiply_add(s, multiply_add(square, polynomial(square, math::log_tail), b_.CreateFNeg(f)), f);
+  llvm::Value* result = in_bits ? multiply_add(rest, real(math::log2_e), n)
+                                : multiply_add(n, real(math::ln2_high), multiply_add(n, real(math::ln2_low), rest));
+  result = b_.CreateSelect(b_.CreateFCmpOLT(x, real(HUGE_VAL)), result, x);
+  result = b_.CreateSelect(b_.CreateFCmpOEQ(x, real(0)), real(-HUGE_VAL), result);
+  return b_.CreateSelect(b_.CreateFCmpOLT(x, real(0)), real(NAN), result);
+}
+
+llvm::Value* MathEmitter::log1p(llvm::Value* x) {
+  const auto real = [&](double number) { return Builder::real_like(x, number); };
+  llvm::Value* sum = b_.CreateFAdd(x, real(1));
+  llvm::Value* plain = logarithm(sum, false);
+  // What rounding the sum lost, times the slope of the logarithm there.
+  llvm::Value* lost = b_.CreateFDiv(b_.CreateFSub(x, b_.CreateFSub(sum, real(1))), sum);
+  llvm::Value* result = b_.CreateSelect(b_.CreateFCmpORD(lost, lost), b_.CreateFAdd(plain, lost), plain);
+  return b_.CreateSelect(b_.CreateFCmpOEQ(sum, real(1)), x, result);
+}
+
+llvm::Value* MathEmitter::sine(Op op, llvm::Value* x) {
+  const auto real = [&](double number) { return Builder::real_like(x, number); };
+  // x is n quarter turns and r. The low bits of `biased` are n, plus 1 for a cosine.
+  llvm::Value* shift = real(math::rounding_shift + (op == Op::cos ? 1 : 0));
+  llvm::Value* biased = multiply_add(x, real(2 * std::numbers::inv_pi_v<float>), shift);
+  llvm::Value* n = b_.CreateFSub(biased, shift);
+  llvm::Value* r = x;
+  for (const float part : math::quarter_turn) r = multiply_add(n, real(-part), r);
+  llvm::Value* square = b_.CreateFMul(r, r);
+  llvm::Value* odd = multiply_add(b_.CreateFMul(r, square), polynomial(square, math::sin_tail), r);
+  llvm::Value* even = polynomial(square, math::cos_series);
+  llvm::Value* quarters = b_.CreateBitCast(biased, Builder::shaped_like(x, b_.getInt32Ty()));
+  const auto has_bit = [&](int bit) { return b_.CreateIsNotNull(b_.CreateAnd(quarters, bit)); };
+  llvm::Value* near = b_.CreateSelect(has_bit(1), even, odd);
+  near = b_.CreateSelect(has_bit(2), b_.CreateFNeg(near), near);
+  if (op == Op::sin) near = b_.CreateSelect(b_.CreateFCmpOEQ(x, real(0)), x, near);
+  llvm::Value* is_far = b_.CreateFCmpOGT(b_.CreateUnaryIntrinsic(intrinsic::fabs, x), real(math::sine_limit));
+  return b_.choose(
+      b_.any_lane(is_far), [&] { return b_.CreateSelect(is_far, call_helper(op, x, x), near); },
+      [&] { return near; });
+}
+
+}  // namespace supple

@@ -1,0 +1,34 @@
+// The math functions that no instruction computes: inline for the common ones on f32, and otherwise
+// through the runtime's table of helpers.
+#pragma once
+
+#include <span>
+
+#include "codegen/cpu/builder.h"
+#include "ir/op.h"
+
+namespace supple {
+
+class MathEmitter {
+ public:
+  MathEmitter(Builder& builder, llvm::Value* helpers) : b_(builder), helpers_(helpers) {}
+
+  /// `y` is ignored by a unary op. Each lane's result depends on that lane alone.
+  llvm::Value* apply(Op op, llvm::Value* x, llvm::Value* y);
+
+ private:
+  llvm::Value* call_helper(Op op, llvm::Value* x, llvm::Value* y);
+  llvm::Value* multiply_add(llvm::Value* x, llvm::Value* y, llvm::Value* z);
+  llvm::Value* polynomial(llvm::Value* x, std::span<const float> coefficients);
+  llvm::Value* exp(llvm::Value* x);
+  llvm::Value* logarithm(llvm::Value* x, bool in_bits);
+  llvm::Value* log1p(llvm::Value* x);
+  llvm::Value* sine(Op op, llvm::Value* x);
+  llvm::Value* saturating_ratio(llvm::Value* x, float limit, std::span<const float> numerator,
+                                std::span<const float> denominator);
+
+  Builder& b_;
+  llvm::Value* helpers_;
+};
+
+}  // namespace supple
