@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "torch_internals.h"
+
 namespace supple::python {
 namespace {
 
@@ -69,7 +71,7 @@ bool Guard::match(nb::handle object, const Step*& next, Leaves& leaves) const {
   const Step& step = *next++;
   if (step.kind == Kind::constant) return is_same_value(object, step.value);
   if (step.kind == Kind::input) {
-    leaves.inputs.push_back(nb::borrow(object));
+    leaves.inputs.push_back({nb::borrow(object)});
     return step.value.is_none() ? is_plain_tensor(object) : object.type().is(step.value);
   }
   // A call with no keywords has no dict.
@@ -104,7 +106,7 @@ bool Guard::match(Watch& watch, Leaves& leaves) {
     // The dict still holds what was last found in it. The inputs come first among the entries.
     for (const Entry& entry : watch.entries) {
       if (entry.input < 0) break;
-      leaves.inputs[entry.input] = nb::borrow(entry.value);
+      leaves.inputs[entry.input].object = nb::borrow(entry.value);
     }
     return true;
   }
@@ -118,26 +120,37 @@ bool Guard::match(Watch& watch, Leaves& leaves) {
     }
     if (!item.is_valid() || !is_plain_tensor(item)) return false;
     entry.value = item;
-    leaves.inputs[entry.input] = std::move(item);
+    leaves.inputs[entry.input].object = std::move(item);
   }
   watch.version = version;
   return true;
 }
 
-bool Guard::match_tensors(const Leaves& leaves) {
+bool Guard::match_modes() {
+  const std::optional<int> key = mode_key();
+  if (key && key == mode_key_) return true;
+  for (const auto& [probe, expected] : probes_) {
+    if (!probe().is(expected)) return false;
+  }
+  mode_key_ = key;
+  return true;
+}
+
+bool Guard::match_tensors(Leaves& leaves) {
   const bool is_first = kinds_.empty();
   kinds_.resize(leaves.inputs.size());
   for (size_t i = 0; i < leaves.inputs.size(); ++i) {
-    const nb::handle input = leaves.inputs[i];
+    if (i >= argument_count_ && !is_grad_enabled_ && !needs_dense_) break;
+    const nb::handle input = leaves.inputs[i].object;
     if (!is_plain_tensor(input)) continue;
     TensorKind kind{.requires_grad = is_grad_enabled_ && requires_grad(input)};
     // The runner checks the dtypes and shapes of all inputs, and the rest matters less for weights.
     if (i < argument_count_ || needs_dense_) {
-      dlpack::View view;
-      if (!look_at(input, view, false) || (needs_dense_ && !is_dense(view))) return false;
+      const dlpack::View* view = leaves.inputs[i].look();
+      if (view == nullptr || (needs_dense_ && !is_dense(*view))) return false;
       if (needs_no_offset_ && nb::cast<std::int64_t>(input.attr("storage_offset")()) != 0) return false;
-      kind.order = stride_order(view);
-      kind.dtype = view.dtype;
+      kind.order = stride_order(*view);
+      kind.dtype = view->dtype;
     }
     if (is_first) kinds_[i] = kind;
     if (kind != kinds_[i]) return false;
@@ -151,13 +164,11 @@ bool Guard::matches(nb::handle args, nb::handle kwargs, Leaves& leaves) {
   if (!match(args, next, leaves) || !match(kwargs, next, leaves)) return false;
   argument_count_ = leaves.inputs.size();
   leaves.inputs.resize(input_count_);
-  for (const auto& [probe, expected] : probes_) {
-    if (!probe().is(expected)) return false;
-  }
+  if (!match_modes()) return false;
   for (Watch& watch : watches_) {
     if (!match(watch, leaves)) return false;
   }
-  for (const auto& [input, tensor] : held_) leaves.inputs[input] = nb::borrow(tensor);
+  for (const auto& [input, tensor] : held_) leaves.inputs[input].object = nb::borrow(tensor);
   return match_tensors(leaves);
 }
 

@@ -12,7 +12,7 @@ namespace supple::python {
 struct Leaves {
   explicit Leaves(std::pmr::memory_resource* memory) : inputs(memory), containers(memory) {}
 
-  std::pmr::vector<nb::object> inputs;      ///< Tensors, and numbers that may vary.
+  std::pmr::vector<CallInput> inputs;      ///< Tensors, and numbers that may vary.
   std::pmr::vector<nb::object> containers;  ///< Those among the arguments.
 };
 
@@ -66,7 +66,8 @@ class Guard {
 
   bool match(nb::handle object, const Step*& next, Leaves& leaves) const;
   static bool match(Watch& watch, Leaves& leaves);
-  bool match_tensors(const Leaves& leaves);
+  bool match_modes();
+  bool match_tensors(Leaves& leaves);
 
   std::vector<Step> pattern_;
   std::vector<Watch> watches_;
@@ -78,6 +79,7 @@ class Guard {
   bool needs_dense_ = false;
   bool needs_no_offset_ = false;
   bool is_grad_enabled_ = false;
+  std::optional<int> mode_key_;  ///< When the probes last agreed.
 };
 
 }  // namespace supple::python

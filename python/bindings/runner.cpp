@@ -4,6 +4,7 @@
 #include <memory_resource>
 
 #include "driver/explain.h"
+#include "driver/stages.h"
 #include "ir/transplant.h"
 
 namespace supple::python {
@@ -12,7 +13,29 @@ namespace {
 /// Weights that have twice been packed for fewer calls than this must last as long to be packed again.
 constexpr std::int64_t settling_calls = 32;
 
+constexpr int64_t max_light_elements = 4096;
+
 std::int64_t refresh_count = 0;
+
+/// Whether the graph is short and straight, and each of its values is small or grows only as an input does.
+bool is_light(const Graph& graph) {
+  constexpr size_t max_nodes = 200;
+  constexpr int64_t max_fixed_elements = 1 << 16;
+  const auto is_small = [&](const Type& type) {
+    const Expr count = element_count(type.shape);
+    const auto bounds_it = [&](const Input& input) {
+      const auto divides_it = [&](Expr size) {
+        const auto ratio = size.is_constant() ? std::nullopt : sym::exact_quotient(count, size);
+        return ratio && ratio->range().high <= max_light_elements;
+      };
+      return divides_it(element_count(input.value.shape())) || std::ranges::any_of(input.value.shape(), divides_it);
+    };
+    return count.range().high <= max_fixed_elements || std::ranges::any_of(graph.inputs(), bounds_it);
+  };
+  return graph.nodes().size() <= max_nodes && std::ranges::all_of(graph.nodes(), [&](const Node& node) {
+           return !is_barrier(node) && std::ranges::all_of(node.types, is_small);
+         });
+}
 
 decltype(HostFunction::run) host_function(nb::object function) {
   return [function = keep(std::move(function))](std::span<const Tensor> operands) {
@@ -28,13 +51,13 @@ decltype(HostFunction::run) host_function(nb::object function) {
 }
 
 /// Returns false if the object is not of the input's kind.
-bool read_input(nb::handle object, const Type& type, Tensor& tensor, Number& number) {
+bool read_input(CallInput& input, const Type& type, Tensor& tensor, Number& number) {
   if (!type.is_scalar()) {
-    dlpack::View view;
-    if (!look_at(object, view)) return false;
-    tensor = borrow(view);
-    return true;
+    const dlpack::View* view = input.look();
+    if (view != nullptr) tensor = borrow(*view);
+    return view != nullptr;
   }
+  const nb::handle object = input.object;
   if (type.dtype == DType::f64) {
     tensor = Tensor::borrow(type.dtype, {}, &number.emplace<double>(PyFloat_AsDouble(object.ptr())));
   } else {
@@ -62,10 +85,10 @@ nb::object write_output(const Tensor& tensor, const Type& type, const Axes& layo
   return to_torch(tensor.view(shape, strides));
 }
 
-std::pair<const std::byte*, const std::byte*> extent_of(nb::handle object) {
-  dlpack::View view;
-  if (!look_at(object, view)) return {};
-  const Tensor tensor = borrow(view);
+std::pair<const std::byte*, const std::byte*> extent_of(CallInput& input) {
+  const dlpack::View* view = input.look();
+  if (view == nullptr) return {};
+  const Tensor tensor = borrow(*view);
   if (tensor.element_count() == 0) return {};
   int64_t span = 1;
   for (size_t axis = 0; axis < tensor.rank(); ++axis)
@@ -85,7 +108,8 @@ Runner::Runner(const std::string& json, const nb::callable& hosts, bool freezes)
     : imported_(import_captured(json, hosts, {.keep_layouts = true})),
       settings_(Options()),
       may_freeze_(freezes),
-      is_weight_(imported_.graph.inputs().size()) {
+      is_weight_(imported_.graph.inputs().size()),
+      is_light_(is_light(imported_.graph)) {
   const std::vector<Input>& inputs = imported_.graph.inputs();
   for (const std::string& name : imported_.changed_inputs)
     changed_inputs_.push_back(std::ranges::find(inputs, name, &Input::name) - inputs.begin());
@@ -93,33 +117,45 @@ Runner::Runner(const std::string& json, const nb::callable& hosts, bool freezes)
 
 void Runner::refresh_all() { ++refresh_count; }
 
-void Runner::choose_weights(std::span<const nb::object> inputs) {
+void Runner::choose_weights(std::span<CallInput> inputs) {
   may_freeze_ = false;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    is_weight_[i] = is_parameter(inputs[i]) && version_of(inputs[i]) &&
+    is_weight_[i] = is_parameter(inputs[i].object) && version_of(inputs[i].object) &&
                     static_dims(imported_.graph.inputs()[i].declared.shape) &&
                     std::ranges::count(changed_inputs_, i) == 0;
     if (is_weight_[i]) weights_.push_back(i);
   }
 }
 
-bool Runner::weights_are_unchanged(std::span<const nb::object> inputs) {
+bool Runner::snapshots_agree(std::span<CallInput> inputs) const {
+  TensorSnapshot now;
+  const auto agrees = [&](size_t input, const TensorSnapshot& before) {
+    return take_snapshot(inputs[input].object, now) && now == before;
+  };
+  return refreshes_ == refresh_count && std::ranges::equal(weights_, snapshots_, agrees);
+}
+
+bool Runner::weights_are_unchanged(std::span<CallInput> inputs) {
+  const auto is_tensor = [&](size_t input) { return is_plain_tensor(inputs[input].object); };
+  if (std::ranges::all_of(weights_, is_tensor) && snapshots_agree(inputs)) return true;
+  snapshots_.clear();
   size_t next = 0;
   bool unchanged = true;
   const auto note = [&](std::int64_t word) {
     if (next == fingerprint_.size()) fingerprint_.push_back(~word);
     unchanged &= std::exchange(fingerprint_[next++], word) == word;
   };
-  note(refresh_count);
+  note(refreshes_ = refresh_count);
   for (const size_t i : weights_) {
     dlpack::View view;
-    const auto version = look_at(inputs[i], view) ? version_of(inputs[i]) : std::nullopt;
+    const auto version = look_at(inputs[i].object, view) ? version_of(inputs[i].object) : std::nullopt;
     if (!version) {
       fingerprint_.clear();
       return false;
     }
+    if (TensorSnapshot snapshot; take_snapshot(inputs[i].object, snapshot)) snapshots_.push_back(snapshot);
     note(*version);
-    note(reinterpret_cast<std::intptr_t>(inputs[i].ptr()));
+    note(reinterpret_cast<std::intptr_t>(inputs[i].object.ptr()));
     note(reinterpret_cast<std::intptr_t>(view.data) + static_cast<std::int64_t>(view.byte_offset));
     note(view.dtype.code << 16 | view.dtype.bits << 8 | view.ndim);
     for (int axis = 0; axis < view.ndim; ++axis) {
@@ -135,7 +171,7 @@ Runner::State Runner::compile_with(std::span<const std::optional<Tensor>> consta
   return compile(freeze_inputs(imported_.graph, constants), settings_, "captured graph");
 }
 
-Runner::State Runner::choose_program(std::span<const nb::object> inputs, bool& is_frozen) {
+Runner::State Runner::choose_program(std::span<CallInput> inputs, bool& is_frozen) {
   if (may_freeze_) choose_weights(inputs);
   if (!weights_.empty() && !weights_are_unchanged(inputs)) {
     if (frozen_) short_lives_ = calls_unchanged_ < settling_calls ? short_lives_ + 1 : 0;
@@ -151,8 +187,8 @@ Runner::State Runner::choose_program(std::span<const nb::object> inputs, bool& i
   std::vector<std::optional<Tensor>> constants(inputs.size());
   if (!is_frozen) return live_ = compile_with(constants);
   for (const size_t i : weights_) {
-    if (dlpack::View view; !look_at(inputs[i], view)) return nullptr;
-    const Tensor weight = share(inputs[i]);
+    if (inputs[i].look() == nullptr) return nullptr;
+    const Tensor weight = share(inputs[i].object);
     const Type& declared = imported_.graph.inputs()[i].declared;
     if (weight.dtype() != declared.dtype || shape_of(weight.shape()) != declared.shape) return nullptr;
     constants[i] = weight;
@@ -167,7 +203,7 @@ Runner::State Runner::choose_program(std::span<const nb::object> inputs, bool& i
   return state;
 }
 
-bool Runner::has_overlap(std::span<const nb::object> inputs) const {
+bool Runner::has_overlap(std::span<CallInput> inputs) const {
   for (const size_t changed : changed_inputs_) {
     const auto [begin, end] = extent_of(inputs[changed]);
     for (size_t other = 0; other < inputs.size(); ++other) {
@@ -179,7 +215,7 @@ bool Runner::has_overlap(std::span<const nb::object> inputs) const {
   return false;
 }
 
-Runner::Outcome Runner::run(std::span<const nb::object> inputs, nb::list& outputs, Misfit misfit) {
+Runner::Outcome Runner::run(std::span<CallInput> inputs, std::pmr::vector<nb::object>& outputs, Misfit misfit) {
   const Graph& graph = imported_.graph;
   if (inputs.size() != graph.inputs().size())
     fail("the graph takes {} inputs, but was given {}", graph.inputs().size(), inputs.size());
@@ -196,24 +232,26 @@ Runner::Outcome Runner::run(std::span<const nb::object> inputs, nb::list& output
   std::pmr::monotonic_buffer_resource memory(stack.data(), stack.size());
   std::pmr::vector<Tensor> tensors(state->inputs.size() + graph.outputs().size(), &memory);
   std::pmr::vector<Number> numbers(state->inputs.size(), &memory);
+  int64_t element_total = 0;
   for (size_t i = 0, next = 0; i < inputs.size(); ++i) {
     if (is_frozen && is_weight_[i]) continue;
     if (!read_input(inputs[i], graph.inputs()[i].declared, tensors[next], numbers[next]))
       return decline("input " + quote(graph.inputs()[i].name));
-    ++next;
+    element_total += tensors[next++].element_count();
   }
   const auto results = std::span(tensors).subspan(state->inputs.size());
   {
-    const nb::gil_scoped_release unlocked;
+    std::optional<nb::gil_scoped_release> unlocked;
+    if (!is_light_ || element_total > max_light_elements) unlocked.emplace();
     if (!state->routine->run(std::span(tensors).first(state->inputs.size()), results, misfit))
       return Outcome::misfit;
   }
   const size_t count = imported_.layouts.size();
   for (size_t i = 0; i < count; ++i)
-    outputs.append(write_output(results[i], graph.outputs()[i].value.type(), imported_.layouts[i]));
+    outputs.push_back(write_output(results[i], graph.outputs()[i].value.type(), imported_.layouts[i]));
   for (size_t i = 0; i < changed_inputs_.size(); ++i) {
     nb::module_::import_("supple._torch.host")
-        .attr("write_back")(inputs[changed_inputs_[i]], to_torch(results[count + i]));
+        .attr("write_back")(inputs[changed_inputs_[i]].object, to_torch(results[count + i]));
   }
   return Outcome::done;
 }

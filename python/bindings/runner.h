@@ -1,8 +1,11 @@
 // One captured ATen graph, called on torch tensors and Python numbers.
 #pragma once
 
+#include <memory_resource>
+
 #include "driver/compile.h"
 #include "formats/aten/import.h"
+#include "torch_internals.h"
 #include "torch_tensors.h"
 
 namespace supple::python {
@@ -21,7 +24,7 @@ class Runner {
 
   /// Takes one object for each input, and appends one for each output. Inputs that the graph
   /// changes are written to. It declines, with `overlap`, if one of those shares memory.
-  Outcome run(std::span<const nb::object> inputs, nb::list& outputs, Misfit misfit);
+  Outcome run(std::span<CallInput> inputs, std::pmr::vector<nb::object>& outputs, Misfit misfit);
 
   [[nodiscard]] const aten::Imported& imported() const { return imported_; }
   [[nodiscard]] std::string explain() const;
@@ -32,13 +35,14 @@ class Runner {
  private:
   using State = std::shared_ptr<const Program::State>;
 
-  void choose_weights(std::span<const nb::object> inputs);
+  void choose_weights(std::span<CallInput> inputs);
   /// Notes the weights' identities and versions, and says whether they are as last noted.
-  bool weights_are_unchanged(std::span<const nb::object> inputs);
+  bool weights_are_unchanged(std::span<CallInput> inputs);
+  bool snapshots_agree(std::span<CallInput> inputs) const;
   /// Null if a weight does not fit. Sets `is_frozen` if the program lacks the weights' inputs.
-  State choose_program(std::span<const nb::object> inputs, bool& is_frozen);
+  State choose_program(std::span<CallInput> inputs, bool& is_frozen);
   State compile_with(std::span<const std::optional<Tensor>> constants);
-  [[nodiscard]] bool has_overlap(std::span<const nb::object> inputs) const;
+  [[nodiscard]] bool has_overlap(std::span<CallInput> inputs) const;
 
   aten::Imported imported_;
   Settings settings_;
@@ -47,6 +51,10 @@ class Runner {
   std::vector<size_t> weights_;
   std::vector<bool> is_weight_;
   std::vector<std::int64_t> fingerprint_;
+  /// One for each weight, from when the fingerprint was taken; or none.
+  std::vector<TensorSnapshot> snapshots_;
+  std::int64_t refreshes_ = 0;
+  bool is_light_;  ///< Whether a call on small inputs is over before the GIL could change hands.
   /// Keeps the weights' memory, so that no other tensor can come to have the same fingerprint.
   std::vector<std::optional<Tensor>> frozen_weights_;
   std::int64_t calls_unchanged_ = 0;

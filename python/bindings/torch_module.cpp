@@ -13,6 +13,12 @@ namespace {
 
 using Outcome = Runner::Outcome;
 
+nb::list as_list(std::span<const nb::object> objects) {
+  nb::list list;
+  for (const nb::object& object : objects) list.append(object);
+  return list;
+}
+
 /// One trace of a function, with the test of whether it serves a call. Like its guard, it borrows
 /// what it is made from.
 class Capture {
@@ -29,30 +35,28 @@ class Capture {
   }
 
   Outcome attempt(nb::handle args, nb::handle kwargs, Misfit misfit, nb::object& result) {
-    std::array<std::byte, 4096> stack;
+    std::array<std::byte, 8192> stack;
     std::pmr::monotonic_buffer_resource memory(stack.data(), stack.size());
     Leaves leaves(&memory);
     if (!guard_.matches(args, kwargs, leaves)) return Outcome::misfit;
-    nb::list outputs;
+    std::pmr::vector<nb::object> outputs(&memory);
     const Outcome outcome = runner_.run(leaves.inputs, outputs, misfit);
     if (outcome != Outcome::done) return outcome;
     if (finish_.is_none()) {
-      result = outputs[0];
+      result = std::move(outputs[0]);
     } else if (finish_.is(reinterpret_cast<PyObject*>(&PyTuple_Type))) {
-      result = nb::steal(PyList_AsTuple(outputs.ptr()));
+      result = nb::steal(PyTuple_New(std::ssize(outputs)));
+      for (Py_ssize_t i = 0; i < std::ssize(outputs); ++i)
+        PyTuple_SetItem(result.ptr(), i, outputs[i].release().ptr());
     } else {
-      result = finish_(outputs, as_list(leaves.inputs), as_list(leaves.containers));
+      nb::list inputs;
+      for (const CallInput& input : leaves.inputs) inputs.append(input.object);
+      result = finish_(as_list(outputs), inputs, as_list(leaves.containers));
     }
     return outcome;
   }
 
  private:
-  static nb::list as_list(std::span<const nb::object> objects) {
-    nb::list list;
-    for (const nb::object& object : objects) list.append(object);
-    return list;
-  }
-
   Guard guard_;
   Runner& runner_;
   nb::handle finish_;
@@ -63,7 +67,7 @@ struct Dispatcher {};
 
 nb::object dispatch(nb::handle self, nb::handle args, nb::handle kwargs) {
   static const nb::handle name = PyUnicode_InternFromString("_captures");
-  for (const nb::handle capture : nb::cast<nb::tuple>(nb::getattr(self, name))) {
+  for (const nb::handle capture : nb::borrow<nb::tuple>(nb::getattr(self, name))) {
     nb::object result;
     const Outcome outcome = nb::inst_ptr<Capture>(capture)->attempt(args, kwargs, Misfit::decline, result);
     if (outcome == Outcome::done) return result;
@@ -89,12 +93,13 @@ PyObject* call_dispatcher(PyObject* self, PyObject* args, PyObject* kwargs) {
 }
 
 nb::list run_all(Runner& runner, const nb::list& given) {
-  std::vector<nb::object> inputs;
-  for (const nb::handle input : given) inputs.push_back(nb::borrow(input));
-  nb::list outputs;
+  std::vector<CallInput> inputs;
+  inputs.reserve(given.size());
+  for (const nb::handle input : given) inputs.push_back({nb::borrow(input)});
+  std::pmr::vector<nb::object> outputs;
   if (runner.run(inputs, outputs, Misfit::raise) == Outcome::overlap)
     fail("an input that the graph changes shares memory with another");
-  return outputs;
+  return as_list(outputs);
 }
 
 nb::tuple export_program(const std::string& json, const nb::callable& hosts, const nb::dict& constants,

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/fail.h"
+#include "torch_internals.h"
 
 namespace supple::python {
 namespace {
@@ -51,6 +52,16 @@ std::optional<DType> dtype_of(nb::dlpack::dtype dtype) {
   return found == all_dtypes.end() ? std::nullopt : std::optional(*found);
 }
 
+/// Whether a flag changes the elements' values without changing the memory.
+bool is_lazy(nb::handle tensor) {
+  static std::vector<std::uint64_t> plain_keys;
+  const std::optional<std::uint64_t> keys = dispatch_keys(tensor);
+  if (keys && std::ranges::count(plain_keys, *keys) > 0) return false;
+  if (torch().is_neg(tensor).is(Py_True) || torch().is_conj(tensor).is(Py_True)) return true;
+  if (keys) plain_keys.push_back(*keys);
+  return false;
+}
+
 struct Exported {
   dlpack::Managed managed;
   Tensor tensor;
@@ -73,18 +84,14 @@ std::optional<std::int64_t> version_of(nb::handle tensor) {
   return std::nullopt;
 }
 
-bool look_at(nb::handle object, dlpack::View& view, bool read) {
+bool look_at(nb::handle object, dlpack::View& view) {
   if (!is_plain_tensor(object)) return false;
   if (torch().exchange->look_at(object.ptr(), &view) != 0) {
     PyErr_Clear();
     return false;
   }
-  constexpr auto complex = static_cast<std::uint8_t>(nb::dlpack::dtype_code::Complex);
-  // Either flag changes the elements' values without changing the memory. Parameters have neither.
-  const bool is_lazy = read && !is_parameter(object) &&
-                       (torch().is_neg(object).is(Py_True) ||
-                        (view.dtype.code == complex && torch().is_conj(object).is(Py_True)));
-  return view.device.device_type == dlpack::cpu && view.ndim < static_cast<int>(max_rank) && !is_lazy;
+  return view.device.device_type == dlpack::cpu && view.ndim < static_cast<int>(max_rank) &&
+         !is_lazy(object);
 }
 
 Tensor borrow(const dlpack::View& view) {
@@ -129,6 +136,7 @@ nb::object to_torch(const Tensor& tensor) {
 }
 
 std::uint64_t stride_order(const dlpack::View& view) {
+  if (view.ndim < 2) return 0;
   std::array<int, max_rank> places{};
   int count = 0;
   for (int axis = 0; axis < view.ndim; ++axis) {

@@ -17,8 +17,19 @@ std::optional<std::int64_t> version_of(nb::handle tensor);
 
 /// Describes a plain tensor whose elements are in CPU memory as they are, and says whether it is
 /// one. The view is valid until the tensor is next changed.
-/// Only those who do not `read` the elements may be given one that is lazily negated.
-bool look_at(nb::handle object, dlpack::View& view, bool read = true);
+bool look_at(nb::handle object, dlpack::View& view);
+/// One of a call's inputs. A tensor is looked at only once.
+struct CallInput {
+  nb::object object;
+  std::optional<dlpack::View> view;
+
+  /// Null if it is no plain tensor in CPU memory.
+  const dlpack::View* look() {
+    if (!view && !look_at(object, view.emplace())) view.reset();
+    return view ? &*view : nullptr;
+  }
+};
+
 /// The elements of a dtype that Supple lacks are given as bytes, along one more axis.
 Tensor borrow(const dlpack::View& view);
 /// The same, keeping the memory alive. Throws if `object` cannot be looked at.

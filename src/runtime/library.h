@@ -18,10 +18,11 @@ struct Matrices {
   /// The matrix at a row-major position in `batch`. An absent operand stays absent.
   [[nodiscard]] MatrixView<Element> at(const Dims& batch, int64_t position) const {
     MatrixView<Element> matrix = first;
-    for (size_t axis = batch_strides.size(); axis-- > 0;) {
+    for (size_t axis = batch_strides.size(); axis-- > 1;) {
       matrix.data += position % batch[axis] * batch_strides[axis];
       position /= batch[axis];
     }
+    if (batch_strides.size() > 0) matrix.data += position * batch_strides[0];
     return matrix;
   }
 };

@@ -53,7 +53,9 @@ class Multiplier {
         product.accumulate = done > 0;
         if (job_.rhs_is_packed) {
           product.b = rhs.data + column * job_.depth + done * width;
-          product.next_b = product.b + product.depth * width;
+          // Weights that stay in the cache from call to call need no fetching.
+          const bool is_large = job_.depth * job_.columns * 16 > level2_cache_bytes();
+          product.next_b = is_large ? product.b + product.depth * width : nullptr;
         } else {
           kernels_.pack(from_corner(rhs, done, column), product.depth, product.columns, scratch,
                         width);

@@ -19,10 +19,8 @@ constexpr int64_t tasks_per_thread = 4;
 /// The vector instructions in one share of a step, whose data then fits in the level-2 cache.
 constexpr double share_work = 25000;
 
-/// The part of `total` that lies before share `number` of `count`.
-int64_t share_start(int64_t total, int64_t number, int64_t count) {
-  return static_cast<int64_t>(static_cast<__int128>(total) * number / count);
-}
+/// A share of a step with a matmul has at least this many rows, to reuse the weights that it loads.
+constexpr int64_t min_matmul_rows = 12;
 
 class StepRunner {
  public:
@@ -34,6 +32,7 @@ class StepRunner {
     double work = 0;
     int64_t count = 0;
     bool can_share = true;
+    int64_t least_rows = 1;
     for (const Part& part : step.parts) {
       if (value(part.extent) == 0) continue;
       const KernelWork* kernel = generated_part(part);
@@ -41,14 +40,16 @@ class StepRunner {
       if (step.parts.size() > 1) work += work_of(part);
       count += std::holds_alternative<SizeWork>(part.work) ? 0 : 1;
       can_share = can_share && !part.runs_alone;
+      if (std::holds_alternative<MatmulWork>(part.work)) least_rows = min_matmul_rows;
     }
     const int threads = threads_for(work, workers_.threads);
     const int64_t wanted = std::max(threads == 1 ? 1 : threads * tasks_per_thread,
                                     static_cast<int64_t>(work / share_work));
     const int64_t rows = step.rows ? value(*step.rows) : wanted;
+    const int64_t shares = wanted == 1 ? 1 : std::clamp<int64_t>(rows / least_rows, 1, wanted);
     // With too few rows to go round, each part is better cut on its own.
-    if (count > 1 && can_share && (threads == 1 || rows >= threads * tasks_per_thread)) {
-      run_shares(step, rows, std::min(wanted, rows), threads);
+    if (count > 1 && can_share && (threads == 1 || shares >= 2L * threads)) {
+      run_shares(step, rows, shares, threads);
       return 1;
     }
     for (const Part& part : step.parts) {
@@ -112,10 +113,13 @@ class StepRunner {
  private:
   void run_shares(const Step& step, int64_t rows, int64_t shares, int threads) const {
     parallel_for(shares, threads, [&](int64_t share, int thread) {
+      // A multiple of the rows is cut where they are.
       const auto range_in = [&](int64_t total) {
         if (shares == 1) return std::pair<int64_t, int64_t>(0, total);
-        return std::pair(share_start(total, share_start(rows, share, shares), rows),
-                         share_start(total, share_start(rows, share + 1, shares), rows));
+        const auto start = [&](int64_t number) {
+          return step.rows ? rows * number / shares * (total / rows) : total * number / shares;
+        };
+        return std::pair(start(share), start(share + 1));
       };
       for (const Part& part : step.parts) {
         if (value(part.extent) == 0) continue;

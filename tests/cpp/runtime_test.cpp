@@ -56,11 +56,17 @@ TEST(Executor, AWarmCallAllocatesOnlyItsOutputs) {
   if (for_one_tensor == 0) GTEST_SKIP() << "the sanitizer has replaced malloc";
   Random random(0);
   const Program program = compile_text(small_model, {.threads = 2});
-  Tensors outputs = program(small_inputs(random, 4, 100));
-  for (const int64_t length : {100, 1, 37}) {
-    Tensors inputs = small_inputs(random, 3, length);
-    inputs[1] = inputs[1].view({32, 32}, {1, 32});
-    EXPECT_EQ(count_allocations([&] { program.run(inputs, outputs); }), for_one_tensor);
+  for (const Dims& strides : {Dims{32, 1}, Dims{1, 32}}) {
+    const auto inputs_of = [&](int64_t batch, int64_t length) {
+      Tensors inputs = small_inputs(random, batch, length);
+      inputs[1] = inputs[1].view({32, 32}, strides);
+      return inputs;
+    };
+    Tensors outputs = program(inputs_of(4, 100));
+    for (const int64_t length : {100, 1, 37}) {
+      const Tensors inputs = inputs_of(3, length);
+      EXPECT_EQ(count_allocations([&] { program.run(inputs, outputs); }), for_one_tensor);
+    }
   }
 }
 

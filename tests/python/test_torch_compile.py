@@ -152,6 +152,13 @@ def test_buffers_are_updated(way):
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
+def test_lazily_negated_tensors_are_never_read_as_they_lie():
+    fast = supple.compile(lambda x: x + 1)
+    assert fast(torch.ones(2)).tolist() == [2, 2]
+    with pytest.raises(supple.Error, match="lazily negated"):
+        fast(torch.ones(2)._neg_view())
+
+
 def test_batch_norm_of_nothing():
     model = nn.BatchNorm1d(3, affine=False, track_running_stats=False)
     assert_like_eager(supple.compile(model), model, randn(0, 3, 4))

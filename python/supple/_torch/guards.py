@@ -63,12 +63,8 @@ def probes() -> list[tuple[Any, Any]]:
     """Functions that tell PyTorch's modes, and what they say now. Grad mode is the first."""
     if forward_ad._current_level >= 0:
         raise Error("forward-mode differentiation is not supported")
-    functions: list[Any] = [
-        torch.is_grad_enabled,
-        torch._C._is_any_autocast_enabled,
-        torch.get_default_dtype,
-    ]
-    if torch._C._is_any_autocast_enabled():
-        functions.append(functools.partial(torch.is_autocast_enabled, "cpu"))
+    is_autocast_on = functools.partial(torch.is_autocast_enabled, "cpu")
+    functions: list[Any] = [torch.is_grad_enabled, is_autocast_on, torch.get_default_dtype]
+    if is_autocast_on():
         functions.append(functools.partial(torch.get_autocast_dtype, "cpu"))
     return [(function, function()) for function in functions]

@@ -105,6 +105,11 @@ HWY_INLINE void multiply_rows(const PanelProduct& job, int64_t first, int64_t ro
   }
 }
 
+/// A 64-bit division takes as long as a small tile does, on older CPUs.
+HWY_INLINE int64_t quotient(int64_t a, int64_t b) {
+  return (a | b) >> 32 == 0 ? static_cast<std::uint32_t>(a) / static_cast<std::uint32_t>(b) : a / b;
+}
+
 /// Cuts the rows into tiles of nearly equal height, which share the prefetching equally.
 template <int Vectors, int Lines>
 void multiply_tiles(const PanelProduct& job, int64_t tiles) {
@@ -112,9 +117,9 @@ void multiply_tiles(const PanelProduct& job, int64_t tiles) {
     if (Lines / 2 * tiles >= lines_per_turn) return multiply_tiles<Vectors, Lines / 2>(job, tiles);
   }
   Prefetch prefetch{reinterpret_cast<const char*>(job.next_b),
-                    (lines_per_turn * cache_line + tiles - 1) / tiles};
-  const int64_t height = job.rows / tiles;
-  const int64_t taller = job.rows % tiles;
+                    Lines > 0 ? quotient(lines_per_turn * cache_line + tiles - 1, tiles) : 0};
+  const int64_t height = quotient(job.rows, tiles);
+  const int64_t taller = job.rows - height * tiles;
   for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
     const int64_t rows = tile < taller ? height + 1 : height;
     multiply_rows<Vectors, Lines>(job, row, rows, prefetch);

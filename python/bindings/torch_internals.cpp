@@ -1,0 +1,85 @@
+#include "torch_internals.h"
+
+#include <dlfcn.h>
+#include <nanobind/stl/string.h>
+
+#include <cstring>
+
+namespace supple::python {
+namespace {
+
+using Word = std::uint64_t;
+
+// Places in PyTorch's objects, in words. `supple._torch.internals` tests them.
+constexpr size_t impl_in_tensor = 2;
+constexpr size_t storage_in_impl = 2;
+constexpr size_t counter_in_impl = 5;
+constexpr size_t version_in_counter = 2;
+constexpr size_t data_in_storage = 2;
+
+const Word* follow(const void* object, size_t place) {
+  return static_cast<const Word* const*>(object)[place];
+}
+
+struct ShortCuts {
+  ShortCuts() {
+    const nb::module_ probe = nb::module_::import_("supple._torch.internals");
+    const nb::object place = probe.attr("find_dispatch_keys")(
+        impl_in_tensor, storage_in_impl, counter_in_impl, version_in_counter, data_in_storage);
+    keys_in_impl = place.is_none() ? 0 : nb::cast<size_t>(place);
+    // A C++ function's symbol spells out its parameters, so one that is found can be called.
+    void* library = dlopen(nb::cast<std::string>(probe.attr("LIBRARY")).c_str(), RTLD_LAZY | RTLD_NOLOAD);
+    if (library == nullptr) return;
+    const auto find = [&]<class Function>(Function*& function, const char* symbol) {
+      function = reinterpret_cast<Function*>(dlsym(library, symbol));
+      return function != nullptr;
+    };
+    has_modes = find(is_grad_enabled, "_ZN3c108GradMode10is_enabledEv") &&
+                find(default_dtype, "_ZN3c1031get_default_dtype_as_scalartypeEv") &&
+                find(is_autocast_enabled, "_ZN2at8autocast19is_autocast_enabledEN3c1010DeviceTypeE");
+  }
+
+  size_t keys_in_impl = 0;  ///< 0 if the objects are not laid out as we expect.
+  bool has_modes = false;
+  bool (*is_grad_enabled)() = nullptr;
+  std::int8_t (*default_dtype)() = nullptr;
+  bool (*is_autocast_enabled)(std::int8_t device) = nullptr;
+};
+
+const ShortCuts& short_cuts() {
+  // Not a guarded static: importing may release the GIL, and two threads would then deadlock.
+  static const ShortCuts* found = nullptr;
+  if (found == nullptr) found = new ShortCuts();
+  return *found;
+}
+
+}  // namespace
+
+bool take_snapshot(nb::handle tensor, TensorSnapshot& snapshot) {
+  const size_t last = short_cuts().keys_in_impl;
+  if (last == 0 || last >= snapshot.size()) return false;
+  const Word* impl = follow(tensor.ptr(), impl_in_tensor);
+  const Word* counter = follow(impl, counter_in_impl);
+  const Word* storage = follow(impl, storage_in_impl);
+  if (counter == nullptr || storage == nullptr) return false;
+  snapshot = {};
+  std::memcpy(snapshot.data(), impl, (last + 1) * sizeof(Word));
+  // These two take the places of the header's vtable and its count of references.
+  snapshot[0] = static_cast<std::uint32_t>(counter[version_in_counter]);
+  snapshot[1] = storage[data_in_storage];
+  return true;
+}
+
+std::optional<Word> dispatch_keys(nb::handle tensor) {
+  const size_t place = short_cuts().keys_in_impl;
+  return place == 0 ? std::nullopt : std::optional(follow(tensor.ptr(), impl_in_tensor)[place]);
+}
+
+std::optional<int> mode_key() {
+  constexpr std::int8_t cpu = 0;
+  const ShortCuts& torch = short_cuts();
+  if (!torch.has_modes || torch.is_autocast_enabled(cpu)) return std::nullopt;
+  return 2 * torch.default_dtype() + (torch.is_grad_enabled() ? 1 : 0);
+}
+
+}  // namespace supple::python
