@@ -13,9 +13,9 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 PACKAGES := $(shell grep -v '^\#' apt-packages.txt)
 # Folders are listed too, so that adding or removing a file counts as a change.
 SOURCES := CMakeLists.txt pyproject.toml $(shell find cmake include src python -name __pycache__ -prune -o -print)
-CPP_FILES := $(shell find include src python tests examples -name '*.cpp' -o -name '*.h')
+CPP_FILES := $(shell find include src python tests examples bench -name '*.cpp' -o -name '*.[ch]')
 
-.PHONY: help packages setup demo build test sanitize lint format bench wheel clean
+.PHONY: help packages setup demo build test sanitize lint format bench coverage wheel clean
 .NOTPARALLEL:
 
 help:
@@ -52,7 +52,7 @@ build: packages ## Build the C++ library, command and tests in build/release
 
 test: setup build ## Run the C++ and Python tests
 	ctest --preset release --parallel $$(nproc)
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses $$(nproc) --dist loadfile
 
 sanitize: packages ## Run the C++ tests under ASan and UBSan
 	cmake --preset sanitize --log-level=WARNING
@@ -71,9 +71,15 @@ format: setup ## Reformat all code
 	$(BIN)/ruff check --quiet --select I --fix .
 	$(BIN)/ruff format .
 
-bench: setup ## Measure speed, cold start and memory beside ONNX Runtime
+bench: setup ## Measure speed, cold start and memory beside the peers; takes most of an hour
 	$(BIN)/python bench/published_model.py
-	$(BIN)/python bench/race.py minilm --engines ort,openvino,supple-onnx
+	$(BIN)/python bench/kernels.py
+	$(BIN)/python bench/training.py
+	$(BIN)/python bench/race.py fusion small minilm
+
+coverage: setup ## Run PyTorch's OpInfo database on every dtype, and write docs/coverage.md
+	$(BIN)/python tests/python/opinfo.py --write
+	$(BIN)/python tests/python/opinfo.py --dtypes all --samples 2
 
 wheel: setup ## Build a wheel in dist/
 	$(BIN)/uv build --wheel --no-build-isolation --python $(BIN)/python

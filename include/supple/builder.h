@@ -87,7 +87,8 @@ Value reduce(std::string_view op, const Value& x, const Axes& axes, bool keep_di
 Value reshape(const Value& x, const std::vector<Size>& shape);
 Value permute(const Value& x, const Axes& axes);
 /// Python's `x[begin:end:step]` along an axis.
-Value slice(const Value& x, std::int64_t axis, const Size& begin, const Size& end, std::int64_t step = 1);
+Value slice(const Value& x, std::int64_t axis, const Size& begin, const Size& end,
+            std::int64_t step = 1);
 Value cat(const Values& pieces, std::int64_t axis);
 /// The slices along `axis` that `index` names, or those where it is true if it is a bool vector.
 Value take(const Value& x, const Value& index, std::int64_t axis = 0);
@@ -95,7 +96,8 @@ Value take(const Value& x, const Value& index, std::int64_t axis = 0);
 /// A body sees its arguments and nothing else.
 using Body = std::function<Values(const Values&)>;
 /// Runs one of two bodies, which must give values of the same types.
-Values branch(const Value& condition, const Body& if_true, const Body& if_false, const Values& arguments);
+Values branch(const Value& condition, const Body& if_true, const Body& if_false,
+              const Values& arguments);
 /// Runs `body` on (iteration, arguments...) at most `count` times. It returns whether to go on, and
 /// then new values for the first arguments, which are the results.
 Values loop(const Value& count, const Body& body, const Values& arguments);

@@ -21,7 +21,9 @@ void define_builder(nb::module_& parent) {
       .def(nb::init<>())
       .def("input",
            [](Function& function, const std::string& name, std::string_view dtype,
-              const std::vector<build::Size>& shape) { return function.input(name, dtype_named(dtype), shape); })
+              const std::vector<build::Size>& shape) {
+             return function.input(name, dtype_named(dtype), shape);
+           })
       .def("constant",
            [](Function& function, nb::handle array, std::string_view dtype) {
              HeldArray held;
@@ -34,7 +36,9 @@ void define_builder(nb::module_& parent) {
       });
   module.def("integer", [](std::int64_t number) { return Value(number); });
   module.def("real", [](double number) { return Value(number); });
-  module.def("cast", [](const Value& x, std::string_view dtype) { return build::cast(x, dtype_named(dtype)); });
+  module.def("cast", [](const Value& x, std::string_view dtype) {
+    return build::cast(x, dtype_named(dtype));
+  });
   module.def("apply", build::apply);
   module.def("matmul", build::matmul);
   module.def("reduce", build::reduce);

@@ -12,17 +12,22 @@ bool is_same_value(nb::handle given, nb::handle expected) {
   if (given.is(expected)) return true;
   if (!given.is_valid() || !given.type().is(expected.type())) return false;
   if (PyFloat_Check(given.ptr())) {
-    const auto bits = [](nb::handle x) { return std::bit_cast<std::int64_t>(PyFloat_AsDouble(x.ptr())); };
+    const auto bits = [](nb::handle x) {
+      return std::bit_cast<std::int64_t>(PyFloat_AsDouble(x.ptr()));
+    };
     return bits(given) == bits(expected);
   }
   if (PyLong_Check(given.ptr()) || PyUnicode_Check(given.ptr())) return given.equal(expected);
-  return nb::module_::import_("supple._torch.guards").attr("is_same_value")(given, expected).is(Py_True);
+  return nb::module_::import_("supple._torch.guards")
+      .attr("is_same_value")(given, expected)
+      .is(Py_True);
 }
 
 /// A number that changes whenever the dict does, or 0 where Python does not offer one.
 std::uint64_t version_of_dict([[maybe_unused]] nb::handle container) {
 #if PY_VERSION_HEX < 0x030C0000
-  if (PyDict_Check(container.ptr())) return reinterpret_cast<PyDictObject*>(container.ptr())->ma_version_tag;
+  if (PyDict_Check(container.ptr()))
+    return reinterpret_cast<PyDictObject*>(container.ptr())->ma_version_tag;
 #endif
   return 0;
 }
@@ -30,8 +35,9 @@ std::uint64_t version_of_dict([[maybe_unused]] nb::handle container) {
 /// An item of a dict, a list or a class, or what a cell holds. It is not valid if there is none.
 nb::object item_of(nb::handle container, nb::handle key) {
   if (PyDict_Check(container.ptr())) return nb::borrow(PyDict_GetItem(container.ptr(), key.ptr()));
-  nb::object item = nb::steal(key.is_none() ? PyObject_GetAttrString(container.ptr(), "cell_contents")
-                                            : PyObject_GetItem(container.ptr(), key.ptr()));
+  nb::object item =
+      nb::steal(key.is_none() ? PyObject_GetAttrString(container.ptr(), "cell_contents")
+                              : PyObject_GetItem(container.ptr(), key.ptr()));
   if (!item.is_valid()) PyErr_Clear();
   return item;
 }
@@ -148,7 +154,8 @@ bool Guard::match_tensors(Leaves& leaves) {
     if (i < argument_count_ || needs_dense_) {
       const dlpack::View* view = leaves.inputs[i].look();
       if (view == nullptr || (needs_dense_ && !is_dense(*view))) return false;
-      if (needs_no_offset_ && nb::cast<std::int64_t>(input.attr("storage_offset")()) != 0) return false;
+      if (needs_no_offset_ && nb::cast<std::int64_t>(input.attr("storage_offset")()) != 0)
+        return false;
       kind.order = stride_order(*view);
       kind.dtype = view->dtype;
     }

@@ -12,7 +12,7 @@ namespace supple::python {
 struct Leaves {
   explicit Leaves(std::pmr::memory_resource* memory) : inputs(memory), containers(memory) {}
 
-  std::pmr::vector<CallInput> inputs;      ///< Tensors, and numbers that may vary.
+  std::pmr::vector<CallInput> inputs;       ///< Tensors, and numbers that may vary.
   std::pmr::vector<nb::object> containers;  ///< Those among the arguments.
 };
 
@@ -22,9 +22,10 @@ struct Leaves {
 class Guard {
  public:
   Guard(const nb::list& pattern, const nb::list& watches, const nb::list& probes,
- const nb::list& held, size_t input_count);
+        const nb::list& held, size_t input_count);
 
-  /// Collects the leaves, and says whether all is as it was. The first call notes the tensors' kinds.
+  /// Collects the leaves, and says whether all is as it was. The first call notes the tensors'
+  /// kinds.
   bool matches(nb::handle args, nb::handle kwargs, Leaves& leaves);
 
   /// Asks that the tensors have no gaps, and perhaps that each starts where its storage does.

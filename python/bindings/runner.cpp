@@ -10,14 +10,16 @@
 namespace supple::python {
 namespace {
 
-/// Weights that have twice been packed for fewer calls than this must last as long to be packed again.
+/// Weights that have twice been packed for fewer calls than this must last as long to be packed
+/// again.
 constexpr std::int64_t settling_calls = 32;
 
 constexpr int64_t max_light_elements = 4096;
 
 std::int64_t refresh_count = 0;
 
-/// Whether the graph is short and straight, and each of its values is small or grows only as an input does.
+/// Whether the graph is short and straight, and each of its values is small or grows only as an
+/// input does.
 bool is_light(const Graph& graph) {
   constexpr size_t max_nodes = 200;
   constexpr int64_t max_fixed_elements = 1 << 16;
@@ -28,11 +30,14 @@ bool is_light(const Graph& graph) {
         const auto ratio = size.is_constant() ? std::nullopt : sym::exact_quotient(count, size);
         return ratio && ratio->range().high <= max_light_elements;
       };
-      return divides_it(element_count(input.value.shape())) || std::ranges::any_of(input.value.shape(), divides_it);
+      return divides_it(element_count(input.value.shape())) ||
+             std::ranges::any_of(input.value.shape(), divides_it);
     };
-    return count.range().high <= max_fixed_elements || std::ranges::any_of(graph.inputs(), bounds_it);
+    return count.range().high <= max_fixed_elements ||
+           std::ranges::any_of(graph.inputs(), bounds_it);
   };
-  return graph.nodes().size() <= max_nodes && std::ranges::all_of(graph.nodes(), [&](const Node& node) {
+  return graph.nodes().size() <= max_nodes &&
+         std::ranges::all_of(graph.nodes(), [&](const Node& node) {
            return !is_barrier(node) && std::ranges::all_of(node.types, is_small);
          });
 }
@@ -59,9 +64,11 @@ bool read_input(CallInput& input, const Type& type, Tensor& tensor, Number& numb
   }
   const nb::handle object = input.object;
   if (type.dtype == DType::f64) {
-    tensor = Tensor::borrow(type.dtype, {}, &number.emplace<double>(PyFloat_AsDouble(object.ptr())));
+    tensor =
+        Tensor::borrow(type.dtype, {}, &number.emplace<double>(PyFloat_AsDouble(object.ptr())));
   } else {
-    tensor = Tensor::borrow(type.dtype, {}, &number.emplace<int64_t>(PyLong_AsLongLong(object.ptr())));
+    tensor =
+        Tensor::borrow(type.dtype, {}, &number.emplace<int64_t>(PyLong_AsLongLong(object.ptr())));
   }
   if (PyErr_Occurred() == nullptr) return true;
   PyErr_Clear();
@@ -100,7 +107,9 @@ std::pair<const std::byte*, const std::byte*> extent_of(CallInput& input) {
 
 aten::Imported import_captured(const std::string& json, const nb::callable& hosts,
                                aten::ImportOptions options) {
-  options.host = [&](const aten::NodeSpec& node) { return host_function(hosts(node.name.c_str())); };
+  options.host = [&](const aten::NodeSpec& node) {
+    return host_function(hosts(node.name.c_str()));
+  };
   return aten::import_model(aten::read_model(json), options);
 }
 
@@ -148,12 +157,14 @@ bool Runner::weights_are_unchanged(std::span<CallInput> inputs) {
   note(refreshes_ = refresh_count);
   for (const size_t i : weights_) {
     dlpack::View view;
-    const auto version = look_at(inputs[i].object, view) ? version_of(inputs[i].object) : std::nullopt;
+    const auto version =
+        look_at(inputs[i].object, view) ? version_of(inputs[i].object) : std::nullopt;
     if (!version) {
       fingerprint_.clear();
       return false;
     }
-    if (TensorSnapshot snapshot; take_snapshot(inputs[i].object, snapshot)) snapshots_.push_back(snapshot);
+    if (TensorSnapshot snapshot; take_snapshot(inputs[i].object, snapshot))
+      snapshots_.push_back(snapshot);
     note(*version);
     note(reinterpret_cast<std::intptr_t>(inputs[i].object.ptr()));
     note(reinterpret_cast<std::intptr_t>(view.data) + static_cast<std::int64_t>(view.byte_offset));
@@ -190,7 +201,8 @@ Runner::State Runner::choose_program(std::span<CallInput> inputs, bool& is_froze
     if (inputs[i].look() == nullptr) return nullptr;
     const Tensor weight = share(inputs[i].object);
     const Type& declared = imported_.graph.inputs()[i].declared;
-    if (weight.dtype() != declared.dtype || shape_of(weight.shape()) != declared.shape) return nullptr;
+    if (weight.dtype() != declared.dtype || shape_of(weight.shape()) != declared.shape)
+      return nullptr;
     constants[i] = weight;
   }
   // Other threads run while it compiles, and may see other weights.
@@ -215,7 +227,8 @@ bool Runner::has_overlap(std::span<CallInput> inputs) const {
   return false;
 }
 
-Runner::Outcome Runner::run(std::span<CallInput> inputs, std::pmr::vector<nb::object>& outputs, Misfit misfit) {
+Runner::Outcome Runner::run(std::span<CallInput> inputs, std::pmr::vector<nb::object>& outputs,
+                            Misfit misfit) {
   const Graph& graph = imported_.graph;
   if (inputs.size() != graph.inputs().size())
     fail("the graph takes {} inputs, but was given {}", graph.inputs().size(), inputs.size());
@@ -248,7 +261,8 @@ Runner::Outcome Runner::run(std::span<CallInput> inputs, std::pmr::vector<nb::ob
   }
   const size_t count = imported_.layouts.size();
   for (size_t i = 0; i < count; ++i)
-    outputs.push_back(write_output(results[i], graph.outputs()[i].value.type(), imported_.layouts[i]));
+    outputs.push_back(
+        write_output(results[i], graph.outputs()[i].value.type(), imported_.layouts[i]));
   for (size_t i = 0; i < changed_inputs_.size(); ++i) {
     nb::module_::import_("supple._torch.host")
         .attr("write_back")(inputs[changed_inputs_[i]].object, to_torch(results[count + i]));

@@ -28,15 +28,17 @@ struct ShortCuts {
         impl_in_tensor, storage_in_impl, counter_in_impl, version_in_counter, data_in_storage);
     keys_in_impl = place.is_none() ? 0 : nb::cast<size_t>(place);
     // A C++ function's symbol spells out its parameters, so one that is found can be called.
-    void* library = dlopen(nb::cast<std::string>(probe.attr("LIBRARY")).c_str(), RTLD_LAZY | RTLD_NOLOAD);
+    void* library =
+        dlopen(nb::cast<std::string>(probe.attr("LIBRARY")).c_str(), RTLD_LAZY | RTLD_NOLOAD);
     if (library == nullptr) return;
     const auto find = [&]<class Function>(Function*& function, const char* symbol) {
       function = reinterpret_cast<Function*>(dlsym(library, symbol));
       return function != nullptr;
     };
-    has_modes = find(is_grad_enabled, "_ZN3c108GradMode10is_enabledEv") &&
-                find(default_dtype, "_ZN3c1031get_default_dtype_as_scalartypeEv") &&
-                find(is_autocast_enabled, "_ZN2at8autocast19is_autocast_enabledEN3c1010DeviceTypeE");
+    has_modes =
+        find(is_grad_enabled, "_ZN3c108GradMode10is_enabledEv") &&
+        find(default_dtype, "_ZN3c1031get_default_dtype_as_scalartypeEv") &&
+        find(is_autocast_enabled, "_ZN2at8autocast19is_autocast_enabledEN3c1010DeviceTypeE");
   }
 
   size_t keys_in_impl = 0;  ///< 0 if the objects are not laid out as we expect.

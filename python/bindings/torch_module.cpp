@@ -27,9 +27,7 @@ class Capture {
   /// its place, `tuple` gives all the outputs and None gives the only one.
   Capture(const nb::list& pattern, const nb::list& watches, const nb::list& probes,
           const nb::list& held, size_t input_count, Runner& runner, nb::handle finish)
-      : guard_(pattern, watches, probes, held, input_count),
-        runner_(runner),
-        finish_(finish) {
+      : guard_(pattern, watches, probes, held, input_count), runner_(runner), finish_(finish) {
     const aten::StorageUse use = runner.imported().storage_use;
     if (use != aten::StorageUse::none) guard_.require_dense(use == aten::StorageUse::offsets);
   }
@@ -69,7 +67,8 @@ nb::object dispatch(nb::handle self, nb::handle args, nb::handle kwargs) {
   static const nb::handle name = PyUnicode_InternFromString("_captures");
   for (const nb::handle capture : nb::borrow<nb::tuple>(nb::getattr(self, name))) {
     nb::object result;
-    const Outcome outcome = nb::inst_ptr<Capture>(capture)->attempt(args, kwargs, Misfit::decline, result);
+    const Outcome outcome =
+        nb::inst_ptr<Capture>(capture)->attempt(args, kwargs, Misfit::decline, result);
     if (outcome == Outcome::done) return result;
     if (outcome == Outcome::overlap)
       return self.attr("_overlap")(args, kwargs.is_valid() ? nb::borrow(kwargs) : nb::dict());
@@ -102,8 +101,8 @@ nb::list run_all(Runner& runner, const nb::list& given) {
   return as_list(outputs);
 }
 
-nb::tuple export_program(const std::string& json, const nb::callable& hosts, const nb::dict& constants,
-                         const nb::list& examples, int threads) {
+nb::tuple export_program(const std::string& json, const nb::callable& hosts,
+                         const nb::dict& constants, const nb::list& examples, int threads) {
   aten::ImportOptions options;
   for (const auto& [name, tensor] : constants)
     options.constants[nb::cast<std::string>(name)] = share(tensor).clone();
@@ -129,7 +128,8 @@ nb::list stride_order_of(nb::handle tensor) {
   dlpack::View view;
   if (!look_at(tensor, view)) fail("it is not a dense CPU tensor that holds its own values");
   nb::list axes;
-  for (int place = 0; place < view.ndim; ++place) axes.append(stride_order(view) >> (4 * place) & 15);
+  for (int place = 0; place < view.ndim; ++place)
+    axes.append(stride_order(view) >> (4 * place) & 15);
   return axes;
 }
 
@@ -147,12 +147,13 @@ void define_torch(nb::module_& module) {
       .def(nb::init<const nb::list&, const nb::list&, const nb::list&, const nb::list&, size_t,
                     Runner&, nb::handle>(),
            nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
-      .def("attempt", [](Capture& capture, const nb::tuple& args, const nb::dict& kwargs, bool raises) {
-        nb::object result = nb::none();
-        const Outcome outcome =
-            capture.attempt(args, kwargs, raises ? Misfit::raise : Misfit::decline, result);
-        return nb::make_tuple(static_cast<int>(outcome), result);
-      });
+      .def("attempt",
+           [](Capture& capture, const nb::tuple& args, const nb::dict& kwargs, bool raises) {
+             nb::object result = nb::none();
+             const Outcome outcome =
+                 capture.attempt(args, kwargs, raises ? Misfit::raise : Misfit::decline, result);
+             return nb::make_tuple(static_cast<int>(outcome), result);
+           });
   static std::array slots = {PyType_Slot{Py_tp_call, reinterpret_cast<void*>(call_dispatcher)},
                              PyType_Slot{0, nullptr}};
   nb::class_<Dispatcher>(module, "Dispatcher", nb::type_slots(slots.data())).def(nb::init<>());

@@ -24,7 +24,8 @@ struct Torch {
       PyErr_Clear();
     }
     if (exchange == nullptr || exchange->version.major != 1 || exchange->look_at == nullptr)
-      fail("Supple needs PyTorch 2.11 or later, not {}", nb::str(torch.attr("__version__")).c_str());
+      fail("Supple needs PyTorch 2.11 or later, not {}",
+           nb::str(torch.attr("__version__")).c_str());
   }
 
   nb::handle tensor;
@@ -75,7 +76,9 @@ bool is_plain_tensor(nb::handle object) {
 
 bool is_parameter(nb::handle object) { return object.type().is(torch().parameter); }
 
-bool requires_grad(nb::handle tensor) { return nb::getattr(tensor, torch().requires_grad).is(Py_True); }
+bool requires_grad(nb::handle tensor) {
+  return nb::getattr(tensor, torch().requires_grad).is(Py_True);
+}
 
 std::optional<std::int64_t> version_of(nb::handle tensor) {
   const nb::object version = nb::steal(PyObject_GetAttr(tensor.ptr(), torch().version.ptr()));
@@ -104,8 +107,8 @@ Tensor borrow(const dlpack::View& view) {
     shape.push_back(width);
     strides.push_back(1);
   }
-  Tensor tensor =
-      Tensor::borrow(dtype.value_or(DType::u8), shape, static_cast<std::byte*>(view.data) + view.byte_offset);
+  Tensor tensor = Tensor::borrow(dtype.value_or(DType::u8), shape,
+                                 static_cast<std::byte*>(view.data) + view.byte_offset);
   if (tensor.strides() != strides) tensor = tensor.view(shape, strides);
   return tensor;
 }
@@ -114,7 +117,8 @@ Tensor share(nb::handle object) {
   // The detached tensor keeps the memory even if the original is given other data.
   const nb::object detached = object.attr("detach")();
   dlpack::View view;
-  if (!look_at(detached, view)) fail("{} is not a dense CPU tensor", nb::repr(object.type()).c_str());
+  if (!look_at(detached, view))
+    fail("{} is not a dense CPU tensor", nb::repr(object.type()).c_str());
   const Tensor seen = borrow(view);
   return Tensor::borrow(seen.dtype(), seen.shape(), seen.data(), keep(detached))
       .view(seen.shape(), seen.strides());
@@ -123,13 +127,16 @@ Tensor share(nb::handle object) {
 nb::object to_torch(const Tensor& tensor) {
   auto* exported = new Exported{.tensor = tensor};
   exported->managed.context = exported;
-  exported->managed.deleter = [](dlpack::Managed* self) { delete static_cast<Exported*>(self->context); };
-  exported->managed.view = {.data = tensor.data(),
-                            .device = {dlpack::cpu, 0},
-                            .ndim = static_cast<std::int32_t>(tensor.rank()),
-                            .dtype = to_dlpack(tensor.dtype()),
-                            .shape = const_cast<std::int64_t*>(exported->tensor.shape().begin()),
-                            .strides = const_cast<std::int64_t*>(exported->tensor.strides().begin())};
+  exported->managed.deleter = [](dlpack::Managed* self) {
+    delete static_cast<Exported*>(self->context);
+  };
+  exported->managed.view = {
+      .data = tensor.data(),
+      .device = {dlpack::cpu, 0},
+      .ndim = static_cast<std::int32_t>(tensor.rank()),
+      .dtype = to_dlpack(tensor.dtype()),
+      .shape = const_cast<std::int64_t*>(exported->tensor.shape().begin()),
+      .strides = const_cast<std::int64_t*>(exported->tensor.strides().begin())};
   void* object = nullptr;
   if (torch().exchange->adopt(&exported->managed, &object) != 0) nb::raise_python_error();
   return nb::steal(static_cast<PyObject*>(object));

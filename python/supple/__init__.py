@@ -5,10 +5,21 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from supple import _core, build
-from supple._options import thread_count
 from supple._core import Error, Program, TensorInfo, __version__, stats
+from supple._options import thread_count
 
-__all__ = ["Error", "Program", "TensorInfo", "__version__", "build", "compile", "export", "load", "refresh", "stats"]
+__all__ = [
+    "Error",
+    "Program",
+    "TensorInfo",
+    "__version__",
+    "build",
+    "compile",
+    "export",
+    "load",
+    "refresh",
+    "stats",
+]
 
 
 def load(
@@ -36,7 +47,7 @@ def compile(model: Callable[..., Any]) -> Any:
 
     The first call captures the graph with every size symbolic. A later one captures again only if
     it differs in more than its sizes, or if the model branches on a size. Calls that need gradients
-    get them. The result has `explain()` and `refresh()`, and a module's has the module's attributes.
+    get them. The result has `explain()`, `refresh()`, and a module's attributes.
     """
     import torch
 
@@ -56,7 +67,7 @@ def export(
     *,
     threads: int | None = None,
 ) -> Program:
-    """Capture a PyTorch module or function as a program, with a copy of its weights as they are now.
+    """Capture a PyTorch module or function as a program, with a copy of its weights.
 
     The program takes the tensors among the arguments, in order, and returns those among the
     results. Every size stays dynamic unless the model fixes it, and all other arguments are fixed.

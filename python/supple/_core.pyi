@@ -66,7 +66,12 @@ class Dispatcher:
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
 def export_program(
-    json: str, hosts: Callable[[str], Any], constants: dict[str, Any], examples: list[Any], threads: int, /
+    json: str,
+    hosts: Callable[[str], Any],
+    constants: dict[str, Any],
+    examples: list[Any],
+    threads: int,
+    /,
 ) -> tuple[Program, list[str]]: ...
 def is_native(target: str, /) -> bool: ...
 def stride_order(tensor: Any, /) -> list[int]: ...

@@ -12,8 +12,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from supple import _core
-from supple._options import thread_count
 from supple._core import Error, Program
+from supple._options import thread_count
 
 Size: TypeAlias = int | str
 Operand: TypeAlias = "Value | int | float"
@@ -32,7 +32,9 @@ def _reduction(op: str) -> Callable[..., Value]:
     def reduce(x: Value, axes: int | Sequence[int] | None = None, keep_dims: bool = False) -> Value:
         listed = [axes] if isinstance(axes, int) else axes
         every = range(len(x.shape))
-        return Value(_core.build.reduce(op, x._core, every if listed is None else listed, keep_dims))
+        return Value(
+            _core.build.reduce(op, x._core, every if listed is None else listed, keep_dims)
+        )
 
     return reduce
 
@@ -89,7 +91,10 @@ class Value:
             elif isinstance(part, slice):
                 step = 1 if part.step is None else part.step
                 ends = (0, sys.maxsize) if step > 0 else (-1, -sys.maxsize)
-                begin, end = (e if p is None else p for p, e in zip((part.start, part.stop), ends, strict=True))
+                begin, end = (
+                    e if p is None else p
+                    for p, e in zip((part.start, part.stop), ends, strict=True)
+                )
                 x = Value(_core.build.slice(x._core, axis, begin, end, step))
             else:
                 x = Value(_core.build.take(x._core, _unwrap(part), axis))
@@ -112,7 +117,7 @@ class Function:
         self._core = _core.build.Function()
 
     def input(self, name: str, dtype: Any, shape: Sequence[Size]) -> Value:
-        """A size is a number, a name or a formula. Those with one name must be equal in each call."""
+        """A size is a number, a name or a formula. Those of one name must be equal."""
         return Value(self._core.input(name, _dtype_name(dtype), shape))
 
     def constant(self, array: Any) -> Value:
@@ -160,7 +165,9 @@ def cat(pieces: Sequence[Value], axis: int = 0) -> Value:
 def branch(condition: Value, if_true: Body, if_false: Body, *arguments: Operand) -> list[Value]:
     """Run one of two functions, which see the arguments and nothing else."""
     bodies = _body(if_true), _body(if_false)
-    return [Value(x) for x in _core.build.branch(_unwrap(condition), *bodies, _unwrap_all(arguments))]
+    return [
+        Value(x) for x in _core.build.branch(_unwrap(condition), *bodies, _unwrap_all(arguments))
+    ]
 
 
 def loop(count: Operand, body: Body, *arguments: Operand) -> list[Value]:
@@ -186,7 +193,9 @@ def _unwrap(operand: Any) -> Any:
         return _core.build.integer(int(operand))
     if isinstance(operand, float | np.floating):
         return _core.build.real(float(operand))
-    raise Error(f"an operand must be a value or a number, not {operand!r:.60}; see Function.constant")
+    raise Error(
+        f"an operand must be a value or a number, not {operand!r:.60}; see Function.constant"
+    )
 
 
 def _unwrap_all(operands: Sequence[Operand]) -> list[Any]:

@@ -11,6 +11,7 @@
 #include "base/number.h"
 #include "cli/inputs.h"
 #include "cli/npy.h"
+#include "driver/explain.h"
 #include "driver/model_file.h"
 #include "ir/print.h"
 #include "ir/verify.h"
@@ -66,7 +67,8 @@ void run(const Arguments& arguments) {
 
 void bench(const Arguments& arguments) {
   Clock::time_point start = Clock::now();
-  const Program program = load(arguments.model, arguments.options);
+  const auto state = compile(read_model(arguments.model), Settings(arguments.options));
+  const Program program(state);
   const double load_time = milliseconds_since(start);
   const std::vector<Tensor> inputs = read_or_make_inputs(program, arguments);
   std::vector<Tensor> outputs(program.outputs().size());
@@ -91,6 +93,9 @@ void bench(const Arguments& arguments) {
                          cold.kernels_launched)
             << strformat("median      {:10.4f} ms  (of {} calls; best {:.4f} ms)\n",
                          times[times.size() / 2], times.size(), times[0]);
+  const MemoryUse memory = memory_use(*state, inputs);
+  std::cout << strformat("arena       {:10} bytes  ({} live at the peak)\n", memory.arena,
+                         memory.live);
 }
 
 void explain(const Arguments& arguments) {

@@ -1,6 +1,8 @@
 #include "driver/block.h"
 
 #include "base/counters.h"
+#include "base/digest.h"
+#include "base/files.h"
 #include "ir/transplant.h"
 
 namespace supple {
@@ -17,6 +19,12 @@ Block::Block(const Graph& graph, Settings settings, Pipeline& pipeline)
 }
 
 void Block::finish(Variant& variant, Blueprint blueprint) const {
+  if (const std::filesystem::path& folder = settings_.passes.dump_dir; !folder.empty()) {
+    for (const Kernel& kernel : blueprint.kernels) {
+      const std::string text = to_string(kernel);
+      write_file(folder / strformat("kernel-{}.txt", digest(text).substr(0, 8)), text);
+    }
+  }
   ExecutableCode code(settings_.code->obtain(blueprint.kernels, settings_.threads));
   variant.notes = std::move(blueprint.notes);
   variant.lifetimes = std::move(blueprint.lifetimes);

@@ -34,7 +34,8 @@ Values wrap(const GraphPointer& graph, const supple::Values& values) {
 }
 
 GraphPointer graph_of(const Values& values) {
-  const auto found = std::ranges::find_if(values, [](const Value& x) { return bool(x.impl().graph); });
+  const auto found =
+      std::ranges::find_if(values, [](const Value& x) { return bool(x.impl().graph); });
   if (found == values.end()) fail("an op needs a tensor among its operands");
   return found->impl().graph;
 }
@@ -106,7 +107,8 @@ std::vector<Size> Value::shape() const {
   return sizes;
 }
 
-Function::Function() : anchor_(std::make_shared<Value::Impl>(Value::Impl{std::make_shared<Graph>()})) {}
+Function::Function()
+    : anchor_(std::make_shared<Value::Impl>(Value::Impl{std::make_shared<Graph>()})) {}
 
 Value Function::input(const std::string& name, DType dtype, const std::vector<Size>& shape) {
   Graph& graph = *anchor_->graph;
@@ -166,8 +168,8 @@ Value reduce(std::string_view op, const Value& x, const Axes& axes, bool keep_di
 
 Value reshape(const Value& x, const std::vector<Size>& shape) {
   return lifted({x}, [&](const auto& in) {
-    return ops::reshape(in[0], ops::completed(in[0], sizes_in(in[0].graph(), shape),
-                                              element_count(in[0].shape())));
+    return ops::reshape(
+        in[0], ops::completed(in[0], sizes_in(in[0].graph(), shape), element_count(in[0].shape())));
   });
 }
 
@@ -188,13 +190,15 @@ Value cat(const Values& pieces, int64_t axis) {
 
 Value take(const Value& x, const Value& index, int64_t axis) {
   return lifted({x, index}, [&](const supple::Values& in) {
-    if (in[1].dtype() != DType::boolean) return ops::apply(Op::gather, in, {.axis = axis, .wrap = true});
+    if (in[1].dtype() != DType::boolean)
+      return ops::apply(Op::gather, in, {.axis = axis, .wrap = true});
     const supple::Value mask = ops::reshape(in[1], {ops::size_along(in[0], axis)});
     return ops::take(in[0], axis, ops::true_positions(mask));
   });
 }
 
-Values branch(const Value& condition, const Body& if_true, const Body& if_false, const Values& arguments) {
+Values branch(const Value& condition, const Body& if_true, const Body& if_false,
+              const Values& arguments) {
   const Values given = with_first(condition, arguments);
   const GraphPointer graph = graph_of(given);
   const supple::Values operands = unwrap(graph, given);
@@ -206,7 +210,9 @@ Values branch(const Value& condition, const Body& if_true, const Body& if_false,
 Values loop(const Value& count, const Body& body, const Values& arguments) {
   const GraphPointer graph = graph_of(with_first(count, arguments));
   const Region region = region_of(*graph, body, unwrap(graph, with_first(0, arguments)));
-  return wrap(graph, graph->add(Op::loop, unwrap(graph, with_first(count, arguments)), {}, {region}).results());
+  return wrap(
+      graph,
+      graph->add(Op::loop, unwrap(graph, with_first(count, arguments)), {}, {region}).results());
 }
 
 }  // namespace supple::build

@@ -73,7 +73,8 @@ Value add_strided_input(Graph& graph, const std::string& name, const Type& type,
       if (codes[axis] < zero) strides[axis] = strides[codes[axis]] * type.shape[codes[axis]];
     }
   }
-  const Value memory = graph.add_input(name, type.with_shape({graph.sizes().symbol(name + " span")}));
+  const Value memory =
+      graph.add_input(name, type.with_shape({graph.sizes().symbol(name + " span")}));
   return ops::apply(Op::restride, {memory}, {.shape = type.shape, .strides = strides});
 }
 

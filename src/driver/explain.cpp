@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/bind.h"
+
 namespace supple {
 namespace {
 
@@ -44,6 +46,20 @@ std::string describe(const Block& block) {
 }
 
 }  // namespace
+
+MemoryUse memory_use(const Program::State& state, std::span<const Tensor> inputs) {
+  const Variant& variant = state.routine->parts()[0].block->general();
+  const Plan& plan = variant.executor->plan();
+  std::vector<int64_t> values = plan.sizes.blank_values();
+  bind_sizes(plan, inputs, values);
+  std::vector<int64_t> offsets(plan.arena.size());
+  std::vector<int64_t> live(plan.steps.size() + 1);
+  for (const Lifetime& lifetime : variant.lifetimes) {
+    for (size_t step = lifetime.first_step; step <= lifetime.last_step; ++step)
+      live[step] += values[plan.buffers[lifetime.buffer].bytes];
+  }
+  return {lay_out_arena(plan, values, offsets), std::ranges::max(live)};
+}
 
 std::string explain(const Program::State& state) {
   size_t steps = 0;

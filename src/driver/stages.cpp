@@ -57,9 +57,9 @@ void StageBuilder::assign_levels() {
       }
     }
     levels_.push_back(level);
-    is_free_.push_back(constant_of(node.types.empty() ? Value() : node) != nullptr ||
-                       (has_trait(node.op, trait::view) &&
-                        is_free_[node.operands[0].node().position]));
+    is_free_.push_back(
+        constant_of(node.types.empty() ? Value() : node) != nullptr ||
+        (has_trait(node.op, trait::view) && is_free_[node.operands[0].node().position]));
     for (const Value operand : node.operands) {
       const bool crosses = operand && !is_free_[operand.node().position] &&
                            levels_[operand.node().position] != level;
@@ -141,10 +141,9 @@ size_t StageBuilder::tensor_of(Value value) {
   const auto [entry, is_new] = tensors_.try_emplace(value, routine_.tensor_count_);
   if (!is_new) return entry->second;
   SUPPLE_ASSERT(constant_of(value) != nullptr);
-  routine_.stages_.push_back({.outputs = {routine_.tensor_count_++},
-                              .run = [constant = *constant_of(value)](auto, auto outputs) {
-                                outputs[0] = constant;
-                              }});
+  routine_.stages_.push_back(
+      {.outputs = {routine_.tensor_count_++},
+       .run = [constant = *constant_of(value)](auto, auto outputs) { outputs[0] = constant; }});
   return entry->second;
 }
 

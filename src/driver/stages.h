@@ -47,8 +47,8 @@ class StageBuilder {
   const Settings& settings_;
   Pipeline& pipeline_;
   int last_level_ = 0;
-  std::vector<int> levels_;     ///< By node: its block, or the block that a barrier follows.
-  std::vector<bool> is_free_;   ///< By node: a constant or a view of one, copied where it is used.
+  std::vector<int> levels_;    ///< By node: its block, or the block that a barrier follows.
+  std::vector<bool> is_free_;  ///< By node: a constant or a view of one, copied where it is used.
   std::unordered_map<Expr, int> symbol_levels_;
   std::unordered_set<Value> crossing_;  ///< Read outside the block that computes them.
   std::unordered_map<Value, size_t> tensors_;

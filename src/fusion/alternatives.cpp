@@ -23,9 +23,11 @@ constexpr int64_t partial_width = 8;
 bool is_one_pass(const Dataflow& flow) {
   std::vector<bool> follows_reduction;
   for (const Statement& statement : flow.statements) {
-    const bool follows = std::ranges::any_of(statement.operands, [&](Register r) { return follows_reduction[r]; });
+    const bool follows =
+        std::ranges::any_of(statement.operands, [&](Register r) { return follows_reduction[r]; });
     const bool reduces = statement.kind == Kind::reduce;
-    if ((reduces && follows) || (statement.kind == Kind::store && sym::contains(statement.expr, flow.inner[0])))
+    if ((reduces && follows) ||
+        (statement.kind == Kind::store && sym::contains(statement.expr, flow.inner[0])))
       return false;
     follows_reduction.push_back(follows || reduces);
   }
@@ -51,7 +53,8 @@ std::array<Alternative, 2> halves(const Dataflow& flow, Lanes lanes, int64_t len
   Expr bytes = 0;
   std::vector<Register> renamed;
   for (Statement statement : flow.statements) {
-    if (statement.kind == Kind::store) first.statements[statement.result] = {.result = statement.result};
+    if (statement.kind == Kind::store)
+      first.statements[statement.result] = {.result = statement.result};
     if (statement.kind == Kind::reduce) {
       const Expr offset = sym::floor_div(bytes, size_of(statement.dtype)) + place;
       bytes = bytes + element_count(extents) * partial_width;
@@ -75,7 +78,8 @@ std::array<Alternative, 2> halves(const Dataflow& flow, Lanes lanes, int64_t len
   first.prune();
   second.prune();
   const Lanes second_lanes = preferred_lanes(second);
-  return {Alternative{std::move(first), lanes, true, bytes}, {std::move(second), second_lanes, true, bytes}};
+  return {Alternative{std::move(first), lanes, true, bytes},
+          {std::move(second), second_lanes, true, bytes}};
 }
 
 }  // namespace
@@ -98,14 +102,16 @@ std::vector<Alternative> alternatives_for(const Dataflow& flow) {
   };
   const bool is_along = lanes == Lanes::along_rows;
   if (is_along && !flow.outer.empty()) {
-    offer(sym::min(max_short_row + 1 - volume(flow.inner), sym::extent_of(flow.outer.back()) - min_short_rows + 1),
+    offer(sym::min(max_short_row + 1 - volume(flow.inner),
+                   sym::extent_of(flow.outer.back()) - min_short_rows + 1),
           [&] { alternatives.push_back({flow, Lanes::across_rows}); });
   }
   if (flow.inner.size() == 1 && is_one_pass(flow)) {
     const int64_t length = is_along ? row_block : column_block;
     const Expr is_long = volume(flow.inner) - (is_along ? 2 : 8) * length;
-    offer(is_along ? sym::min(is_long, max_long_rows - volume(flow.outer)) : is_long,
-          [&] { std::ranges::move(halves(flow, lanes, length), std::back_inserter(alternatives)); });
+    offer(is_along ? sym::min(is_long, max_long_rows - volume(flow.outer)) : is_long, [&] {
+      std::ranges::move(halves(flow, lanes, length), std::back_inserter(alternatives));
+    });
   }
   offer(1, [&] { alternatives.push_back({flow, lanes}); });
   return alternatives;

@@ -25,15 +25,17 @@ bool stays_in_share(Expr offset, Expr leading, Value buffer) {
 
 /// How a task walks memory.
 struct Walk {
-  Expr rows;        ///< The extent of its outermost loop; 1 if it cannot be cut there.
-  Values scattered;  ///< The buffers of which a share of its rows may touch more than its own share.
+  Expr rows;  ///< The extent of its outermost loop; 1 if it cannot be cut there.
+  Values
+      scattered;  ///< The buffers of which a share of its rows may touch more than its own share.
 };
 
 Walk walk_of_kernel(const Dataflow& flow) {
   if (flow.outer.empty() || flow.is_tiled) return {1};
   Walk walk{sym::extent_of(flow.outer[0])};
   for (const Statement& statement : flow.statements) {
-    if (statement.is_access() && !stays_in_share(statement.expr, flow.outer[0], flow.buffers[statement.buffer]))
+    if (statement.is_access() &&
+        !stays_in_share(statement.expr, flow.outer[0], flow.buffers[statement.buffer]))
       walk.scattered.push_back(flow.buffers[statement.buffer]);
   }
   return walk;
@@ -44,7 +46,8 @@ Walk walk_of_matmul(const Task& task) {
   const Expr depth = task.library->operands[0].shape().back();
   const Index index = variables_for(task.result.graph().sizes(), joined({shape, Shape{depth}}));
   const auto rows_end = index.end() - 2;
-  const auto leading = std::find_if(index.begin(), rows_end, [](Expr variable) { return variable != 0; });
+  const auto leading =
+      std::find_if(index.begin(), rows_end, [](Expr variable) { return variable != 0; });
   if (leading == rows_end || (depth * shape.back()).range().high > max_small_matrix) return {1};
   Walk walk{sym::extent_of(*leading)};
   for (size_t side = 0; side < 2; ++side) {
@@ -52,7 +55,8 @@ Walk walk_of_matmul(const Task& task) {
     Index place(index.begin(), rows_end + 1);
     place.end()[side == 0 ? -1 : -2] = index.back();
     Expr offset = operand.offset;
-    for (size_t axis = 0; axis < place.size(); ++axis) offset = offset + place[axis] * operand.strides[axis];
+    for (size_t axis = 0; axis < place.size(); ++axis)
+      offset = offset + place[axis] * operand.strides[axis];
     if (!stays_in_share(offset, *leading, operand.base)) walk.scattered.push_back(operand.base);
   }
   if (!task.flow) return walk;
@@ -64,7 +68,8 @@ Walk walk_of_matmul(const Task& task) {
 }
 
 Walk walk_of(const Task& task) {
-  if (task.library != nullptr) return task.library->op == Op::matmul ? walk_of_matmul(task) : Walk{1};
+  if (task.library != nullptr)
+    return task.library->op == Op::matmul ? walk_of_matmul(task) : Walk{1};
   return task.flow ? walk_of_kernel(*task.flow) : Walk{1};
 }
 
@@ -87,7 +92,9 @@ class Links {
   void add(const Task& task) {
     const Walk walk = walk_of(task);
     rows_ = rows_ ? common_factor(*rows_, walk.rows) : walk.rows;
-    const auto is_scattered = [&](Value value) { return std::ranges::count(walk.scattered, value) > 0; };
+    const auto is_scattered = [&](Value value) {
+      return std::ranges::count(walk.scattered, value) > 0;
+    };
     for (const Value value : task.reads()) {
       const auto writer = is_written_in_shares_.find(value);
       if (writer == is_written_in_shares_.end()) continue;

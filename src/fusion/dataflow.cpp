@@ -6,7 +6,9 @@
 
 namespace supple {
 
-Expr Dataflow::new_variable(Expr extent_of_it) { return sizes->index(next_variable++, extent_of_it); }
+Expr Dataflow::new_variable(Expr extent_of_it) {
+  return sizes->index(next_variable++, extent_of_it);
+}
 
 int Dataflow::buffer_of(Value value) {
   const auto position = std::ranges::find(buffers, value) - buffers.begin();

@@ -1,5 +1,6 @@
 #include "fusion/loop_ir.h"
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "sym/context.h"
@@ -27,6 +28,24 @@ class KernelPrinter {
 
  private:
   std::string text(Expr expr) {
+    if (expr.kind() == sym::Kind::sum) {
+      // The order of terms follows the numbers of the variables, which mean nothing to the code.
+      std::vector<std::string> terms;
+      for (const sym::Term& term : expr.node().terms) {
+        std::vector<std::string> factors;
+        for (const Expr factor : term.factors) {
+          const bool is_name =
+              factor.kind() == sym::Kind::symbol || factor.kind() == sym::Kind::index;
+          factors.push_back(is_name ? text(factor) : "(" + text(factor) + ")");
+        }
+        if (term.coefficient != 1 || factors.empty())
+          factors.push_back(std::to_string(term.coefficient));
+        std::ranges::sort(factors);
+        terms.push_back(join(factors, "*"));
+      }
+      std::ranges::sort(terms);
+      return join(terms, " + ");
+    }
     return to_string(expr, [&](Expr variable) {
       return names_.try_emplace(variable, strformat("i{}", names_.size())).first->second;
     });
@@ -63,7 +82,8 @@ class KernelPrinter {
       case Kind::finish_reduction: return "finish";
       case Kind::loop: break;
     }
-    const std::string loop = s.over_columns ? "columns " + text(s.variable) : "loop " + bounded(s.variable);
+    const std::string loop =
+        s.over_columns ? "columns " + text(s.variable) : "loop " + bounded(s.variable);
     return s.lane_multiple > 1 ? strformat("{} in {}s", loop, s.lane_multiple) : loop;
   }
 

@@ -1,10 +1,9 @@
 // From a group of nodes to its dataflow.
-#include "fusion/dataflow.h"
-
 #include <algorithm>
 #include <map>
 #include <tuple>
 
+#include "fusion/dataflow.h"
 #include "fusion/reads.h"
 #include "ir/constant.h"
 #include "ir/promotion.h"
@@ -40,7 +39,10 @@ class GroupLowerer {
     } else {
       result = compute(group.root, group.index, {});
     }
-    emit({.kind = Kind::store, .dtype = dtype, .operands = {result}, .expr = storage.offset(group.root, place)});
+    emit({.kind = Kind::store,
+          .dtype = dtype,
+          .operands = {result},
+          .expr = storage.offset(group.root, place)});
     std::ranges::sort(flow_.nodes, {}, &Node::position);
     flow_.nodes.erase(std::unique(flow_.nodes.begin(), flow_.nodes.end()), flow_.nodes.end());
   }

@@ -44,7 +44,8 @@ std::optional<Mapping> match_by_steps(const Dataflow& host, Expr host_offset, co
 
 class Merger {
  public:
-  explicit Merger(const Dataflow& host) : merged_{.sizes = host.sizes, .outer = host.outer, .inner = host.inner} {}
+  explicit Merger(const Dataflow& host)
+      : merged_{.sizes = host.sizes, .outer = host.outer, .inner = host.inner} {}
 
   /// Returns false if the flow reads an element that is stored in another step of the loops.
   bool append(const Dataflow& flow, const Mapping& mapping) {
@@ -56,7 +57,8 @@ class Merger {
       });
       renamed.push_back(static_cast<Register>(merged_.statements.size()));
       statement.rename(renamed);
-      if (statement.is_access()) statement.buffer = merged_.buffer_of(flow.buffers[statement.buffer]);
+      if (statement.is_access())
+        statement.buffer = merged_.buffer_of(flow.buffers[statement.buffer]);
       if (statement.kind == Kind::load && is_stored(statement.buffer)) {
         const auto stored = stores_.find({statement.buffer, statement.expr});
         if (stored == stores_.end()) return false;
@@ -74,13 +76,15 @@ class Merger {
 
   Dataflow take() {
     std::ranges::sort(merged_.nodes, {}, &Node::position);
-    merged_.nodes.erase(std::unique(merged_.nodes.begin(), merged_.nodes.end()), merged_.nodes.end());
+    merged_.nodes.erase(std::unique(merged_.nodes.begin(), merged_.nodes.end()),
+                        merged_.nodes.end());
     return std::move(merged_);
   }
 
  private:
   [[nodiscard]] bool is_stored(int buffer) const {
-    return std::ranges::any_of(stores_, [&](const auto& entry) { return entry.first.first == buffer; });
+    return std::ranges::any_of(stores_,
+                               [&](const auto& entry) { return entry.first.first == buffer; });
   }
 
   /// Gives the register of an earlier statement that computes the same, if there is one.
@@ -89,15 +93,18 @@ class Merger {
     if (s.can_fail()) s.failure += static_cast<int>(merged_.failures.size());
     if (s.kind != Kind::store && s.kind != Kind::check_index) {
       const auto bits = std::visit([](auto x) { return std::bit_cast<int64_t>(x); }, s.number);
-      const auto key = std::tuple(s.kind, s.dtype, s.op, s.operands, s.guard, s.expr, bits, s.buffer);
-      if (const auto [known, is_new] = known_.try_emplace(key, s.result); !is_new) return known->second;
+      const auto key =
+          std::tuple(s.kind, s.dtype, s.op, s.operands, s.guard, s.expr, bits, s.buffer);
+      if (const auto [known, is_new] = known_.try_emplace(key, s.result); !is_new)
+        return known->second;
     }
     return merged_.statements.emplace_back(std::move(s)).result;
   }
 
   Dataflow merged_;
   std::map<std::pair<int, Expr>, Register> stores_;
-  std::map<std::tuple<Kind, DType, Op, std::vector<Register>, std::optional<Register>, Expr, int64_t, int>,
+  std::map<std::tuple<Kind, DType, Op, std::vector<Register>, std::optional<Register>, Expr,
+                      int64_t, int>,
            Register>
       known_;
 };

@@ -22,8 +22,8 @@ bool can_follow_in_place(const Dataflow& flow, int position) {
   const Value root = flow.buffers[0];
   const Value product = flow.buffers[position];
   const Expr columns = product.shape().back();
-  if (is_joined(root) || !flow.inner.empty() || root.dtype() != product.dtype() || root.rank() == 0 || columns == 1 ||
-      root.shape().back() != columns ||
+  if (is_joined(root) || !flow.inner.empty() || root.dtype() != product.dtype() ||
+      root.rank() == 0 || columns == 1 || root.shape().back() != columns ||
       element_count(root.shape()) != element_count(product.shape())) {
     return false;
   }
@@ -40,7 +40,8 @@ bool intersect(const Values& a, const Values& b) {
 
 class KernelMerger {
  public:
-  KernelMerger(std::vector<Task>& tasks, const Storage& storage) : tasks_(tasks), storage_(storage) {
+  KernelMerger(std::vector<Task>& tasks, const Storage& storage)
+      : tasks_(tasks), storage_(storage) {
     for (const Task& task : tasks) {
       uses_.push_back({task.reads(), task.writes()});
       for (const Value value : uses_.back().reads) ++readers_[value];
@@ -51,7 +52,8 @@ class KernelMerger {
     if (!is_kernel(tasks_[second])) return;
     bool can_rise = true;
     Values read_between;
-    for (int64_t first = second - 1; first >= std::max<int64_t>(second - max_distance, 0); --first) {
+    for (int64_t first = second - 1; first >= std::max<int64_t>(second - max_distance, 0);
+         --first) {
       const Uses& uses = uses_[first];
       const bool can_sink = !intersect(uses.writes, read_between);
       if (is_kernel(tasks_[first]) && (can_rise || can_sink) && merge(first, second, can_sink)) {
@@ -81,7 +83,8 @@ class KernelMerger {
       if (statement.kind != Statement::Kind::store) continue;
       const Value value = flow->buffers[statement.buffer];
       // As a constant that nothing uses, it is pruned.
-      if (readers_[value] == 0 && !storage_.output_holding(value)) statement = {.result = statement.result};
+      if (readers_[value] == 0 && !storage_.output_holding(value))
+        statement = {.result = statement.result};
     }
     flow->prune();
     const int64_t kept = sinks ? second : first;

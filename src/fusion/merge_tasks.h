@@ -1,4 +1,5 @@
-// Choosing which tasks become one: a matmul and its epilogue, or two kernels over the same elements.
+// Choosing which tasks become one: a matmul and its epilogue, or two kernels over the same
+// elements.
 #pragma once
 
 #include "fusion/tasks.h"
@@ -9,7 +10,8 @@ namespace supple {
 void attach_epilogues(std::vector<Task>& tasks, const Storage& storage);
 
 /// Merges each kernel with a recent one that touches the same memory, where one can move to the
-/// other's place in the order, so no cycle can form. A value that only they read is no longer stored.
+/// other's place in the order, so no cycle can form. A value that only they read is no longer
+/// stored.
 void merge_kernels(std::vector<Task>& tasks, const Storage& storage);
 
 }  // namespace supple

@@ -20,7 +20,8 @@ constexpr int max_free_size = 8;
 /// So is one of at most this many on one large operand, where reading that costs what reading the
 /// value would.
 constexpr int max_repeated_size = 4;
-/// A join of more pieces than this is stored, as its reader would compute them all for each element.
+/// A join of more pieces than this is stored, as its reader would compute them all for each
+/// element.
 constexpr size_t max_selected_pieces = 3;
 
 /// One way in which a kernel reads a value.
@@ -46,7 +47,8 @@ std::set<Expr> variables_in(const Index& index) {
 bool is_one_to_one(const Index& index, Value value) {
   const std::set<Expr> variables = variables_in(index);
   const auto is_shifted = [&](Expr variable) {
-    return std::ranges::any_of(index, [&](Expr position) { return !has_variables(position - variable); });
+    return std::ranges::any_of(index,
+                               [&](Expr position) { return !has_variables(position - variable); });
   };
   Expr count = 1;
   for (const Expr variable : variables) count = count * sym::extent_of(variable);
@@ -68,7 +70,8 @@ bool is_computed_once(Value value, const Use& use) {
   const Group& group = *use.group;
   const auto is_innermost = [&](Expr variable) {
     if (!group.inner.empty()) return std::ranges::count(group.inner, variable) > 0;
-    return std::ranges::none_of(group.index, [&](Expr other) { return other != 0 && variable < other; });
+    return std::ranges::none_of(group.index,
+                                [&](Expr other) { return other != 0 && variable < other; });
   };
   const auto is_hoisted = [&](Expr idle) {
     return group.inner.empty() ? used.empty() || *used.rbegin() < idle : is_innermost(idle);
@@ -123,8 +126,9 @@ class Partitioner {
     Cost cost{.ops = has_trait(node.op, trait::view) ? 0 : 1};
     for (const Value operand : node.operands) {
       const Cost& part = costs_[operand.node().position];
-      const bool is_broadcast = node.op == Op::broadcast || (has_trait(node.op, trait::elementwise) &&
-                                                             operand.shape() != node.types[0].shape);
+      const bool is_broadcast =
+          node.op == Op::broadcast ||
+          (has_trait(node.op, trait::elementwise) && operand.shape() != node.types[0].shape);
       cost = {std::min(cost.ops + part.ops, plenty), std::min(cost.loads + part.loads, plenty),
               std::min(cost.large_loads + (is_broadcast ? 0 : part.large_loads), plenty)};
     }
@@ -152,7 +156,8 @@ class Partitioner {
     if (node.op == Op::cat) {
       // Along the last axis, each vector would straddle pieces.
       const bool is_last = node.attributes.axis == node.types[0].rank() - 1;
-      if (node.operands.size() > max_selected_pieces || (is_last && node.types[0].rank() > 1)) return false;
+      if (node.operands.size() > max_selected_pieces || (is_last && node.types[0].rank() > 1))
+        return false;
     }
     if (has_trait(node.op, trait::reduction)) return join_rows(node, uses[0]);
     return !has_trait(node.op, trait::costly) || is_computed_once(node, uses[0]);
@@ -191,7 +196,8 @@ class Partitioner {
       record(piece, {&group, group.piece_index()});
     };
     if (node.op == Op::pad) add(node.operands[1], at.start);
-    for (const Value piece : std::span(node.operands).first(node.op == Op::pad ? 1 : node.operands.size()))
+    for (const Value piece :
+         std::span(node.operands).first(node.op == Op::pad ? 1 : node.operands.size()))
       add(piece, piece.shape()[at.axis]);
     if (node.op == Op::pad) add(node.operands[1], at.size - start);
   }

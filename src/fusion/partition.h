@@ -1,10 +1,9 @@
 // Deciding which ops share a kernel.
 #pragma once
 
+#include <deque>
 #include <unordered_map>
 #include <vector>
-
-#include <deque>
 
 #include "fusion/storage.h"
 
@@ -20,7 +19,8 @@ struct Group {
   Value root;
   Shape shape;  ///< Of the root, or of the piece.
   Index index;  ///< A variable for each axis of that.
-  /// Where the root is a cat or a pad, the operand that fills the piece, and where the piece starts.
+  /// Where the root is a cat or a pad, the operand that fills the piece, and where the piece
+  /// starts.
   Value piece;
   Expr start;
   /// The variables that the group's reductions all fold over; empty if it has none. They are among
@@ -34,8 +34,8 @@ struct Group {
 /// Whether the value is made of pieces, each of which its producer can write in place.
 inline bool is_joined(Value value) { return value.op() == Op::cat || value.op() == Op::pad; }
 
-/// Walks the graph from its outputs, pulling each value into the groups of its readers unless a trip
-/// through memory is cheaper, and adds the values that remain to `storage`. Each group has one
+/// Walks the graph from its outputs, pulling each value into the groups of its readers unless a
+/// trip through memory is cheaper, and adds the values that remain to `storage`. Each group has one
 /// root, so no cycle can form, and the walk takes linear time.
 ///
 /// Library ops must have had their operands stored.

@@ -150,7 +150,8 @@ class Planner {
       parts.push_back({attention_work(task), count});
     } else {
       // Positions along an empty axis are all out of range, which a scatter must report.
-      const Value last = task.library->operands[has_trait(task.library->op, trait::scatters) ? 1 : 0];
+      const Value last =
+          task.library->operands[has_trait(task.library->op, trait::scatters) ? 1 : 0];
       const Expr given = task.library->op == Op::argsort ? 0 : element_count(last.shape());
       parts.push_back({axis_work(task), slot(element_count(task.result.shape()) + given)});
     }
@@ -213,7 +214,8 @@ class Planner {
             .rhs = strided(rhs),
             .rhs_is_packed = task.has_packed_weights,
             .result = buffer(task.result),
-            .epilogue = task.flow ? std::optional(kernel_work(*task.flow, Lanes::across_rows)) : std::nullopt};
+            .epilogue = task.flow ? std::optional(kernel_work(*task.flow, Lanes::across_rows))
+                                  : std::nullopt};
   }
 
   AttentionWork attention_work(const Task& task) {

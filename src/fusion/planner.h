@@ -26,8 +26,8 @@ struct Blueprint {
   std::vector<Lifetime> lifetimes;
 };
 
-/// Takes a graph from `Pipeline::lower` that has no effects and no regions. Throws, naming the node,
-/// on what the CPU back end lacks: other devices, and lists as outputs.
+/// Takes a graph from `Pipeline::lower` that has no effects and no regions. Throws, naming the
+/// node, on what the CPU back end lacks: other devices, and lists as outputs.
 Blueprint plan_graph(const Graph& graph, Isa isa);
 
 }  // namespace supple

@@ -69,8 +69,9 @@ void tile_transposes(Dataflow& flow) {
   for (const Statement& statement : flow.statements) {
     const std::optional<Expr> step = sym::coefficient(statement.expr, flow.outer.back());
     if (statement.kind != Statement::Kind::load || !step || step->range().high <= 1) continue;
-    const auto along = std::ranges::find_if(
-        flow.outer, [&](Expr variable) { return sym::coefficient(statement.expr, variable) == Expr(1); });
+    const auto along = std::ranges::find_if(flow.outer, [&](Expr variable) {
+      return sym::coefficient(statement.expr, variable) == Expr(1);
+    });
     if (along == flow.outer.end()) continue;
     std::rotate(along, along + 1, flow.outer.end() - 1);
     flow.is_tiled = true;

@@ -47,7 +47,8 @@ int lane_multiple(Expr length) {
 
 class Scheduler {
  public:
-  Scheduler(const Dataflow& flow, Lanes lanes) : flow_(flow), along_rows_(lanes == Lanes::along_rows) {
+  Scheduler(const Dataflow& flow, Lanes lanes)
+      : flow_(flow), along_rows_(lanes == Lanes::along_rows) {
     kernel_.row_variables = flow.outer;
     if (along_rows_) {
       lane_variables_ = flow.inner;
@@ -80,8 +81,9 @@ class Scheduler {
   }
 
   [[nodiscard]] int64_t work_of(const Statement& statement) const {
-    const bool is_strided = statement.is_access() && !lane_variables_.empty() &&
-                            !is_contiguous(sym::coefficient(statement.expr, lane_variables_.back()));
+    const bool is_strided =
+        statement.is_access() && !lane_variables_.empty() &&
+        !is_contiguous(sym::coefficient(statement.expr, lane_variables_.back()));
     if (is_strided || has_trait(statement.op, trait::costly)) return costly_op_work;
     return statement.kind == Kind::constant ? 0 : 1;
   }
@@ -105,13 +107,15 @@ class Scheduler {
       facts.work = std::min(facts.work + other.work, 2 * costly_op_work);
     }
     if (is_on_lanes(facts)) facts.work += work_of(statement);
-    if (statement.kind == Kind::reduce) facts = {facts.needs, true, column_ != 0, false, facts.pass + 1};
+    if (statement.kind == Kind::reduce)
+      facts = {facts.needs, true, column_ != 0, false, facts.pass + 1};
     if (statement.kind == Kind::check_index) binders_[statement.variable] = statement.result;
     facts_.push_back(std::move(facts));
   }
 
   /// A nest of loops over `variables`, of which the last has the lanes if it is `vectorized`.
-  [[nodiscard]] Statement nest(const Shape& variables, bool vectorized, Statements body, bool blocked = false) const {
+  [[nodiscard]] Statement nest(const Shape& variables, bool vectorized, Statements body,
+                               bool blocked = false) const {
     const bool over_columns = variables.back() == column_;
     // With no rows, a call may be given any part of the columns.
     const bool is_whole = vectorized && !(over_columns && kernel_.row_variables.empty());
@@ -135,7 +139,8 @@ class Scheduler {
       Shape extents;
       for (const Expr variable : lane_variables_) extents.push_back(sym::extent_of(variable));
       const int64_t width = size_of(dtype);
-      kept->second = sym::floor_div(kernel_.scratch_bytes, width) + flatten(lane_variables_, extents);
+      kept->second =
+          sym::floor_div(kernel_.scratch_bytes, width) + flatten(lane_variables_, extents);
       kernel_.scratch_bytes =
           kernel_.scratch_bytes +
           sym::ceil_div(volume(lane_variables_) * width, buffer_alignment) * buffer_alignment;
@@ -156,7 +161,8 @@ class Scheduler {
       if (is_shared(facts_[statement.result]) && statement.kind != Kind::store) continue;
       for (const Register needed : facts_[statement.result].needs) {
         const Kind kind = flow_.statements[needed].kind;
-        if (is_shared(facts_[needed]) && facts_[needed].work > max_repeated_work && kind != Kind::check_index)
+        if (is_shared(facts_[needed]) && facts_[needed].work > max_repeated_work &&
+            kind != Kind::check_index)
           hoisted_.insert(needed);
       }
     }
@@ -172,7 +178,8 @@ class Scheduler {
   }
 
   /// Marks `roots` and all that they need, but not what only those in `given` need.
-  [[nodiscard]] std::vector<bool> needed_by(const std::set<Register>& roots, const std::set<Register>& given) const {
+  [[nodiscard]] std::vector<bool> needed_by(const std::set<Register>& roots,
+                                            const std::set<Register>& given) const {
     std::vector<bool> is_needed(facts_.size());
     for (Register value = static_cast<Register>(facts_.size()) - 1; value >= 0; --value) {
       if (roots.contains(value)) is_needed[value] = true;
@@ -245,7 +252,8 @@ class Scheduler {
       const Facts& facts = facts_[statement.result];
       if (statement.kind == Kind::reduce && facts.pass == pass + 1) {
         provide(statement.operands[0], body, present);
-        body.push_back({.kind = Kind::accumulate, .operands = {accumulator_of(statement), statement.operands[0]}});
+        body.push_back({.kind = Kind::accumulate,
+                        .operands = {accumulator_of(statement), statement.operands[0]}});
       } else if (statement.kind == Kind::store && facts.pass == pass) {
         provide(statement.result, body, present);
       }
@@ -255,8 +263,8 @@ class Scheduler {
   void provide(Register wanted, Statements& body, std::set<Register>& present) {
     if (!facts_[wanted].on_inner || !present.insert(wanted).second) return;
     const Statement& statement = flow_.statements[wanted];
-    const bool is_kept = along_rows_ && statement.kind == Kind::apply && !hoisted_.contains(wanted) &&
-                         !computed_in_.emplace(wanted, &body).second;
+    const bool is_kept = along_rows_ && statement.kind == Kind::apply &&
+                         !hoisted_.contains(wanted) && !computed_in_.emplace(wanted, &body).second;
     if (is_kept && !kept_at_.contains(wanted))
       computed_in_.at(wanted)->push_back(scratch_access(Kind::store, wanted));
     if (is_kept || hoisted_.contains(wanted)) {
@@ -311,9 +319,9 @@ class Scheduler {
 }  // namespace
 
 Lanes preferred_lanes(const Dataflow& flow) {
-  const bool is_along = !flow.inner.empty() &&
-                        (flow.outer.empty() ||
-                         contiguity(flow, flow.inner.back()) >= contiguity(flow, flow.outer.back()));
+  const bool is_along =
+      !flow.inner.empty() && (flow.outer.empty() || contiguity(flow, flow.inner.back()) >=
+                                                        contiguity(flow, flow.outer.back()));
   return is_along ? Lanes::along_rows : Lanes::across_rows;
 }
 

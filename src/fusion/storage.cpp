@@ -10,13 +10,15 @@ namespace {
 
 /// Puts back together the digits that a reshape took apart: `c*(p//c) + p%c` is `p`.
 Expr recombined(Expr offset) {
-  for (const sym::Term& term : offset.is_constant() ? std::vector<sym::Term>() : offset.node().terms) {
+  for (const sym::Term& term :
+       offset.is_constant() ? std::vector<sym::Term>() : offset.node().terms) {
     for (const Expr factor : term.factors) {
       if (factor.kind() != sym::Kind::mod || !has_variables(factor)) continue;
       const std::optional<Expr> scale = sym::coefficient(offset, factor);
       const Expr whole = factor.node().operands[0];
       const Expr base = factor.node().operands[1];
-      const Expr change = scale ? *scale * (whole - base * sym::floor_div(whole, base) - factor) : 0;
+      const Expr change =
+          scale ? *scale * (whole - base * sym::floor_div(whole, base) - factor) : 0;
       if ((offset + change).weight() < offset.weight()) return recombined(offset + change);
     }
   }

@@ -59,7 +59,8 @@ Task library_task(const Node& node, Storage& storage, int64_t panel_width) {
 Values Task::reads() const {
   Values values = flow ? flow->touched_by(Statement::Kind::load) : Values();
   for (const StridedView& operand : operands) values.push_back(operand.base);
-  std::erase_if(values, [&](Value value) { return !value || (library != nullptr && value == result); });
+  std::erase_if(values,
+                [&](Value value) { return !value || (library != nullptr && value == result); });
   return values;
 }
 

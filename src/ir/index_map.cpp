@@ -90,7 +90,8 @@ Index operand_index(const Node& node, size_t position, const Index& index) {
     case Op::slice: result[at.axis] = at.start + index[at.axis] * at.step; return result;
     case Op::restride: {
       Expr place = at.start;
-      for (size_t i = 0; i < at.shape.size(); ++i) place = place + index[at.axis + i] * at.strides[i];
+      for (size_t i = 0; i < at.shape.size(); ++i)
+        place = place + index[at.axis + i] * at.strides[i];
       const auto first = result.begin() + at.axis;
       result.insert(result.erase(first, first + std::ssize(at.shape)), place);
       return result;

@@ -116,8 +116,9 @@ Expr count_windows(Graph& graph, Expr length, Expr size, Expr stride, Expr dilat
                   [] { return "a window's size, stride and dilation must be positive"; });
   }
   const Expr span = (size - 1) * dilation + 1;
-  graph.require({Relation::at_most, span, length},
-                [&] { return strformat("a window that spans {} does not fit in {}", span, length); });
+  graph.require({Relation::at_most, span, length}, [&] {
+    return strformat("a window that spans {} does not fit in {}", span, length);
+  });
   return sym::floor_div(length - span, stride) + 1;
 }
 

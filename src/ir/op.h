@@ -40,9 +40,9 @@ enum Trait : std::uint16_t {
 
 /// Which dtypes an elementwise op takes once they are promoted, and which it gives.
 enum class TypeRule : std::uint8_t {
-  same,       ///< Any.
-  numeric,    ///< Any but bool.
-  integer,    ///< Integers only.
+  same,     ///< Any.
+  numeric,  ///< Any but bool.
+  integer,  ///< Integers only.
   only_i64,
   bitwise,    ///< Integers and bool.
   to_float,   ///< Any; integers and bool become f32.
@@ -69,7 +69,8 @@ inline bool has_trait(Op op, trait::Trait wanted) { return (info(op).traits & wa
 inline std::string_view to_string(Op op) { return info(op).name; }
 std::optional<Op> parse_op(std::string_view name);
 
-/// The elementwise op that a reduction, a scan or a scatter folds with; `copy` for one that replaces.
+/// The elementwise op that a reduction, a scan or a scatter folds with; `copy` for one that
+/// replaces.
 Op combiner_of(Op op);
 
 }  // namespace supple

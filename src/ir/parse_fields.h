@@ -2,7 +2,6 @@
 #pragma once
 
 #include <filesystem>
-
 #include <set>
 
 #include "ir/graph.h"

@@ -86,8 +86,9 @@ class Printer {
     for (const Value operand : operands) arguments += ", " + name_of(operand);
     arguments += print_attributes(node, options_);
     for (const Region& region : node.regions) arguments += ", " + print(*region, indent);
-    return strformat("{} = {}{}{}  // {}", results, node.op, arguments.empty() ? "" : arguments.substr(1),
-                     origin(node.origin), join(node.types));
+    return strformat("{} = {}{}{}  // {}", results, node.op,
+                     arguments.empty() ? "" : arguments.substr(1), origin(node.origin),
+                     join(node.types));
   }
 
   std::string name_of(Value value) {

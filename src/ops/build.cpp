@@ -130,7 +130,8 @@ Shape completed(Value x, Shape sizes, Expr count) {
   if (open == sizes.end()) return sizes;
   *open = 1;
   const Expr known = element_count(sizes);
-  x.graph().require({sym::Relation::at_most, 1, known}, [] { return "-1 could be any size beside a size of 0"; });
+  x.graph().require({sym::Relation::at_most, 1, known},
+                    [] { return "-1 could be any size beside a size of 0"; });
   *open = sym::floor_div(count, known);
   return sizes;
 }

@@ -175,7 +175,7 @@ std::optional<Tensor> fold_chain(Value value, int depth);
 std::optional<Tensor> fold_with_depth(const Node& node, int depth) {
   const bool computes = node.op != Op::input && !has_trait(node.op, trait::composite) &&
                         !has_trait(node.op, trait::takes_list) &&
- !has_trait(node.op, trait::effect) && node.regions.empty();
+                        !has_trait(node.op, trait::effect) && node.regions.empty();
   if (!computes || node.types[0].is_list() || !has_static_sizes(node)) return std::nullopt;
   std::vector<Tensor> operands;
   int64_t given = 0;
@@ -205,12 +205,15 @@ bool is_small(Value value) {
 
 std::optional<Tensor> fold(const Node& node) { return fold_with_depth(node, 0); }
 
+std::optional<Expr> known_integer(Value value, const Shape& index) {
+  return ElementReader(value.graph()).read(value, index);
+}
+
 std::optional<Shape> known_integers(Value value) {
   if (is_float(value.dtype()) || !is_small(value)) return std::nullopt;
   Shape elements;
   for (int64_t position = 0; position < element_count(value.shape()).constant(); ++position) {
-    const Known element =
-        ElementReader(value.graph()).read(value, unflatten(position, value.shape()));
+    const Known element = known_integer(value, unflatten(position, value.shape()));
     if (!element) return std::nullopt;
     elements.push_back(*element);
   }

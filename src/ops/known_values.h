@@ -15,6 +15,9 @@ std::optional<Tensor> fold(const Node& node);
 /// follow from sizes and constants alone. It may record checks that keep the answer exact.
 std::optional<Shape> known_integers(Value value);
 
+/// One element of an integer tensor as an expression, likewise. The index may hold variables.
+std::optional<Expr> known_integer(Value value, const Shape& index);
+
 /// `value` as a constant or as a list of sizes, if it can be written so; else `value` itself.
 /// Doing this after each op of a foreign graph turns its shape arithmetic into expressions.
 Value settle(Value value);

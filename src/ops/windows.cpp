@@ -95,7 +95,7 @@ Value expand_conv(Value x, Value weight, const Sliding& sliding, int64_t groups)
   const auto space = std::span(patches.shape()).subspan(2, sliding.rank());
   const Value columns = patch_matrices(patches, sliding.rank(), groups);
   return reshape(matmul(filter_matrices(weight, groups), columns),
-      joined({Shape{x.shape()[0], weight.shape()[0]}, space}));
+                 joined({Shape{x.shape()[0], weight.shape()[0]}, space}));
 }
 
 Value conv_input_gradient(Value gradient, Value weight, const Sliding& sliding, int64_t groups,

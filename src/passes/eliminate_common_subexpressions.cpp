@@ -37,7 +37,8 @@ Graph eliminate_common_subexpressions(const Graph& graph) {
   for (const Node& old : graph.nodes()) {
     if (old.op == Op::input) continue;
     const Node& node = copier.copy(old, eliminate_common_subexpressions);
-    if (node.regions.empty() && !has_trait(node.op, trait::effect)) copier.assign(old, (*seen.insert(&node).first)->results());
+    if (node.regions.empty() && !has_trait(node.op, trait::effect))
+      copier.assign(old, (*seen.insert(&node).first)->results());
   }
   return copier.finish();
 }

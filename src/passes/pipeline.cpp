@@ -108,16 +108,16 @@ Graph Pipeline::run(Graph graph, const std::vector<std::string>& names) {
 
 Graph Pipeline::simplify(Graph graph) {
   // The recognisers need constants folded and duplicates merged; attention leaves views to fold.
-  return run(
-      std::move(graph),
-      {"remove-dead-code", "eliminate-trivial-split", "unpack-static-lists", "remove-empty", "fold-constants", "simplify-arithmetic",
-       "fold-views", "eliminate-common-subexpressions", "recognize-layer-norm", "recognize-gelu",
-       "recognize-attention", "fold-views", "merge-sibling-matmuls", "fold-constants"});
+  return run(std::move(graph),
+             {"remove-dead-code", "eliminate-trivial-split", "unpack-static-lists", "remove-empty",
+              "fold-constants", "simplify-arithmetic", "fold-views",
+              "eliminate-common-subexpressions", "recognize-layer-norm", "recognize-gelu",
+              "recognize-attention", "fold-views", "merge-sibling-matmuls", "fold-constants"});
 }
 
 Graph Pipeline::prepare_weights(Graph graph) {
-  return run(std::move(graph),
-             {"expand-convolutions", "lower-library-ops", "fold-constants", "pack-weights", "snapshot-constants"});
+  return run(std::move(graph), {"expand-convolutions", "lower-library-ops", "fold-constants",
+                                "pack-weights", "snapshot-constants"});
 }
 
 Graph Pipeline::lower(const Graph& graph) {

@@ -91,7 +91,8 @@ bool try_bind_sizes(const Plan& plan, std::span<const Tensor> inputs, std::span<
   };
   return std::ranges::equal(inputs, plan.inputs, is_of_kind) && evaluate(plan, inputs, values) &&
          std::ranges::equal(inputs, plan.inputs, has_sizes) &&
-         std::ranges::all_of(plan.checks, [&](const PlanCheck& test) { return holds(test, values); });
+         std::ranges::all_of(plan.checks,
+                             [&](const PlanCheck& test) { return holds(test, values); });
 }
 
 void bind_sizes(const Plan& plan, std::span<const Tensor> inputs, std::span<int64_t> values) {

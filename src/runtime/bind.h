@@ -7,8 +7,8 @@
 
 namespace supple {
 
-/// Fills `values`, a copy of the plan's blank values, from the inputs. Returns false if an input has
-/// the wrong dtype, rank or size, or if the sizes fail a check or overflow.
+/// Fills `values`, a copy of the plan's blank values, from the inputs. Returns false if an input
+/// has the wrong dtype, rank or size, or if the sizes fail a check or overflow.
 bool try_bind_sizes(const Plan& plan, std::span<const Tensor> inputs, std::span<int64_t> values);
 
 /// The same, but throws an error that says what is wrong.

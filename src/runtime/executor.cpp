@@ -91,8 +91,7 @@ void Executor::Call::run(std::span<const Tensor> inputs, std::span<Tensor> outpu
   std::byte* memory = workspace.reserve(total);
 
   for (size_t position = 0; position < plan.arena.size(); ++position) {
-    frame.buffers[plan.arena[position].buffer] =
-        memory + arena_start + workspace.offsets[position];
+    frame.buffers[plan.arena[position].buffer] = memory + arena_start + workspace.offsets[position];
   }
   std::byte* staging = memory + staging_start;
   for (size_t id = 0; id < plan.buffers.size(); ++id) {

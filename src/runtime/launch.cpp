@@ -21,9 +21,11 @@ void Launcher::prepare(const KernelWork& kernel) const {
 bool Launcher::call(const KernelWork& kernel, const KernelRange& range) const {
   if (!kernel.is_tiled) return call_once(kernel, range);
   for (int64_t row = range.row_begin; row < range.row_end; row += transposed_rows) {
-    for (int64_t column = range.column_begin; column < range.column_end; column += transposed_columns) {
-      if (!call_once(kernel, {row, std::min(row + transposed_rows, range.row_end), column,
-                              std::min(column + transposed_columns, range.column_end), range.scratch})) {
+    for (int64_t column = range.column_begin; column < range.column_end;
+         column += transposed_columns) {
+      if (!call_once(kernel,
+                     {row, std::min(row + transposed_rows, range.row_end), column,
+                      std::min(column + transposed_columns, range.column_end), range.scratch})) {
         return false;
       }
     }
@@ -32,8 +34,9 @@ bool Launcher::call(const KernelWork& kernel, const KernelRange& range) const {
 }
 
 bool Launcher::call_once(const KernelWork& kernel, KernelRange range) const {
-  const int status = code_[kernel.code](&frame_.kernel_buffers[kernel.arguments],
-                                        &frame_.kernel_sizes[kernel.arguments], &range, math_helpers());
+  const int status =
+      code_[kernel.code](&frame_.kernel_buffers[kernel.arguments],
+                         &frame_.kernel_sizes[kernel.arguments], &range, math_helpers());
   if (status == 0) return true;
   const Fault fault{kernel.arguments, range.row_begin, range.column_begin, range.fault,
                     &kernel.failures[status - 1]};

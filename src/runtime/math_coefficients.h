@@ -36,7 +36,8 @@ inline constexpr std::array tanh_denominator = {
 inline constexpr std::array log_tail = {2.0F / 3, 2.0F / 5, 2.0F / 7, 2.0F / 9};
 // sin(r) = r + r^3 * sin_tail(r^2), and cos(r) = cos_series(r^2), within an eighth of a turn.
 inline constexpr std::array sin_tail = {-1.0F / 6, 1.0F / 120, -1.0F / 5040, 1.0F / 362880};
-inline constexpr std::array cos_series = {1.0F, -1.0F / 2, 1.0F / 24, -1.0F / 720, 1.0F / 40320, -1.0F / 3628800};
+inline constexpr std::array cos_series = {1.0F,        -1.0F / 2,    1.0F / 24,
+                                          -1.0F / 720, 1.0F / 40320, -1.0F / 3628800};
 /// pi / 2 as a sum of three floats, which is enough for arguments up to the limit.
 inline constexpr std::array quarter_turn = {0x1.921fb6p0F, -0x1.777a5cp-25F, -0x1.ee59dap-50F};
 inline constexpr float sine_limit = 65536;

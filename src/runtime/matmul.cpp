@@ -106,14 +106,16 @@ void run_matmul(const Matmul& job, const Workers& workers, FunctionRef<void(Kern
   });
 }
 
-void run_matmul_rows(const Matmul& job, const Workers& workers, int thread, int64_t begin, int64_t end,
-                     FunctionRef<void(KernelRange)> finish) {
+void run_matmul_rows(const Matmul& job, const Workers& workers, int thread, int64_t begin,
+                     int64_t end, FunctionRef<void(KernelRange)> finish) {
   const Multiplier multiplier(job, workers.microkernels);
   std::byte* scratch = workers.scratch_of(thread);
-  for (int64_t matrix = begin < job.rows ? 0 : begin / job.rows; matrix * job.rows < end; ++matrix) {
+  for (int64_t matrix = begin < job.rows ? 0 : begin / job.rows; matrix * job.rows < end;
+       ++matrix) {
     const int64_t first = matrix * job.rows;
-    multiplier.run(matrix, {std::max(begin, first) - first, std::min(end - first, job.rows), 0, job.columns},
-                   reinterpret_cast<float*>(scratch));
+    multiplier.run(
+        matrix, {std::max(begin, first) - first, std::min(end - first, job.rows), 0, job.columns},
+        reinterpret_cast<float*>(scratch));
   }
   finish({begin, end, 0, job.columns, scratch});
 }

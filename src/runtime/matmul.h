@@ -27,7 +27,7 @@ int64_t matmul_scratch_bytes(const Microkernels& microkernels);
 void run_matmul(const Matmul& job, const Workers& workers, FunctionRef<void(KernelRange)> finish);
 
 /// The same for some of those rows, on this thread alone.
-void run_matmul_rows(const Matmul& job, const Workers& workers, int thread, int64_t begin, int64_t end,
-                     FunctionRef<void(KernelRange)> finish);
+void run_matmul_rows(const Matmul& job, const Workers& workers, int thread, int64_t begin,
+                     int64_t end, FunctionRef<void(KernelRange)> finish);
 
 }  // namespace supple

@@ -155,7 +155,8 @@ class StepRunner {
   /// In vector instructions.
   [[nodiscard]] double work_of(const KernelWork& step) const {
     return static_cast<double>(value(step.rows) * value(step.columns)) *
-           static_cast<double>(value(step.cell_work)) / static_cast<double>(workers_.microkernels.lanes);
+           static_cast<double>(value(step.cell_work)) /
+           static_cast<double>(workers_.microkernels.lanes);
   }
 
   [[nodiscard]] double work_of(const Part& part) const {

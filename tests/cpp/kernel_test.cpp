@@ -21,7 +21,8 @@ class Kernels : public testing::TestWithParam<Isa> {
     const Graph graph = parse(text);
     const auto single = compile(parse(text), Settings({.threads = 1}));
     const Program threaded = compile_text(text, {.threads = 5});
-    EXPECT_EQ(single->routine->parts()[0].block->usual().notes.size(), kernels) << threaded.explain();
+    EXPECT_EQ(single->routine->parts()[0].block->usual().notes.size(), kernels)
+        << threaded.explain();
     for (const Sizes& sizes : calls) {
       const Tensors inputs = random_inputs(random, graph, sizes);
       SCOPED_TRACE(join(inputs));
@@ -157,32 +158,43 @@ TEST_P(Kernels, SiblingsJoinsAndRowsOfOtherLengthsShareAKernel) {
     expect_right("graph(%x: f32[m, n], %y: f32[n], %z: f32[m, 4, n]) {\n" + body + "\n}",
                  rows_and_columns, 1);
   };
-  one("%q = mul %x, %x \n %a = reduce_sum %x, axes=[0] \n %b = reduce_sum %q, axes=[0] \n return %a, %b");
+  one("%q = mul %x, %x \n %a = reduce_sum %x, axes=[0] \n %b = reduce_sum %q, axes=[0] \n return "
+      "%a, %b");
   one("%r, %c, %s = layer_norm %x, axis=1, epsilon=0.1 \n %t = tanh %x \n return %r, %t");
   one("%e = tanh %x \n %t = permute %e, axes=[1, 0] \n %u = neg %t \n return %e, %u");
   one("%s = sin %x \n return pad %s, 7, axis=1, start=1, size=n + 3");
   one("%s = sin %x \n %f = neg %x \n return cat %s, %x, %f, %s, axis=0");
-  one("%w = tanh %y \n %r = reduce_max %z, axes=[2] \n %t = reduce_max %r, axes=[1], keep_dims=true \n"
+  one("%w = tanh %y \n %r = reduce_max %z, axes=[2] \n %t = reduce_max %r, axes=[1], "
+      "keep_dims=true \n"
       "%p = mul %x, %w \n return max %p, %t");
 }
 
 TEST_P(Kernels, RowsOfEveryLengthPickASchedule) {
-  const std::vector<Sizes> calls = {{{"m", 37}, {"n", 3}},   {{"m", 40}, {"n", 0}}, {{"m", 1}, {"n", 70001}},
-                                    {{"m", 3}, {"n", 40000}}, {{"m", 999}, {"n", 19}}};
+  const std::vector<Sizes> calls = {{{"m", 37}, {"n", 3}},
+                                    {{"m", 40}, {"n", 0}},
+                                    {{"m", 1}, {"n", 70001}},
+                                    {{"m", 3}, {"n", 40000}},
+                                    {{"m", 999}, {"n", 19}}};
   for (const std::string axes : {"[0]", "[1]", "[0, 1]"}) {
-    expect_right(strformat("graph(%x: f32[m, n], %i: i8[m, n]) {{ %f = cast %i, dtype=f32 \n %s = add %x, %f \n"
-                           "%a = mean %s, axes={0} \n %b = reduce_max %i, axes={0} \n return %a, %b }}", axes),
-                 calls, 1);
+    expect_right(
+        strformat(
+            "graph(%x: f32[m, n], %i: i8[m, n]) {{ %f = cast %i, dtype=f32 \n %s = add %x, %f \n"
+            "%a = mean %s, axes={0} \n %b = reduce_max %i, axes={0} \n return %a, %b }}",
+            axes),
+        calls, 1);
   }
   expect_right("graph(%x: f32[m, n]) { return softmax %x, axis=1 }", calls, 1);
   expect_right("graph(%x: f32[m, 2, n]) { return permute %x, axes=[2, 1, 0] }", calls, 1);
 }
 
 TEST_P(Kernels, SmallMatmulsRunInsideAChain) {
-  expect_right(strformat("graph(%x: f32[m, 3, 8]) {{ %t = permute %x, axes=[0, 2, 1] \n %p = matmul %x, %t \n"
-                         "%f = reshape %p, shape=[m, 9] \n %s = softmax %f, axis=1 \n %w = {} \n"
-                         "%y = matmul %s, %w \n return tanh %y }}", weight(9, 70)),
-               {{{"m", 0}}, {{"m", 1}}, {{"m", 7}}, {{"m", 1501}}}, 1);
+  expect_right(
+      strformat(
+          "graph(%x: f32[m, 3, 8]) {{ %t = permute %x, axes=[0, 2, 1] \n %p = matmul %x, %t \n"
+          "%f = reshape %p, shape=[m, 9] \n %s = softmax %f, axis=1 \n %w = {} \n"
+          "%y = matmul %s, %w \n return tanh %y }}",
+          weight(9, 70)),
+      {{{"m", 0}}, {{"m", 1}}, {{"m", 7}}, {{"m", 1501}}}, 1);
 }
 
 INSTANTIATE_TEST_SUITE_P(EachIsa, Kernels, testing::ValuesIn(host_isas()),

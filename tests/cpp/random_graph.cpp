@@ -30,11 +30,13 @@ class Generator {
     using Maker = Value (Generator::*)(Value);
     const Value x = random_.one_in(4) ? random_.pick(pool_) : pool_.back();
     const auto maker = random_.pick<Maker>(
-        {&Generator::unary, &Generator::elementwise, &Generator::elementwise, &Generator::cast,
-         &Generator::where, &Generator::reshape, &Generator::permute, &Generator::slice,
-         &Generator::broadcast, &Generator::join, &Generator::gather, &Generator::reduce,
-         &Generator::normalize, &Generator::matmul, &Generator::attention, &Generator::list,
- &Generator::siblings, &Generator::in_order, &Generator::window, &Generator::barrier});
+        {&Generator::unary,     &Generator::elementwise, &Generator::elementwise,
+         &Generator::cast,      &Generator::where,       &Generator::reshape,
+         &Generator::permute,   &Generator::slice,       &Generator::broadcast,
+         &Generator::join,      &Generator::gather,      &Generator::reduce,
+         &Generator::normalize, &Generator::matmul,      &Generator::attention,
+         &Generator::list,      &Generator::siblings,    &Generator::in_order,
+         &Generator::window,    &Generator::barrier});
     try {
       const Value made = (this->*maker)(x);
       const bool fits =
@@ -68,8 +70,8 @@ class Generator {
     for (const Value operand : value.node().operands) result = std::max(result, tolerance(operand));
     const bool rounds_freely = has_trait(op, trait::reduction) || has_trait(op, trait::library) ||
                                has_trait(op, trait::composite) || op == Op::exp || op == Op::erf ||
-                               op == Op::tanh || op == Op::log || op == Op::log1p || op == Op::log2 ||
-                               op == Op::sin || op == Op::cos;
+                               op == Op::tanh || op == Op::log || op == Op::log1p ||
+                               op == Op::log2 || op == Op::sin || op == Op::cos;
     if (result > 0 || rounds_freely)
       result = std::max(result, is_half(value.dtype()) ? 3e-2 : 1e-4);
     return tolerances_[value] = result;
@@ -136,7 +138,7 @@ class Generator {
     }
     const Op op = random_.pick<Op>({Op::div, Op::div_trunc, Op::fmod, Op::pow, Op::bit_and,
                                     Op::bit_or, Op::bit_xor, Op::eq, Op::ne, Op::lt, Op::le,
- Op::shl, Op::shr, Op::philox, Op::atan2});
+                                    Op::shl, Op::shr, Op::philox, Op::atan2});
     if (has_trait(op, trait::divides) && !is_float(y.dtype())) y = binary(Op::bit_or, y, 1);
     return binary(op, x, y);
   }
@@ -302,7 +304,8 @@ class Generator {
       return apply(Op::argsort, {x}, {.axis = axis, .size = size, .descending = random_.one_in(2)});
     }
     graph_.require({sym::Relation::at_most, 1, length}, [] { return "nowhere to scatter"; });
-    const Value index = binary(Op::fmod, fresh(DType::i64, {any_size()}), ops::size(graph_, length));
+    const Value index =
+        binary(Op::fmod, fresh(DType::i64, {any_size()}), ops::size(graph_, length));
     Shape shape = x.shape();
     shape[axis] = random_.one_in(4) ? 1 : index.shape()[0];
     return apply(random_.pick<Op>({Op::scatter, Op::scatter_add, Op::scatter_min, Op::scatter_max}),
@@ -310,8 +313,10 @@ class Generator {
   }
 
   Value window(Value x) {
-    const ops::Sliding sliding{{random_.between(1, 3)}, {random_.between(1, 2)}, {random_.between(1, 2)}, {2}, {3}};
-    if (x.rank() != 3 || !is_float(x.dtype())) return ops::windows(x, sliding, ops::literal(graph_, int64_t{1}));
+    const ops::Sliding sliding{
+        {random_.between(1, 3)}, {random_.between(1, 2)}, {random_.between(1, 2)}, {2}, {3}};
+    if (x.rank() != 3 || !is_float(x.dtype()))
+      return ops::windows(x, sliding, ops::literal(graph_, int64_t{1}));
     const Value weight = tamed(fresh(x.dtype(), {any_size(), x.shape()[1], sliding.size[0]}));
     return apply(Op::conv, {tamed(x), weight}, ops::conv_attributes(sliding, 1));
   }
@@ -325,14 +330,18 @@ class Generator {
     }
     const auto region = [&](Op op, bool loops) {
       const auto body = std::make_shared<Graph>(graph_.new_region());
-      if (loops) body->add_output("output0", binary(Op::lt, body->add_input("turn", scalar_type(DType::i64)), 1));
+      if (loops)
+        body->add_output("output0",
+                         binary(Op::lt, body->add_input("turn", scalar_type(DType::i64)), 1));
       const Value given = body->add_input("x", x.type());
       body->add_output(loops ? "output1" : "output0", binary(op, given, ops::flip(given, 0)));
       return Region(body);
     };
     if (random_.one_in(2))
-      return graph_.add(Op::loop, {ops::size(graph_, random_.pick(symbols_)), x}, {}, {region(Op::max, true)});
-    return graph_.add(Op::if_, {fresh(DType::boolean, {}), x}, {}, {region(Op::min, false), region(Op::max, false)});
+      return graph_.add(Op::loop, {ops::size(graph_, random_.pick(symbols_)), x}, {},
+                        {region(Op::max, true)});
+    return graph_.add(Op::if_, {fresh(DType::boolean, {}), x}, {},
+                      {region(Op::min, false), region(Op::max, false)});
   }
 
   Random random_;

@@ -47,9 +47,11 @@ Tensor restrided(Random& random, const Tensor& tensor) {
   Tensor result = Tensor::empty(tensor.dtype(), {stride}).view(tensor.shape(), strides);
   for (int64_t position = 0; position < tensor.element_count(); ++position) {
     int64_t offset = 0;
-    for (int64_t axis = std::ssize(strides) - 1, rest = position; axis >= 0; rest /= tensor.shape()[axis--])
+    for (int64_t axis = std::ssize(strides) - 1, rest = position; axis >= 0;
+         rest /= tensor.shape()[axis--])
       offset += rest % tensor.shape()[axis] * strides[axis];
-    write_number(tensor.dtype(), result.data() + offset * size_of(tensor.dtype()), element_at(tensor, position));
+    write_number(tensor.dtype(), result.data() + offset * size_of(tensor.dtype()),
+                 element_at(tensor, position));
   }
   return result;
 }

@@ -30,11 +30,11 @@ VERDICTS = ("native", "fallback", "refused", "wrong")
 PAGE = Path(__file__).parents[2] / "docs" / "coverage.md"
 
 # Their elements are not defined, so only their types are compared.
-UNDEFINED = set(
-    "empty empty_like empty_permuted empty_strided new_empty new_empty_strided resize_ resize_as_".split()
-)
+UNDEFINED = {name for name in OPS if "empty" in name or name.startswith("resize_")}
 # Where elements tie, any of their positions is right, so only the values are compared.
 TIES = {"topk"}
+# Likewise, but here eager can be asked for the order that Supple gives.
+UNSTABLE = {"sort", "argsort"}
 
 
 def _clone(item):
@@ -56,10 +56,11 @@ def _call(function, sample, widen=False):
     return function(*args, **kwargs), args
 
 
-def _unseeded(op):
-    """The op without the wrapper that seeds the generator around it, which is no tensor code."""
-
+def _function_of(op):
     def call(*args, **kwargs):
+        if op.name in UNSTABLE:
+            kwargs |= dict(zip(("dim", "descending"), args[1:], strict=False)) | {"stable": True}
+            args = args[:1]
         return op.op(*args, **kwargs)
 
     return call
@@ -87,6 +88,8 @@ def _difference(got, want, exact):
     if truth is None or truth.shape != want.shape:
         truth = want
     got, want, truth = got.double(), want.double(), truth.double()
+    # Eager may overflow on the way to an answer that its dtype can hold.
+    want = torch.where(want.isfinite() | ~got.isfinite(), want, truth)
     finite = truth.isfinite() & want.isfinite() & got.isfinite()
     alike = [(got == other) | (got.isnan() & other.isnan()) for other in (want, truth)]
     if not (finite | alike[0] | alike[1]).all():
@@ -109,7 +112,7 @@ def _is_random(function, sample):
 
 
 def _judge(op, sample):
-    function = _unseeded(op)
+    function = _function_of(op)
     try:
         want, want_args = _call(function, sample)
     except Exception:
@@ -156,7 +159,9 @@ def run(name, dtype, samples):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         inputs = list(op.sample_inputs("cpu", DTYPES[dtype]))
-        chosen = random.Random(f"{name} {dtype}").sample(range(len(inputs)), min(samples, len(inputs)))
+        chosen = random.Random(f"{name} {dtype}").sample(
+            range(len(inputs)), min(samples, len(inputs))
+        )
         worst = (None, "")
         for number in sorted(chosen):
             verdict, reason = _judge(op, inputs[number])
@@ -176,14 +181,17 @@ def page(verdicts, samples):
     meanings = {
         "native": "Supple's own kernels do all the work",
         "fallback": "PyTorch runs some part, through `host_call`",
-        "refused": "`supple.compile` raises; most read tensor values in Python, or take sparse tensors",
+        "refused": "`supple.compile` raises; most read tensor values in Python",
         "wrong": "the result differs from eager's",
     }
+    version = torch.__version__.partition("+")[0]
     lines = [
         "# PyTorch op coverage",
         "",
-        f"The {len(verdicts)} float32 CPU ops in the OpInfo database of PyTorch {torch.__version__},",
-        f"each run through `supple.compile` on up to {samples} of its samples and compared with eager.",
+        f"The {len(verdicts)} float32 CPU ops in the OpInfo database of PyTorch {version}, each",
+        f"run through `supple.compile` on up to {samples} of its samples, and compared with eager.",
+        "Floats pass within PyTorch's default tolerances, or if they are about as near to the",
+        "float64 answer as eager is. Of random and undefined results, only the types are compared.",
         "An op has the verdict of its worst sample. `make coverage` writes this page.",
         "",
         "| Verdict | Ops | Share | Meaning |",
@@ -214,7 +222,9 @@ def main():
     verdicts = collections.defaultdict(dict)
     context = multiprocessing.get_context("fork")
     with concurrent.futures.ProcessPoolExecutor(options.jobs, context, _start_worker) as pool:
-        tasks = {(n, d): pool.submit(run, n, d, options.samples) for d in dtypes for n in options.ops}
+        tasks = {
+            (n, d): pool.submit(run, n, d, options.samples) for d in dtypes for n in options.ops
+        }
         for (name, dtype), task in tasks.items():
             verdict, reason = task.result()
             if verdict:

@@ -53,7 +53,7 @@ def test_branch_and_loop():
         (lambda f, x: x @ x, r"matmul: cannot contract f32\[3, 4\] with f32\[3, 4\]"),
         (lambda f, x: x + build.Function().iota(4), "belongs to another function"),
         (lambda f, x: x + np.ones(4), "see Function.constant"),
-        (lambda f, x: x if x > 0 else x, "build.where"),
+        (lambda f, x: x if x > 0 else -x, "build.where"),
         (lambda f, x: build.apply("softmax", x), "`axis` is missing"),
         (lambda f, x: f.input("y", "complex64", []), "there is no dtype"),
         (lambda f, x: f.input("y", "int8", ["n +"]), 'the size "n \\+"'),

@@ -59,7 +59,7 @@ print(open("/proc/self/maps").read())"""
     assert "LLVM" not in mapped
     assert str(ROOT / "build") not in mapped
     assert run(tmp_path / "build" / "rms_norm").strip() == RMS_NORM
-    assert "44 kernels" in run(python.with_name("supple"), "explain", minilm_path, **bare)
+    assert "43 kernels" in run(python.with_name("supple"), "explain", minilm_path, **bare)
 
 
 def test_a_cmake_project_finds_the_installed_package(tmp_path, minilm_path, first_value):
@@ -73,7 +73,7 @@ def test_a_cmake_project_finds_the_installed_package(tmp_path, minilm_path, firs
     assert shape == "f32[1, 4, 384]"
     assert float(value) == pytest.approx(first_value, abs=2e-4)
     assert run(tmp_path / "build" / "rms_norm").strip() == RMS_NORM
-    assert "44 kernels" in run(tmp_path / "prefix" / "bin" / "supple", "explain", minilm_path)
+    assert "43 kernels" in run(tmp_path / "prefix" / "bin" / "supple", "explain", minilm_path)
 
 
 def test_the_builder_example():

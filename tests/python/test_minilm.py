@@ -28,7 +28,10 @@ def test_matches_on_every_shape_without_compiling_again(minilm_path, reference, 
         inputs = tokens(*shape)
         np.testing.assert_allclose(program(*inputs), reference(*inputs), rtol=0, atol=2e-4)
     after = supple.stats()
-    assert after["kernels_launched"] - before["kernels_launched"] == 44 * len(SHAPES)
+    assert "43 kernels in a call" in program.explain()
+    # The first is a chain of two, which run one by one where it has too few rows to share out.
+    launched = after["kernels_launched"] - before["kernels_launched"]
+    assert 43 * len(SHAPES) <= launched <= 44 * len(SHAPES)
     assert after | {"kernels_launched": 0} == before | {"kernels_launched": 0}
 
 

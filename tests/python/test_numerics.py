@@ -19,6 +19,17 @@ DTYPES = {
     "f64": torch.float64,
 }
 
+ULP_BOUNDS = {
+    "exp": 1.1,
+    "erf": 7,
+    "tanh": 7,
+    "log": 1,
+    "log2": 2,
+    "log1p": 1.5,
+    "sin": 1.6,
+    "cos": 1.6,
+}
+
 
 def graph(inputs, statements):
     body = "\n".join(f"%r{i} = {statement}" for i, statement in enumerate(statements))
@@ -98,12 +109,17 @@ def test_integer_ops_wrap(sir, isa, name):
     assert_same(sir(graph(f"%x: {name}[n], %y: {name}[n]", cases))(x, y), cases.values(), cases)
 
 
-@pytest.mark.parametrize(("op", "bound"), [("exp", 1.1), ("erf", 7), ("tanh", 7)])
+@pytest.mark.parametrize(("op", "bound"), ULP_BOUNDS.items())
 def test_inlined_math_stays_within_its_documented_error(sir, isa, op, bound):
     every_251st_float = np.arange(0, 2**32, 251, dtype=np.int64).astype(np.uint32).view(np.float32)
-    x = every_251st_float[np.abs(every_251st_float) < 88.7]
+    x = every_251st_float[np.abs(every_251st_float) < (88.7 if op == "exp" else np.inf)]
+    x = np.append(x, np.float32([0, -0.0, 1, -1, 8, np.inf, -np.inf, np.nan]))
     exact = getattr(torch, op)(torch.from_numpy(x).double()).numpy()
-    error = np.abs(sir(graph("%x: f32[n]", [f"{op} %x"]))(x) - exact)
+    got = sir(graph("%x: f32[n]", [f"{op} %x"]))(x)
+    special = ~np.isfinite(exact) | (exact == 0)
+    np.testing.assert_array_equal(got[special], exact[special])
+    exact = exact[~special]
+    error = np.abs(got[~special] - exact)
     assert (error / np.spacing(np.abs(exact).astype(np.float32))).max() <= bound
 
 

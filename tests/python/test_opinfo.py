@@ -73,7 +73,9 @@ def test_inferred_types_are_those_of_meta_tensors(tmp_path, command, shape):
         lines.append(f"%r{len(lines)} = {operands}")
     results = ", ".join(f"%r{i}" for i in range(len(lines)))
     path = tmp_path / "types.sir"
-    path.write_text(f"graph({', '.join(inputs)}) {{\n" + "\n".join(lines) + f"\nreturn {results} }}")
+    path.write_text(
+        f"graph({', '.join(inputs)}) {{\n" + "\n".join(lines) + f"\nreturn {results} }}"
+    )
     printed = command("opt", path, "--passes", "remove-dead-code").stdout
     assert [line.split("// ")[1] for line in printed.splitlines() if "// " in line] == wanted
 

@@ -115,7 +115,7 @@ def test_bad_paths(sir, tmp_path):
     for path, message in [
         ("none.onnx", "No such file"),
         ("", "not a regular file"),
-        ("model.txt", "reads .onnx and .sir"),
+        ("model.txt", "reads .onnx, .pt2 and .sir"),
     ]:
         with pytest.raises(supple.Error, match=message):
             supple.load(tmp_path / path)

@@ -15,6 +15,7 @@ from torch import nn, randn
 from torch_support import assert_like_eager, compile_by, counting
 
 import supple
+from supple._torch import backend
 
 SCALE = 2.0
 
@@ -337,7 +338,7 @@ def test_bad_calls_raise_and_leave_it_working():
         with pytest.raises(supple.Error, match=message):
             fast(bad)
         assert_like_eager(fast, model, randn(2, 8))
-    with pytest.raises(supple.Error, match="only the CPU.*on meta"):
+    with pytest.raises(supple.Error, match=r"only the CPU.*on meta"):
         supple.compile(lambda x: x + torch.ones(3, device="meta"))(randn(3))
 
 
@@ -348,10 +349,9 @@ def test_an_op_that_we_lack_runs_in_pytorch(way):
         return y + torch.fft.rfft(x).abs().sum(), torch.linalg.eigvalsh(x.t() @ x)
 
     fast = compile_by(way, f)
-    supple._torch.backend._warned.clear() if way == "backend" else None
+    backend._warned.clear()
     with counting() as grown, pytest.warns(UserWarning, match="Supple lacks") as caught:
-        for rows in (5, 7, 1):
-            assert_like_eager(fast, f, randn(rows, 4), tolerance=1e-4)
+        [assert_like_eager(fast, f, randn(rows, 4), tolerance=1e-4) for rows in (5, 7, 1)]
     assert sum("aten.special_i0e.default" in str(w.message) for w in caught) == 1
     assert "aten.special_i0e.default" in grown["fallback_ops"]
     assert way == "backend" or "host_call aten.special_i0e.default" in fast.explain()
@@ -383,14 +383,20 @@ def test_random_ops_follow_the_generator(way):
     torch.manual_seed(1)
     torch.testing.assert_close(fast(x), (uniform, normal, dropped), rtol=0, atol=0)
     assert 0 <= uniform.min() < uniform.max() < 1
-    measured = [uniform.mean(), uniform.var(), normal.mean(), normal.var(), (dropped == 0).float().mean()]
+    measured = [
+        uniform.mean(),
+        uniform.var(),
+        normal.mean(),
+        normal.var(),
+        (dropped == 0).float().mean(),
+    ]
     assert [float(m) for m in measured] == pytest.approx([0.5, 1 / 12, 0, 1, 0.25], abs=0.01)
     assert dropped.unique().tolist() == pytest.approx([0, 4 / 3])
     assert abs(torch.corrcoef(torch.stack([uniform.flatten(), dropped.flatten()]))[0, 1]) < 0.01
 
 
 def test_graphs_that_dynamo_recompiles_reuse_kernels():
-    model = nn.Sequential(mlp(), nn.LayerNorm(4))
+    model = nn.Sequential(mlp(), nn.Linear(4, 24), nn.LayerNorm(24))
     torch._dynamo.reset()
     fast = torch.compile(model, backend="supple")
     assert_like_eager(fast, model, randn(2, 5, 8))

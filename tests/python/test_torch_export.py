@@ -141,12 +141,24 @@ def rewritten(source, target, suffix, change):
 @pytest.mark.parametrize(
     ("suffix", "change", "message"),
     [
-        ("weights_config.json", lambda b: b.replace(b'pickle": false', b'pickle": true'), "pickled"),
+        (
+            "weights_config.json",
+            lambda b: b.replace(b'pickle": false', b'pickle": true'),
+            "pickled",
+        ),
         ("weight_0", lambda b: b[:8], "does not fit in its 8 bytes"),
         ("model.json", lambda b: b[:500], "the JSON is not as torch.export writes it"),
         ("model.json", lambda b: b"[" * 100_000, "nested more than"),
-        ("model.json", lambda b: b.replace(b"aten.linear.", b"aten.odd."), r"aten.odd.default \(1 node"),
-        ("model.json", lambda b: json.dumps(json.loads(b) | {"schema_version": {"major": 99}}), "99"),
+        (
+            "model.json",
+            lambda b: b.replace(b"aten.linear.", b"aten.odd."),
+            r"aten.odd.default \(1 node",
+        ),
+        (
+            "model.json",
+            lambda b: json.dumps(json.loads(b) | {"schema_version": {"major": 99}}),
+            "99",
+        ),
     ],
 )
 def test_a_bad_archive_is_refused(archive, tmp_path, suffix, change, message):

@@ -37,7 +37,9 @@ def assert_matches(run, model):
     with counting() as grown:
         for shape in SHAPES:
             want = model(**batch(*shape)).last_hidden_state
-            torch.testing.assert_close(run(**batch(*shape)), want, rtol=0, atol=2e-4 * want.abs().max())
+            torch.testing.assert_close(
+                run(**batch(*shape)), want, rtol=0, atol=2e-4 * want.abs().max()
+            )
     assert grown["kernels_launched"] > 0
     assert not grown["fallback_ops"]
 
@@ -61,7 +63,9 @@ def test_archived(model, tmp_path):
 
 def test_generate_gives_the_same_greedy_tokens(way):
     model = transformers.AutoModelForCausalLM.from_pretrained(GPT2).eval()
-    prompt = transformers.AutoTokenizer.from_pretrained(GPT2)("The best thing about", return_tensors="pt")
+    prompt = transformers.AutoTokenizer.from_pretrained(GPT2)(
+        "The best thing about", return_tensors="pt"
+    )
     options = {"max_new_tokens": 20, "do_sample": False, "pad_token_id": 0}
     want = model.generate(**prompt, **options)
     if way == "compile":

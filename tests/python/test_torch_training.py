@@ -35,7 +35,12 @@ class Cnn(nn.Module):
     def __init__(self):
         super().__init__()
         self.layers = nn.Sequential(
-            *(nn.Conv2d(3, 8, 3, padding=1, bias=False), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2)),
+            *(
+                nn.Conv2d(3, 8, 3, padding=1, bias=False),
+                nn.BatchNorm2d(8),
+                nn.ReLU(),
+                nn.MaxPool2d(2),
+            ),
             *(nn.Conv2d(8, 8, 3, stride=2, padding=1, groups=2), nn.GroupNorm(2, 8), nn.SiLU()),
             *(nn.AvgPool2d(2, 1, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 5)),
         )
@@ -74,7 +79,9 @@ def test_training_matches_eager(way, kind):
         train_beside_eager(fast, ours, theirs)
         batch = ours.batch(2, 6)
         with torch.no_grad():
-            torch.testing.assert_close(fast.eval()(*batch), theirs.eval()(*batch), rtol=1e-4, atol=1e-5)
+            torch.testing.assert_close(
+                fast.eval()(*batch), theirs.eval()(*batch), rtol=1e-4, atol=1e-5
+            )
     assert not grown["fallback_ops"]
 
 
@@ -102,7 +109,12 @@ def test_gradients_that_are_not_needed_are_left_out(way):
 def train_as_rank(rank, store):
     torch.set_num_threads(1)
     distributed.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=2)
-    for way, kind in [("backend", Transformer), ("compile", Transformer), ("backend", Cnn), ("compile", Cnn)]:
+    for way, kind in [
+        ("backend", Transformer),
+        ("compile", Transformer),
+        ("backend", Cnn),
+        ("compile", Cnn),
+    ]:
         torch.manual_seed(0)
         ours = kind()
         theirs = copy.deepcopy(ours)

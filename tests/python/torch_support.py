@@ -35,6 +35,8 @@ def assert_like_eager(compiled, model, *args, tolerance=None, **kwargs):
     assert type(got) is type(want)
     limits = {"rtol": tolerance, "atol": tolerance} if tolerance else {}
     torch.testing.assert_close(got, want, equal_nan=True, **limits)
-    tensors = [[x for x in pytree.tree_leaves(t) if torch.is_tensor(x)] for t in ((args, kwargs), copies)]
+    tensors = [
+        [x for x in pytree.tree_leaves(t) if torch.is_tensor(x)] for t in ((args, kwargs), copies)
+    ]
     torch.testing.assert_close(*tensors, equal_nan=True, **limits)
     return got

@@ -46,7 +46,9 @@ def first_success(
         text = str(error)
         if isinstance(error, Error):
             raise
-        if any(sign in text for sign in ("FakeTensor", "tensor subclass", "fake impl", "meta tensor")):
+        if any(
+            sign in text for sign in ("FakeTensor", "tensor subclass", "fake impl", "meta tensor")
+        ):
             raise NotCapturableError(f"{_place_of(error)} needs a real tensor ({text})") from error
         raise Error(f"{_place_of(error)}: {text}") from error
 

@@ -23,7 +23,11 @@ class Trace:
     """The graph of a call that needs no gradients. Its inputs are the leaves, then `weights`."""
 
     def __init__(
-        self, function: Callable[..., Any], arguments: Arguments, state: State, generality: Generality
+        self,
+        function: Callable[..., Any],
+        arguments: Arguments,
+        state: State,
+        generality: Generality,
     ) -> None:
         self.recorder = Recorder()
         self.sizes = Sizes(generality)
@@ -44,7 +48,9 @@ class Trace:
             self.leaves = [tracer.value_of(leaf) for leaf in leaves]
         self.weights = tracer.read
         for fake in fakes + [weights.get(id(weight)) for weight in self.weights]:
-            if isinstance(fake, torch.Tensor) and not _is_input(tracer.value_of(fake), self.recorder):
+            if isinstance(fake, torch.Tensor) and not _is_input(
+                tracer.value_of(fake), self.recorder
+            ):
                 raise NotCapturableError("it changes the shape of an input in place")
         if is_grad_enabled and any(weight.requires_grad for weight in self.weights):
             raise NotCapturableError("it reads a tensor that needs gradients from a hidden place")
@@ -76,7 +82,9 @@ class Capture(_core.Capture):
         # A weight in just one place is looked up there on each call. Any other is held.
         places = {id(w): first + i for i, w in enumerate(weights) if state.is_in_one_place(w)}
         held = [(first + i, weight) for i, weight in enumerate(weights) if id(weight) not in places]
-        pattern = [step for tree in arguments.trees for step in guards.pattern(tree, arguments.leaves)]
+        pattern = [
+            step for tree in arguments.trees for step in guards.pattern(tree, arguments.leaves)
+        ]
         self._borrowed = (pattern, guards.watches(state, places), guards.probes(), held)
         self._finish = finish
         self._runner = runner

@@ -150,8 +150,8 @@ class CompiledFunction(_core.Dispatcher):
         if len(self._captures) >= _MAX_CAPTURES and "captures" not in self._warned:
             self._warned.add("captures")
             warnings.warn(
-                f"Supple has captured this function {_MAX_CAPTURES} times: an attribute, an argument"
-                " or a size that it branches on keeps changing",
+                f"Supple has captured this function {_MAX_CAPTURES} times: an attribute, an"
+                " argument or a size that it branches on keeps changing",
                 stacklevel=2,
             )
         self._captures = (capture, *self._captures[: _MAX_CAPTURES - 1])
@@ -161,7 +161,7 @@ class CompiledModule(torch.nn.Module):
     """The module in all but its call: it has the same weights, attributes and `state_dict`."""
 
     # Looked up on the type and then called, so a warm call runs no Python.
-    __call__ = forward = property(operator.attrgetter("_dispatcher"))  # type: ignore[assignment]
+    __call__ = forward = property(operator.attrgetter("_dispatcher"))
 
     def __init__(self, module: torch.nn.Module) -> None:
         vars(self).update(_module=module, _dispatcher=CompiledFunction(module))
@@ -194,7 +194,7 @@ class CompiledModule(torch.nn.Module):
         """The kernels of each capture so far, what each fused, and memory as a formula."""
         return str(self._dispatcher.explain())
 
-    def state_dict(self, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
         return self._module.state_dict(*args, **kwargs)
 
     def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
@@ -206,4 +206,6 @@ class CompiledModule(torch.nn.Module):
 
     def _compiled_forward(self) -> Callable[..., Any]:
         dispatcher = self._dispatcher
-        return functools.wraps(self._module.forward)(lambda *args, **kwargs: dispatcher(*args, **kwargs))
+        return functools.wraps(self._module.forward)(
+            lambda *args, **kwargs: dispatcher(*args, **kwargs)
+        )

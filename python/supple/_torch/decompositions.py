@@ -22,7 +22,7 @@ _EXCLUDED = {"special_log_ndtr", "mvlgamma"}
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     further = [getattr(torch.ops.aten, name) for name in _FURTHER if hasattr(torch.ops.aten, name)]
-    table = dict(core_aten_decompositions()) | dict(get_decompositions(further))
+    table: dict[Any, Any] = dict(core_aten_decompositions()) | dict(get_decompositions(further))
     return {
         op: function
         for op, function in table.items()

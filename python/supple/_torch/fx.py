@@ -85,7 +85,9 @@ def _resolved(given: Any) -> Any:
     return given.resolve_neg().resolve_conj() if given.is_neg() or given.is_conj() else given
 
 
-def _record(module: fx.GraphModule, recorder: Recorder, constants: list[torch.Tensor] | None) -> Any:
+def _record(
+    module: fx.GraphModule, recorder: Recorder, constants: list[torch.Tensor] | None
+) -> Any:
     """Record the graph, and return its results. Its constants become its last inputs."""
     values: dict[fx.Node, Any] = {}
     for node in module.graph.nodes:

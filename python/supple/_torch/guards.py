@@ -13,7 +13,17 @@ from supple._core import Error
 from supple._torch.state import State
 from supple._torch.structure import Kind, Node
 
-_COMPARED_BY_VALUE = (bytes, complex, range, slice, set, frozenset, enum.Enum, np.generic, torch.device)
+_COMPARED_BY_VALUE = (
+    bytes,
+    complex,
+    range,
+    slice,
+    set,
+    frozenset,
+    enum.Enum,
+    np.generic,
+    torch.device,
+)
 
 
 def is_same_value(given: Any, expected: Any) -> bool:
@@ -48,7 +58,7 @@ def watches(state: State, inputs: Mapping[int, int]) -> list[tuple[Any, int, lis
     """
     described = []
     for watch in state.watches:
-        entries = []
+        entries: list[Any] = []
         for key, value in watch.entries.items():
             if id(value) in inputs:
                 entries.insert(0, (key, value, inputs[id(value)]))

@@ -55,7 +55,7 @@ class Outputs:
         recorder = self._recorder
         for position, given in enumerate(recorder.inputs):
             if given is item:
-                return lambda outputs, inputs: inputs[position]  # noqa: B023
+                return lambda outputs, inputs: inputs[position]
         if isinstance(item, Value) and item.view and not self._is_direct(item):
             return self._replay(item)
         position = len(recorder.outputs)

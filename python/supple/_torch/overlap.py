@@ -28,7 +28,8 @@ def merge(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
     for position, leaf in enumerate(leaves):
         if leaf.numel() > 0:
             sharers.setdefault(leaf.untyped_storage().data_ptr(), []).append(position)
-    vectors, views = [], []
+    vectors: list[torch.Tensor] = []
+    views = []
     for group in (group for group in sharers.values() if len(group) > 1):
         tensors = [leaves[position] for position in group]
         if len({tensor.dtype for tensor in tensors}) > 1:

@@ -49,7 +49,7 @@ class Recorder:
 
     @property
     def ops(self) -> list[Any]:
-        return [node.op for node in self._nodes]
+        return [node.op for node in self._nodes if node.op is not aten._assert_scalar.default]
 
     def add_input(self, name: str, example: Any) -> Any:
         """Take a tensor or a symbolic number, and return what stands for it in arguments."""

@@ -48,7 +48,9 @@ class Sizes:
         if not isinstance(example, torch.Tensor):
             return self._integer(example, None)
         least = {Generality.ALL: 0, Generality.FROM_TWO: 2}.get(self._generality)
-        sizes = [n if least is None or n < least else self._integer(n, least) for n in example.shape]
+        sizes = [
+            n if least is None or n < least else self._integer(n, least) for n in example.shape
+        ]
         return self._tensor(example, sizes, name)
 
     def weight(self, example: torch.Tensor, name: str) -> torch.Tensor:
@@ -106,5 +108,5 @@ class Sizes:
         with self.fake_mode, self.tracing():
             fake = torch.empty_strided(sizes, strides, dtype=example.dtype, device="cpu")
             if isinstance(example, torch.nn.Parameter):
-                fake._is_param = True  # type: ignore[attr-defined]
+                fake._is_param = True
             return fake.requires_grad_(example.requires_grad)

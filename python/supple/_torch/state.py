@@ -26,10 +26,14 @@ _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purel
 _MAX_ITEMS = 2000
 _MAX_OBJECT_DEPTH = 4
 _READ_BY_A_CALL = {"training", "_parameters", "_buffers", "_modules"}
-_MODULE_BOOKKEEPING = set(vars(torch.nn.Module())) - _READ_BY_A_CALL - {
-    "_forward_hooks",
-    "_forward_pre_hooks",
-}
+_MODULE_BOOKKEEPING = (
+    set(vars(torch.nn.Module()))
+    - _READ_BY_A_CALL
+    - {
+        "_forward_hooks",
+        "_forward_pre_hooks",
+    }
+)
 _MISSING = object()
 
 
@@ -66,7 +70,9 @@ class State:
         for root in roots:
             self._visit(root, "", 0)
         self._places = Counter(id(value) for w in self.watches for value in w.entries.values())
-        self._contents = [structure.snapshot(w.container) if w.size >= 0 else [] for w in self.watches]
+        self._contents = [
+            structure.snapshot(w.container) if w.size >= 0 else [] for w in self.watches
+        ]
 
     def is_in_one_place(self, tensor: torch.Tensor) -> bool:
         return self._places[id(tensor)] == 1
@@ -120,7 +126,9 @@ class State:
         self._seen[id(item)] = item
         if isinstance(item, (FakeTensor, FunctionalTensor, *SYMBOLIC)):
             self.holds_traced_values = True
-        elif isinstance(compiled := getattr(item, "__dict__", {}).get("_dispatcher", item), _core.Dispatcher):
+        elif isinstance(
+            compiled := getattr(item, "__dict__", {}).get("_dispatcher", item), _core.Dispatcher
+        ):
             # A compiled function is traced through, so only what it wraps matters.
             self._visit(compiled.__wrapped__, path, 0)  # type: ignore[attr-defined]
         elif isinstance(item, torch.Tensor):
@@ -131,7 +139,7 @@ class State:
             self._watch(vars(item), entries, path, 0)
             self._visit_class(type(item), path)
         elif isinstance(item, dict | list):
-            parts = dict.items(item) if isinstance(item, dict) else enumerate(item)
+            parts: Any = dict.items(item) if isinstance(item, dict) else enumerate(item)
             entries = {k: v for k, v in parts if k is not None} if len(item) <= _MAX_ITEMS else {}
             self._watch(item, entries, path, depth)
         elif isinstance(item, tuple):

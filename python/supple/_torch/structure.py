@@ -53,7 +53,8 @@ def has_parts(item: Any) -> bool:
     if isinstance(item, types.SimpleNamespace):
         return True
     package = type(item).__module__.partition(".")[0]
-    is_pure = type(item).__new__ is object.__new__ and not getattr(item, "__slots__", ())
+    make: Any = type(item).__new__
+    is_pure = make is object.__new__ and not getattr(item, "__slots__", ())
     return is_pure and package not in sys.stdlib_module_names - {"argparse"}
 
 
@@ -99,7 +100,9 @@ class Reader:
         if is_mapping and getattr(item, "__dict__", None):
             # Transformers' outputs hold each tensor as an item and again as an attribute.
             twins = {id(part): child for (_, part), child in zip(parts, node.children, strict=True)}
-            others = [twins.get(id(part)) or Node(Kind.CONSTANT, part) for part in vars(item).values()]
+            others = [
+                twins.get(id(part)) or Node(Kind.CONSTANT, part) for part in vars(item).values()
+            ]
             node.attributes = Node(Kind.MAPPING, dict, tuple(vars(item)), others)
         return node
 

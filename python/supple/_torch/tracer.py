@@ -1,6 +1,7 @@
 """Records the ATen ops that a function runs on fake tensors."""
 
 import contextlib
+import functools
 import os
 import sys
 import threading
@@ -16,7 +17,7 @@ from torch.fx.experimental import symbolic_shapes
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from supple._core import Error
-from supple._torch import formulas
+from supple._torch import formulas, overrides
 from supple._torch.decompositions import decompositions
 from supple._torch.recorder import Recorder
 from supple._torch.sizes import Sizes
@@ -43,7 +44,7 @@ def tracing(sizes: Sizes) -> Iterator[None]:
         with (
             _as_compiling(),
             sizes.tracing(),
-            _safe_batch_norm(),
+            overrides.safe_batch_norm(),
             mock.patch.object(fake_tensor.log, "disabled", True),
             mock.patch.object(symbolic_shapes.log, "disabled", True),
         ):
@@ -59,27 +60,6 @@ def _as_compiling() -> Any:
     if hasattr(torch.compiler, "_compile_session_context"):
         return torch.compiler._compile_session_context()  # type: ignore[no-untyped-call]
     return mock.patch.object(torch.compiler, "_is_compiling_flag", True)
-
-
-@contextlib.contextmanager
-def _safe_batch_norm() -> Iterator[None]:
-    """PyTorch's own batch norm crashes on an empty tensor with symbolic sizes."""
-    op, key = aten._batch_norm_impl_index.default, torch._C.DispatchKey.CompositeImplicitAutograd
-
-    def batch_norm(x: torch.Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
-        if x.numel() != 0:
-            return op._op_dk(key, x, weight, bias, *rest)
-        # The parameters take part, so that they get gradients.
-        y = x * (1 if weight is None else weight[0]) + (0 if bias is None else bias[0])
-        saved = x.new_empty(x.shape[1])
-        return y.to(x.dtype), saved, saved, x.new_empty(0, dtype=torch.uint8), 0
-
-    try:
-        with mock.patch.dict(op.py_kernels, {key: batch_norm}):
-            op._dispatch_cache.clear()
-            yield
-    finally:
-        op._dispatch_cache.clear()
 
 
 class Tracer(TorchDispatchMode):
@@ -117,7 +97,13 @@ class Tracer(TorchDispatchMode):
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        with self._sizes.fake_mode, enable_python_dispatcher(), self:
+        with (
+            self._sizes.fake_mode,
+            enable_python_dispatcher(),
+            overrides.copies_without_guards(),
+            overrides.exact_integer_resizing(),
+            self,
+        ):
             yield
 
     def __torch_dispatch__(
@@ -126,12 +112,11 @@ class Tracer(TorchDispatchMode):
         kwargs = kwargs or {}
         if op.namespace == "prim" or op.namespace == "profiler":
             return op(*args, **kwargs)
-        for expand in (decompositions().get(op), op.decompose if op._can_decompose() else None):
-            if expand is not None:
-                with self:
-                    result = expand(*args, **kwargs)
-                if result is not NotImplemented:
-                    return result
+        if expand := op.decompose if _is_composite(op) else decompositions().get(op):
+            with self:
+                result = expand(*args, **kwargs)
+            if result is not NotImplemented:
+                return result
         if op.overloadpacket is aten.lift_fresh and not isinstance(args[0], FakeTensor):
             return self._lift(args[0])
         args, kwargs = map_items(self._fake_of, [args, kwargs])
@@ -149,7 +134,10 @@ class Tracer(TorchDispatchMode):
                 return result
         if op.overloadpacket is aten.set_:
             raise Error(f"{op} is not supported")
-        recorded = self._recorder.add_op(op, *values, [] if result is None else result, _origin())
+        args, kwargs = values
+        recorded = self._recorder.add_op(
+            op, args, kwargs, [] if result is None else result, _origin()
+        )
         for fake, value in zip(fakes, items_of(recorded), strict=False):
             self._track(fake, value)
         return result
@@ -184,6 +172,13 @@ class Tracer(TorchDispatchMode):
         sizes, strides = ([of[axis] for axis in kept] for of in (x.shape, x.stride()))
         result = aten.as_strided.default(x, sizes, strides)
         return self._record(aten.squeeze.dims, ([self.value_of(x), dropped], {}), result)
+
+
+@functools.cache
+def _is_composite(op: Any) -> bool:
+    """Whether it has no kernel of its own, even in eager mode."""
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key))
 
 
 def _origin() -> str:

@@ -10,7 +10,8 @@ namespace supple {
 class ElementwiseEmitter {
  public:
   /// `helpers` is the kernel's table of math helpers.
-  ElementwiseEmitter(Builder& builder, llvm::Value* helpers) : b_(builder), math_(builder, helpers) {}
+  ElementwiseEmitter(Builder& builder, llvm::Value* helpers)
+      : b_(builder), math_(builder, helpers) {}
 
   /// A `SUPPLE_ELEMENTWISE` op on operands of `dtype`; `y` is ignored by a unary op. Dividing an
   /// integer by zero gives some value and does not trap: reporting it is the caller's job.

@@ -46,7 +46,8 @@ class KernelEmitter {
 
     emit(kernel.prologue);
 
-    // The variables count like an odometer, as dividing for each row would cost more than a short one.
+    // The variables count like an odometer, as dividing for each row would cost more than a short
+    // one.
     const std::vector<Expr>& variables = kernel.row_variables;
     std::vector<llvm::AllocaInst*> counters(variables.size());
     std::vector<llvm::Value*> extents(variables.size());
@@ -121,8 +122,7 @@ class KernelEmitter {
     const DType dtype = dtypes_.at(s.operands[0]);
     if (s.op == Op::where) return b_.select(x, operand(s, 1), y);
     if (s.op == Op::cast) return elementwise_.cast(x, dtype, s.dtype);
-    if (s.can_fail())
-      fail_if(s, b_.CreateIsNull(y), b_.getInt64(0));
+    if (s.can_fail()) fail_if(s, b_.CreateIsNull(y), b_.getInt64(0));
     return elementwise_.apply(s.op, dtype, x, y);
   }
 
@@ -225,7 +225,8 @@ class KernelEmitter {
       emit(s.body);
     };
     if (!s.vectorized) return b_.loop(begin, end, 1, step);
-    llvm::Value* whole_end = b_.CreateAdd(begin, b_.CreateAnd(b_.CreateSub(end, begin), b_.getInt64(-b_.lanes())));
+    llvm::Value* whole_end =
+        b_.CreateAdd(begin, b_.CreateAnd(b_.CreateSub(end, begin), b_.getInt64(-b_.lanes())));
     b_.loop(begin, whole_end, b_.lanes(), step);
     if (s.lane_multiple % b_.lanes() == 0) return;
     b_.when(b_.CreateICmpSLT(whole_end, end), [&] {

@@ -81,8 +81,8 @@ llvm::Value* MathEmitter::exp(llvm::Value* x) {
 }
 
 llvm::Value* MathEmitter::saturating_ratio(llvm::Value* x, float limit,
-                                                  std::span<const float> numerator,
-                                                  std::span<const float> denominator) {
+                                           std::span<const float> numerator,
+                                           std::span<const float> denominator) {
   llvm::Value* one = Builder::real_like(x, 1);
   llvm::Value* magnitude = b_.CreateUnaryIntrinsic(intrinsic::fabs, x);
   llvm::Value* square = b_.CreateFMul(x, x);
@@ -100,14 +100,19 @@ llvm::Value* MathEmitter::logarithm(llvm::Value* x, bool in_bits) {
                                        Builder::shaped_like(x, b_.getInt32Ty()));
   // x is 2^n * (1 + f), with 1 + f between the roots of 1/2 and of 2.
   constexpr auto root_of_half = std::bit_cast<std::int32_t>(std::numbers::sqrt2_v<float> / 2);
-  llvm::Value* power = b_.CreateAShr(b_.CreateSub(bits, Builder::integer_like(bits, root_of_half)), 23);
-  llvm::Value* f = b_.CreateFSub(b_.CreateBitCast(b_.CreateSub(bits, b_.CreateShl(power, 23)), x->getType()), real(1));
-  llvm::Value* n = b_.CreateFSub(b_.CreateSIToFP(power, x->getType()), b_.CreateSelect(is_tiny, real(24), real(0)));
+  llvm::Value* power =
+      b_.CreateAShr(b_.CreateSub(bits, Builder::integer_like(bits, root_of_half)), 23);
+  llvm::Value* f = b_.CreateFSub(
+      b_.CreateBitCast(b_.CreateSub(bits, b_.CreateShl(power, 23)), x->getType()), real(1));
+  llvm::Value* n = b_.CreateFSub(b_.CreateSIToFP(power, x->getType()),
+                                 b_.CreateSelect(is_tiny, real(24), real(0)));
   llvm::Value* s = b_.CreateFDiv(f, b_.CreateFAdd(f, real(2)));
   llvm::Value* square = b_.CreateFMul(s, s);
-  llvm::Value* rest = multiply_add(s, multiply_add(square, polynomial(square, math::log_tail), b_.CreateFNeg(f)), f);
-  llvm::Value* result = in_bits ? multiply_add(rest, real(math::log2_e), n)
-                                : multiply_add(n, real(math::ln2_high), multiply_add(n, real(math::ln2_low), rest));
+  llvm::Value* rest = multiply_add(
+      s, multiply_add(square, polynomial(square, math::log_tail), b_.CreateFNeg(f)), f);
+  llvm::Value* result =
+      in_bits ? multiply_add(rest, real(math::log2_e), n)
+              : multiply_add(n, real(math::ln2_high), multiply_add(n, real(math::ln2_low), rest));
   result = b_.CreateSelect(b_.CreateFCmpOLT(x, real(HUGE_VAL)), result, x);
   result = b_.CreateSelect(b_.CreateFCmpOEQ(x, real(0)), real(-HUGE_VAL), result);
   return b_.CreateSelect(b_.CreateFCmpOLT(x, real(0)), real(NAN), result);
@@ -119,7 +124,8 @@ llvm::Value* MathEmitter::log1p(llvm::Value* x) {
   llvm::Value* plain = logarithm(sum, false);
   // What rounding the sum lost, times the slope of the logarithm there.
   llvm::Value* lost = b_.CreateFDiv(b_.CreateFSub(x, b_.CreateFSub(sum, real(1))), sum);
-  llvm::Value* result = b_.CreateSelect(b_.CreateFCmpORD(lost, lost), b_.CreateFAdd(plain, lost), plain);
+  llvm::Value* result =
+      b_.CreateSelect(b_.CreateFCmpORD(lost, lost), b_.CreateFAdd(plain, lost), plain);
   return b_.CreateSelect(b_.CreateFCmpOEQ(sum, real(1)), x, result);
 }
 
@@ -139,7 +145,8 @@ llvm::Value* MathEmitter::sine(Op op, llvm::Value* x) {
   llvm::Value* near = b_.CreateSelect(has_bit(1), even, odd);
   near = b_.CreateSelect(has_bit(2), b_.CreateFNeg(near), near);
   if (op == Op::sin) near = b_.CreateSelect(b_.CreateFCmpOEQ(x, real(0)), x, near);
-  llvm::Value* is_far = b_.CreateFCmpOGT(b_.CreateUnaryIntrinsic(intrinsic::fabs, x), real(math::sine_limit));
+  llvm::Value* is_far =
+      b_.CreateFCmpOGT(b_.CreateUnaryIntrinsic(intrinsic::fabs, x), real(math::sine_limit));
   return b_.choose(
       b_.any_lane(is_far), [&] { return b_.CreateSelect(is_far, call_helper(op, x, x), near); },
       [&] { return near; });

@@ -24,7 +24,8 @@ std::optional<Axes> Scope::layout(const std::string& name) {
   if (const auto found = layouts.find(name); found != layouts.end()) return found->second;
   if (std::optional<Axes> order = dense_order(meta(name), symbols)) return order;
   const std::vector<int64_t>& hints = meta(name).stride_hints;
-  if (hints.size() != meta(name).sizes.size() || std::ranges::count(hints, 0) > 0) return std::nullopt;
+  if (hints.size() != meta(name).sizes.size() || std::ranges::count(hints, 0) > 0)
+    return std::nullopt;
   Axes order = first_axes(std::ssize(hints));
   std::ranges::stable_sort(order, std::greater<>(), [&](int64_t axis) { return hints[axis]; });
   return order;
@@ -112,7 +113,7 @@ int64_t Call::axis(Value x, std::optional<int64_t> fallback, Name name) {
 }
 
 void Call::expect_all_read() const {
-  static const std::set<Name> harmless = {"device",        "layout",     "memory_format",
+  static const std::set<Name> harmless = {"device",       "layout",     "memory_format",
                                           "non_blocking", "pin_memory", "out"};
   for (const auto& [name, argument] : node_.arguments) {
     if (argument.kind != Kind::none && !read_.contains(name) && !harmless.contains(name))
@@ -146,7 +147,8 @@ std::pair<Value, Expr> Call::storage() {
   const Value x = input();
   const std::string& name = node_.arguments[0].value.text;
   const Memory::Storage& whole = scope_.memory.storage(name);
-  const auto order = whole.meta != nullptr ? dense_order(*whole.meta, scope_.symbols) : std::nullopt;
+  const auto order =
+      whole.meta != nullptr ? dense_order(*whole.meta, scope_.symbols) : std::nullopt;
   // PyTorch could not run it for us either, as it would be given a copy.
   if (!order || whole.meta->offset != Formula{.number = int64_t{0}})
     fail("it reads the storage of {}, whose layout is not known", x.type());

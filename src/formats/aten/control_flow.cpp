@@ -90,7 +90,8 @@ Values NodeImporter::branch(const NodeSpec& node) {
   std::vector<Region> regions;
   for (const size_t position : {1, 2}) {
     Graph region = scope_.graph.new_region();
-    const Values results = inline_graph(graph_in(node, position), add_inputs(region, operands), region);
+    const Values results =
+        inline_graph(graph_in(node, position), add_inputs(region, operands), region);
     regions.push_back(finish(std::move(region), results));
   }
   operands.insert(operands.begin(), as_condition(scope_.value(node.arguments[0].value)));

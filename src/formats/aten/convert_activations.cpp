@@ -40,12 +40,14 @@ Value hard_sigmoid(Value x) { return clamp(x + 3, 0, 6) / 6; }
 
 Value threshold(Call& call) {
   const Value x = call.input();
-  return where(le(x, cast(call.value("threshold"), x.dtype())), cast(call.value("value"), x.dtype()), x);
+  return where(le(x, cast(call.value("threshold"), x.dtype())),
+               cast(call.value("value"), x.dtype()), x);
 }
 
 Value hardtanh(Call& call) {
   const Value x = call.input();
-  return clamp(x, cast(call.value("min_val", -1), x.dtype()), cast(call.value("max_val", 1), x.dtype()));
+  return clamp(x, cast(call.value("min_val", -1), x.dtype()),
+               cast(call.value("max_val", 1), x.dtype()));
 }
 
 Value prelu(Value x, Value weight) { return where(gt(x, 0), x, x * weight); }
@@ -53,7 +55,8 @@ Value prelu(Value x, Value weight) { return where(gt(x, 0), x, x * weight); }
 Value glu(Call& call, Value x) {
   const int64_t axis = call.axis(x, -1);
   const Expr half = sym::floor_div(size_along(x, axis), 2);
-  require(x, half * 2, sym::Relation::equal, size_along(x, axis), "the axis must have an even size");
+  require(x, half * 2, sym::Relation::equal, size_along(x, axis),
+          "the axis must have an even size");
   return slice(x, axis, 0, half) * sigmoid(slice(x, axis, half, half));
 }
 
@@ -86,8 +89,9 @@ Converter softmax(Op op, bool zero_if_masked = false) {
 Converter softmax_backward(Value (*function)(Value gradient, Value y, int64_t axis)) {
   return [function](Call& call) {
     const Value gradient = call.input();
-    const Value result = function(widen(at_least_vector(gradient)),
-                                  widen(at_least_vector(call.value("output"))), call.axis(gradient));
+    const Value result =
+        function(widen(at_least_vector(gradient)), widen(at_least_vector(call.value("output"))),
+                 call.axis(gradient));
     return reshape(cast(result, call.dtype("input_dtype").value_or(gradient.dtype())),
                    gradient.shape());
   };
@@ -139,12 +143,12 @@ Converters activation_converters() {
                                  })},
       {"softmax", softmax(Op::softmax)},
       {"softplus", activation(softplus_of)},
-      {"tanh_backward", backward("output", [](Call&, Value g, Value y) { return g * (1 - y * y); })},
+      {"tanh_backward",
+       backward("output", [](Call&, Value g, Value y) { return g * (1 - y * y); })},
       {"threshold", threshold},
-      {"threshold_backward", backward("self",
-                                      [](Call& c, Value g, Value x) {
-                                        return where(le(x, c.value("threshold")), 0, g);
-                                      })},
+      {"threshold_backward",
+       backward("self", [](Call& c, Value g,
+                           Value x) { return where(le(x, c.value("threshold")), 0, g); })},
   };
 }
 

@@ -9,14 +9,17 @@ namespace {
 
 using namespace ops;
 
-Shape space_of(Value x) { return {x.shape().begin() + std::min<int64_t>(x.rank(), 2), x.shape().end()}; }
+Shape space_of(Value x) {
+  return {x.shape().begin() + std::min<int64_t>(x.rank(), 2), x.shape().end()};
+}
 
 Sliding sliding_of(Call& call, Shape size) {
   const int64_t count = std::ssize(size);
   Sliding sliding{std::move(size), per_axis(call.sizes("stride"), count, 1),
                   per_axis(call.sizes("dilation"), count, 1)};
   const std::string rule = call.is_list("padding") ? "" : call.text("padding");
-  sliding.before = sliding.after = per_axis(rule.empty() ? call.sizes("padding") : Shape(), count, 0);
+  sliding.before = sliding.after =
+      per_axis(rule.empty() ? call.sizes("padding") : Shape(), count, 0);
   for (int64_t axis = 0; axis < count && rule == "same"; ++axis) {
     const Expr total = (sliding.size[axis] - 1) * sliding.dilations[axis];
     sliding.before[axis] = sym::floor_div(total, 2);
@@ -45,9 +48,10 @@ Converter convolution(bool is_transposed) {
     if (x.rank() != weight.rank()) fail("cannot convolve {} with {}", x.type(), weight.type());
     const Sliding sliding = sliding_of(call, space_of(weight));
     const int64_t groups = call.integer("groups", 1);
-    const Value y = call.flag("transposed", is_transposed)
-                        ? transposed(call, x, weight, sliding, groups)
-                        : apply(Op::conv, {x, weight, call.optional("bias")}, conv_attributes(sliding, groups));
+    const Value y =
+        call.flag("transposed", is_transposed)
+            ? transposed(call, x, weight, sliding, groups)
+            : apply(Op::conv, {x, weight, call.optional("bias")}, conv_attributes(sliding, groups));
     return has_batch ? y : select(y, 0, 0);
   };
 }
@@ -62,7 +66,8 @@ Values convolution_backward(Call& call) {
   Values results(3);
   if (call.flag("transposed")) {
     results[0] = apply(Op::conv, {gradient, weight}, conv_attributes(sliding, groups));
-    for (int64_t axis = 2; axis < x.rank(); ++axis) results[0] = slice(results[0], axis, 0, x.shape()[axis]);
+    for (int64_t axis = 2; axis < x.rank(); ++axis)
+      results[0] = slice(results[0], axis, 0, x.shape()[axis]);
     results[1] = conv_weight_gradient(x, gradient, sliding, groups);
   } else {
     results[0] = conv_input_gradient(gradient, weight, sliding, groups, space_of(x));
@@ -78,7 +83,8 @@ Values convolution_backward(Call& call) {
 
 Value image_to_columns(Call& call) {
   const Value x = call.input();
-  const Value patches = windows(x, sliding_of(call, per_axis(call.sizes("kernel_size"), 2)), full(x, {}, 0));
+  const Value patches =
+      windows(x, sliding_of(call, per_axis(call.sizes("kernel_size"), 2)), full(x, {}, 0));
   Axes order = first_axes(patches.rank());
   std::rotate(order.end() - 4, order.end() - 2, order.end());
   const Value columns = permute(patches, std::move(order));
@@ -96,7 +102,8 @@ Value columns_to_image(Call& call) {
   shape = joined({std::span(columns.shape()).first(columns.rank() - 2), shape, sliding.size});
   for (size_t axis = 0; axis < 2; ++axis) {
     shape.push_back(count_windows(call.graph(), space[axis] + 2 * sliding.before[axis],
-                                  sliding.size[axis], sliding.strides[axis], sliding.dilations[axis]));
+                                  sliding.size[axis], sliding.strides[axis],
+                                  sliding.dilations[axis]));
   }
   Axes order = first_axes(std::ssize(shape));
   std::rotate(order.end() - 4, order.end() - 2, order.end());

@@ -41,13 +41,15 @@ Value linspace(Call& call) {
   const Value i = iota(call.graph(), steps);
   // Each half counts from its own end, so that both ends are exact.
   const Value is_early = lt(i, size(call.graph(), sym::max(sym::floor_div(steps, 2), 1)));
-  return cast(where(is_early, start + step * i, end - step * (size(call.graph(), steps - 1) - i)), dtype);
+  return cast(where(is_early, start + step * i, end - step * (size(call.graph(), steps - 1) - i)),
+              dtype);
 }
 
 Value eye(Call& call) {
   call.ignore({"dtype"});
   const Expr rows = call.size("n");
-  const Value same = eq(unsqueeze(iota(call.graph(), rows), 1), iota(call.graph(), call.size("m", rows)));
+  const Value same =
+      eq(unsqueeze(iota(call.graph(), rows), 1), iota(call.graph(), call.size("m", rows)));
   return cast(same, call.recorded_dtype());
 }
 
@@ -75,7 +77,10 @@ Value item(Call& call) { return apply(Op::scalar, {reshape(call.input(), {})}); 
 
 Values assert_scalar(Call& call) {
   call.ignore({"self"});
-  call.symbols().require(call.node().arguments.at(0).value.number, call.text("assert_msg"));
+  const Formula& condition = call.node().arguments.at(0).value.number;
+  const std::string reason = call.text("assert_msg");
+  // PyTorch also asserts things of offsets in memory, which nothing here has a value for.
+  if (call.symbols().knows(condition)) call.symbols().require(condition, reason);
   return {};
 }
 

@@ -12,7 +12,8 @@ using namespace ops;
 /// One op's operands in the dtype that it computes in, so that its result is rounded only once.
 class Promoted {
  public:
-  explicit Promoted(const Values& operands, bool to_float = false) : dtype_(common_dtype(operands)) {
+  explicit Promoted(const Values& operands, bool to_float = false)
+      : dtype_(common_dtype(operands)) {
     if (to_float && !is_float(dtype_)) dtype_ = DType::f32;
   }
   /// An operand, which is rounded to the result's dtype first.
@@ -67,7 +68,7 @@ Converter addition(Op op, bool swapped = false) {
     const std::optional<Number> alpha = single_number(call.value("alpha", 1));
     if (alpha && as_real(*alpha) == 1) return apply(op, {x, y});
     const Promoted in({x, y});
-    return in.result(apply(op, {in(x), in(y) * in(call.value("alpha"))}));
+    return in.result(apply(op, {in(x), in(y)*in(call.value("alpha"))}));
   };
 }
 
@@ -128,7 +129,8 @@ Converter add_combined(Op op) {
     const Value a = call.value("tensor1");
     const Value b = call.value("tensor2");
     const Promoted in({call.input(), a, b});
-    return in.result(in(call.input()) + apply(op, {in.setting(call.value("value", 1)) * in(a), in(b)}));
+    return in.result(in(call.input()) +
+                     apply(op, {in.setting(call.value("value", 1)) * in(a), in(b)}));
   };
 }
 
@@ -141,9 +143,7 @@ Value round_to_decimals(Call& call) {
   return cast(decimals > 0 ? round(wide * scale) / scale : round(wide / scale) * scale, x.dtype());
 }
 
-Value is_infinite(Value x) {
-  return is_float(x.dtype()) ? eq(abs(x), HUGE_VAL) : is_nan(x);
-}
+Value is_infinite(Value x) { return is_float(x.dtype()) ? eq(abs(x), HUGE_VAL) : is_nan(x); }
 
 Value nan_to_num(Call& call) {
   const Value x = call.input();
@@ -207,7 +207,8 @@ Converters elementwise_converters() {
       {"bitwise_or", binary(Op::bit_or)},
       {"bitwise_right_shift", binary(Op::shr)},
       {"bitwise_xor", binary(Op::bit_xor)},
-      {"clamp", [](Call& c) { return clamp_between(c.input(), c.optional("min"), c.optional("max")); }},
+      {"clamp",
+       [](Call& c) { return clamp_between(c.input(), c.optional("min"), c.optional("max")); }},
       {"clamp_max", [](Call& c) { return clamp_between(c.input(), {}, c.value("max")); }},
       {"clamp_min", [](Call& c) { return clamp_between(c.input(), c.value("min"), {}); }},
       {"deg2rad", real_function([](Value x) { return x * (pi / 180); })},
@@ -254,11 +255,11 @@ Converters elementwise_converters() {
       {"xlogy", real_function(x_log_y)},
   };
   // ATen knows these by our names.
-  for (const Op op : {Op::abs,   Op::acos,  Op::acosh, Op::asin,  Op::asinh, Op::atan,  Op::atanh,
-                      Op::ceil,  Op::cos,   Op::cosh,  Op::erf,   Op::erfc,  Op::exp,   Op::expm1,
-                      Op::floor, Op::lgamma, Op::log,  Op::log10, Op::log1p, Op::log2,  Op::neg,
-                      Op::relu,  Op::sigmoid, Op::sin, Op::sinh,  Op::sqrt,  Op::tan,   Op::tanh,
-                      Op::trunc}) {
+  for (const Op op :
+       {Op::abs,  Op::acos,  Op::acosh, Op::asin, Op::asinh, Op::atan,  Op::atanh,   Op::ceil,
+        Op::cos,  Op::cosh,  Op::erf,   Op::erfc, Op::exp,   Op::expm1, Op::floor,   Op::lgamma,
+        Op::log,  Op::log10, Op::log1p, Op::log2, Op::neg,   Op::relu,  Op::sigmoid, Op::sin,
+        Op::sinh, Op::sqrt,  Op::tan,   Op::tanh, Op::trunc}) {
     table.emplace(to_string(op), unary(op));
   }
   for (const Op op : {Op::atan2, Op::copysign, Op::eq, Op::fmod, Op::hypot, Op::le, Op::lt, Op::ne})

@@ -2,6 +2,8 @@
 #include <cmath>
 
 #include "formats/aten/call.h"
+#include "ops/known_values.h"
+#include "sym/context.h"
 
 namespace supple::aten {
 namespace {
@@ -27,6 +29,15 @@ Value embedding_backward(Call& call) {
   return cast(apply(Op::scatter_add, {zeros, gradient, indices}), call.input().dtype());
 }
 
+/// How many indices each bag has, if the offsets are plainly even steps through all of them.
+std::optional<Expr> even_bag_length(Value offsets, Expr bags, Expr count) {
+  const Expr bag = offsets.graph().sizes().index(0, bags);
+  const std::optional<Expr> start =
+      offsets.rank() == 1 && bag != 0 ? known_integer(offsets, {bag}) : std::nullopt;
+  const std::optional<Expr> length = start ? sym::exact_quotient(*start, bag) : std::nullopt;
+  return length && *length * bags == count ? length : std::nullopt;
+}
+
 /// The results after the first are what the backward needs.
 Values embedding_bag(Call& call) {
   enum Mode : std::uint8_t { total, average, highest };
@@ -39,11 +50,14 @@ Values embedding_bag(Call& call) {
   const Expr count = indices.shape()[0];
   const Expr bags = size_along(offsets, 0) - (call.flag("include_last_offset") ? 1 : 0);
   // Each offset starts the next bag. Padding, and what follows the last offset, go to a spare one.
-  const Value starts = spread(full(cast(offsets, DType::i64), offsets.shape(), 1), offsets, {count});
+  const Value starts =
+      spread(full(cast(offsets, DType::i64), offsets.shape(), 1), offsets, {count});
   const Value bag = apply(Op::cumsum, {starts}) - 1;
-  const Value target = where(eq(indices, call.value("padding_idx", -1)), size(call.graph(), bags), bag);
+  const Value target =
+      where(eq(indices, call.value("padding_idx", -1)), size(call.graph(), bags), bag);
   Value rows = widen(take(table, 0, indices));
-  if (const Value weights = call.optional("per_sample_weights")) rows = rows * unsqueeze(weights, 1);
+  if (const Value weights = call.optional("per_sample_weights"))
+    rows = rows * unsqueeze(weights, 1);
 
   const auto gathered = [&](Op op, Value updates, Number start) {
     const Value blank = full(updates, {bags + 1, size_along(table, 1)}, start);
@@ -56,18 +70,28 @@ Values embedding_bag(Call& call) {
   Value result = where(is_empty, 0, slice(folded, 0, 0, bags));
   if (mode == average) result = result / unsqueeze(max(sizes, 1), 1);
   Values results = {cast(result, table.dtype()), bag, sizes, sizes};
+  // Even bags are a plain reduction, which fuses with the gather.
+  const std::optional<Expr> length = even_bag_length(offsets, bags, count);
+  if (length && call.size("padding_idx", -1) == -1) {
+    const Value grouped = reshape(rows, {bags, *length, size_along(table, 1)});
+    const Op op = mode == highest ? Op::reduce_max : mode == average ? Op::mean : Op::reduce_sum;
+    const Value even = apply(op, {grouped}, {.axes = {1}});
+    results[0] = cast(where(eq(size(call.graph(), *length), 0), 0, even), table.dtype());
+  }
   if (mode == highest) {
     const Value wins = eq(rows, take(folded, 0, target));
-    const Value first = gathered(Op::scatter_min, where(wins, positions(rows, 0), size(call.graph(), count)),
-                                 sym::Range::highest);
+    const Value first =
+        gathered(Op::scatter_min, where(wins, positions(rows, 0), size(call.graph(), count)),
+                 sym::Range::highest);
     const Value padded = pad(indices, 0, 0, 1, literal(call.graph(), 0));
     results[3] = take(padded, 0, min(slice(first, 0, 0, bags), size(call.graph(), count)));
   }
   // PyTorch leaves some of them empty, or longer, when nothing will read them.
   for (size_t i = 1; i < std::min(results.size(), call.node().results.size()); ++i) {
     const Expr wanted = call.recorded_shape(i).at(0);
-    results[i] = cast(pad(results[i], 0, 0, wanted - results[i].shape()[0], literal(call.graph(), 0)),
-                      promote(indices.dtype(), offsets.dtype()));
+    results[i] =
+        cast(pad(results[i], 0, 0, wanted - results[i].shape()[0], literal(call.graph(), 0)),
+             promote(indices.dtype(), offsets.dtype()));
   }
   return results;
 }
@@ -95,7 +119,8 @@ struct Targets {
 Values nll_loss(Call& call) {
   const Value scores = call.input();
   const Targets targets(call, scores);
-  const Value picked = take_along(widen(scores), targets.axis, unsqueeze(targets.classes, targets.axis));
+  const Value picked =
+      take_along(widen(scores), targets.axis, unsqueeze(targets.classes, targets.axis));
   Value loss = where(targets.counts, -select(picked, targets.axis, 0) * targets.weights, 0);
   Value total = reshape(sum(targets.weights, first_axes(loss.rank())), {});
   const int64_t reduction = call.integer("reduction", mean_of);
@@ -112,7 +137,8 @@ Value nll_loss_backward(Call& call) {
   const Value total = widen(call.value("total_weight"));
   if (call.integer("reduction") == mean_of) gradient = gradient / total;
   const Value each = unsqueeze(where(targets.counts, -gradient * targets.weights, 0), targets.axis);
-  const Value is_target = eq(positions(scores, targets.axis), unsqueeze(targets.classes, targets.axis));
+  const Value is_target =
+      eq(positions(scores, targets.axis), unsqueeze(targets.classes, targets.axis));
   return cast(where(is_target, each, 0), scores.dtype());
 }
 

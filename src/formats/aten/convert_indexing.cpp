@@ -34,7 +34,8 @@ struct Indexing {
     if (indexed.empty()) throw Unsupported{"it has no index"};
     axis = indexed[0];
     if (indexed.back() - axis + 1 == std::ssize(indexed)) return;
-    std::ranges::stable_partition(order, [&](int64_t a) { return std::ranges::count(indexed, a) > 0; });
+    std::ranges::stable_partition(order,
+                                  [&](int64_t a) { return std::ranges::count(indexed, a) > 0; });
     axis = 0;
   }
 
@@ -55,7 +56,9 @@ struct Indexing {
   int64_t axis = 0;
 };
 
-Value index(Call& call) { return Indexing(call.input(), call.values("indices")).pick(call.input()); }
+Value index(Call& call) {
+  return Indexing(call.input(), call.values("indices")).pick(call.input());
+}
 
 Value index_put(Call& call) {
   call.ignore({"unsafe"});
@@ -64,10 +67,13 @@ Value index_put(Call& call) {
   Value updates = cast(call.value("values"), x.dtype());
   const bool accumulates = call.flag("accumulate");
   if (indices.size() == 1 && is_mask(indices[0]) && updates.rank() == 0) {
-    const Shape leading(x.shape().begin(), x.shape().begin() + std::min(indices[0].rank(), x.rank()));
+    const Shape leading(x.shape().begin(),
+                        x.shape().begin() + std::min(indices[0].rank(), x.rank()));
     for (size_t axis = 0; axis < leading.size(); ++axis)
-      require(x, indices[0].shape()[axis], Relation::equal, leading[axis], "the mask must suit the tensor");
-    const Value mask = reshape(truth(indices[0]), joined({leading, Shape(x.rank() - leading.size(), 1)}));
+      require(x, indices[0].shape()[axis], Relation::equal, leading[axis],
+              "the mask must suit the tensor");
+    const Value mask =
+        reshape(truth(indices[0]), joined({leading, Shape(x.rank() - leading.size(), 1)}));
     return where(mask, accumulates ? x + updates : updates, x);
   }
   const Indexing indexing(x, indices);
@@ -85,8 +91,9 @@ Value gather_along(Call& call) {
   call.ignore({"sparse_grad"});
   const Value index = call.value("index");
   const Value x = at_least_vector(call.input());
+  const int64_t axis = call.axis(x);
   if (element_count(index.shape()) == 0) return full(x, index.shape(), 0);
-  return reshape(take_along(x, call.axis(x), at_least_vector(index)), index.shape());
+  return reshape(take_along(x, axis, at_least_vector(index)), index.shape());
 }
 
 /// Applies a scatter with `place(op, base, updates)`, under one of ATen's names for a reduction.
@@ -100,7 +107,8 @@ Value reduce_into(Call& call, Value x, Value updates, const std::string& how,
   if (found == ops.end()) fail("there is no reduction {}", quote(how));
   const Op op = found->second;
   const bool includes_self = call.flag("include_self", true);
-  if (!includes_self) x = place(Op::scatter, x, full(x, {}, identity_of(combiner_of(op), x.dtype())));
+  if (!includes_self)
+    x = place(Op::scatter, x, full(x, {}, identity_of(combiner_of(op), x.dtype())));
   const Value total = place(op, x, cast(updates, x.dtype()));
   if (how != "mean") return total;
   const Value one = full(x, {}, 1);
@@ -117,7 +125,8 @@ Converter scatter_along(std::string fallback) {
     Value updates = call.has("src") ? at_least_vector(call.value("src")) : call.value("value");
     call.ignore({"include_self"});
     if (element_count(index.shape()) == 0) return copy(call.input());
-    for (int64_t i = 0; i < updates.rank(); ++i) updates = slice(updates, i, 0, size_along(index, i));
+    for (int64_t i = 0; i < updates.rank(); ++i)
+      updates = slice(updates, i, 0, size_along(index, i));
     const auto place = [&](Op op, Value base, Value values) {
       Values operands = indices_along(index, axis);
       operands.insert(operands.begin(), {base, values});
@@ -135,7 +144,8 @@ Converter scatter_slices(std::string fallback) {
     Value updates = fills ? call.value("value") : call.value("source");
     if (call.has("alpha")) updates = updates * cast(call.value("alpha"), updates.dtype());
     const auto place = [&](Op op, Value base, Value values) {
-      return apply(op, {base, values, flatten(call.value("index"))}, {.axis = call.axis(x), .wrap = fills});
+      return apply(op, {base, values, flatten(call.value("index"))},
+                   {.axis = call.axis(x), .wrap = fills});
     };
     return reshape(reduce_into(call, x, updates, call.text("reduce", fallback), place),
                    call.input().shape());
@@ -144,7 +154,8 @@ Converter scatter_slices(std::string fallback) {
 
 Value masked_scatter(Call& call) {
   const Value x = call.input();
-  const Shape shape = broadcast_shapes(x.graph(), std::array{x.shape(), call.value("mask").shape()});
+  const Shape shape =
+      broadcast_shapes(x.graph(), std::array{x.shape(), call.value("mask").shape()});
   const Value mask = flatten(broadcast(truth(call.value("mask")), shape));
   // The source moves up by one, so that the elements which keep their values have one to pick.
   const Value source = pad(flatten(call.value("source")), 0, 1, 0, full(x, {}, 0));
@@ -154,8 +165,10 @@ Value masked_scatter(Call& call) {
 
 Value masked_select(Call& call) {
   const Value x = call.input();
-  const Shape shape = broadcast_shapes(x.graph(), std::array{x.shape(), call.value("mask").shape()});
-  return take(flatten(broadcast(x, shape)), 0, true_positions(broadcast(call.value("mask"), shape)));
+  const Shape shape =
+      broadcast_shapes(x.graph(), std::array{x.shape(), call.value("mask").shape()});
+  return take(flatten(broadcast(x, shape)), 0,
+              true_positions(broadcast(call.value("mask"), shape)));
 }
 
 Value nonzero(Call& call) {
@@ -173,7 +186,8 @@ Value repeated_positions(Call& call) {
   // A negative count stands in for the total, so that it is the one reported.
   const Value least = reduce(Op::reduce_min, repeats, {0});
   const Expr count = read_size(where(lt(least, 0), least, sum(repeats, {0})));
-  require(repeats, count, Relation::equal, call.size("output_size", count), "`output_size` is wrong");
+  require(repeats, count, Relation::equal, call.size("output_size", count),
+          "`output_size` is wrong");
   const Value steps = spread(full(ends, ends.shape(), 1), ends, {count});
   return cast(apply(Op::cumsum, {steps}), repeats.dtype());
 }
@@ -201,7 +215,9 @@ Converters indexing_converters() {
       {"scatter_add", scatter_along("add")},
       {"scatter_reduce", scatter_along("")},
       {"take",
-       [](Call& c) { return apply(Op::gather, {flatten(c.input()), c.value("index")}, {.wrap = true}); }},
+       [](Call& c) {
+         return apply(Op::gather, {flatten(c.input()), c.value("index")}, {.wrap = true});
+       }},
   };
 }
 

@@ -52,9 +52,10 @@ Value roll(Call& call) {
   for (size_t i = 0; i < axes.size(); ++i) {
     const Expr length = size_along(x, axes[i]);
     const Expr moved = sym::min(sym::mod(shifts.at(i), sym::max(length, 1)), length);
-    x = reshape(cat({slice(x, axes[i], length - moved, moved), slice(x, axes[i], 0, length - moved)},
-                    axes[i]),
-                x.shape());
+    x = reshape(
+        cat({slice(x, axes[i], length - moved, moved), slice(x, axes[i], 0, length - moved)},
+            axes[i]),
+        x.shape());
   }
   return reshape(x, call.input().shape());
 }
@@ -115,7 +116,8 @@ Value padded(Value x, const Shape& amounts, std::string_view mode, Value fill) {
 }
 
 Value any_pad(Call& call) {
-  return padded(call.input(), call.sizes("pad"), call.text("mode", "constant"), call.value("value", 0));
+  return padded(call.input(), call.sizes("pad"), call.text("mode", "constant"),
+                call.value("value", 0));
 }
 
 Converter edge_pad(std::string_view mode) {

@@ -58,8 +58,8 @@ Value through_normalisation(Value gradient, Value normal, Value scale, const Axe
 
 /// The gradients of the input, the weight and the bias. Those that `output_mask` leaves out are
 /// absent.
-Values masked_gradients(Call& call, Value of_input, Value gradient, Value normal, const Axes& others,
-                        const Shape& parameter_shape) {
+Values masked_gradients(Call& call, Value of_input, Value gradient, Value normal,
+                        const Axes& others, const Shape& parameter_shape) {
   const auto of_parameter = [&](Value terms) {
     return cast(reshape(sum(terms, others), parameter_shape), statistics_dtype(call));
   };
@@ -80,10 +80,11 @@ Values layer_norm(Call& call) {
     require(x, x.shape()[axes[i]], sym::Relation::equal, shape[i],
             strformat("{} does not end in [{}]", x.type(), join(shape)));
   }
-  const Values results = x.graph()
-                             .add(Op::layer_norm, {x, call.optional("weight"), call.optional("bias")},
-                                  {.axis = axes[0], .epsilon = call.real("eps", 1e-5)})
-                             .results();
+  const Values results =
+      x.graph()
+          .add(Op::layer_norm, {x, call.optional("weight"), call.optional("bias")},
+               {.axis = axes[0], .epsilon = call.real("eps", 1e-5)})
+          .results();
   // PyTorch gives an empty row a mean of 0.
   const Value centre = where(eq(size(x.graph(), element_count(shape)), 0), 0, results[1]);
   return {results[0], cast(centre, call.recorded_dtype(1, x.dtype())),
@@ -101,7 +102,8 @@ Values layer_norm_backward(Call& call) {
   call.ignore({"bias"});
   const Value of_input =
       through_normalisation(weight ? gradient * widen(weight) : gradient, normal, scale, axes);
-  return masked_gradients(call, of_input, gradient, normal, first_axes(x.rank() - std::ssize(axes)), shape);
+  return masked_gradients(call, of_input, gradient, normal, first_axes(x.rank() - std::ssize(axes)),
+                          shape);
 }
 
 Values rms_norm(Call& call) {
@@ -142,7 +144,8 @@ Converter batch_norm(Mode mode, bool has_reserve = false, bool is_pure = false) 
       centre = moments.centre;
       variance = moments.variance;
       if (running[0]) running[0] = moved(call, "running_mean", centre);
-      if (running[1]) running[1] = moved(call, "running_var", unbiased(variance, count_along(x, axes)));
+      if (running[1])
+        running[1] = moved(call, "running_var", unbiased(variance, count_along(x, axes)));
       if (running[0] && !is_pure) call.update("running_mean", running[0]);
       if (running[1] && !is_pure) call.update("running_var", running[1]);
     }
@@ -154,7 +157,8 @@ Converter batch_norm(Mode mode, bool has_reserve = false, bool is_pure = false) 
     for (const Value statistic : {centre, scale}) {
       const Value saved = cast(flatten(statistic), call.recorded_dtype(results.size(), x.dtype()));
       const bool is_read = call.node().results.size() > results.size();
-      results.push_back(is_read ? slice(saved, 0, 0, call.recorded_shape(results.size()).at(0)) : saved);
+      results.push_back(is_read ? slice(saved, 0, 0, call.recorded_shape(results.size()).at(0))
+                                : saved);
     }
     if (has_reserve) results.push_back(cast(full(x, {0}, 0), DType::u8));
     results.insert(results.end(), running.begin(), running.end());
@@ -163,7 +167,8 @@ Converter batch_norm(Mode mode, bool has_reserve = false, bool is_pure = false) 
 }
 
 Values batch_norm_backward(Call& call) {
-  call.ignore({"running_mean", "running_var", "save_mean", "save_invstd", "save_var", "eps", "reserve"});
+  call.ignore(
+      {"running_mean", "running_var", "save_mean", "save_invstd", "save_var", "eps", "reserve"});
   const Value x = widen(call.value("input"));
   const Value gradient = widen(call.input());
   const bool trained = call.flag("train") || call.flag("update");
@@ -173,7 +178,8 @@ Values batch_norm_backward(Call& call) {
   const Value normal = (x - centre) * scale;
   const Value gain = affine(scale, channels(call, "weight", x), {});
   const Axes axes = all_but_channels(x);
-  const Value of_input = trained ? through_normalisation(gradient, normal, gain, axes) : gradient * gain;
+  const Value of_input =
+      trained ? through_normalisation(gradient, normal, gain, axes) : gradient * gain;
   return masked_gradients(call, of_input, gradient, normal, axes, {size_along(x, 1)});
 }
 
@@ -195,7 +201,8 @@ Value instance_norm(Call& call) {
   }
   if (!centre || !variance) fail("inference needs running statistics");
   const Value normal = (x - centre) * (1 / sqrt(variance + call.value("eps")));
-  return cast(affine(normal, channels(call, "weight", x), channels(call, "bias", x)), call.input().dtype());
+  return cast(affine(normal, channels(call, "weight", x), channels(call, "bias", x)),
+              call.input().dtype());
 }
 
 /// [batch, channels, ...] as [batch, groups, channels in a group, all the rest].
@@ -203,12 +210,15 @@ Value in_groups(Call& call, Value x) {
   call.ignore({"N", "C", "HxW", "cudnn_enabled"});
   const Expr groups = call.size(call.has("group") ? "group" : "num_groups");
   const Expr rest = element_count(std::span(x.shape()).subspan(std::min<int64_t>(x.rank(), 2)));
-  return reshape(widen(x), {size_along(x, 0), groups, sym::floor_div(size_along(x, 1), groups), rest});
+  return reshape(widen(x),
+                 {size_along(x, 0), groups, sym::floor_div(size_along(x, 1), groups), rest});
 }
 
 Value channels_in_groups(Call& call, Call::Name name, Value grouped) {
   const Value vector = call.optional(name);
-  return vector ? reshape(cast(vector, grouped.dtype()), {grouped.shape()[1], grouped.shape()[2], 1}) : vector;
+  return vector
+             ? reshape(cast(vector, grouped.dtype()), {grouped.shape()[1], grouped.shape()[2], 1})
+             : vector;
 }
 
 Values group_norm(Call& call) {
@@ -218,9 +228,11 @@ Values group_norm(Call& call) {
   const Value y = affine((x - moments.centre) * scale, channels_in_groups(call, "weight", x),
                          channels_in_groups(call, "bias", x));
   const auto saved = [&](Value statistic) {
-    return cast(reshape(statistic, {x.shape()[0], x.shape()[1]}), call.recorded_dtype(1, x.dtype()));
+    return cast(reshape(statistic, {x.shape()[0], x.shape()[1]}),
+                call.recorded_dtype(1, x.dtype()));
   };
-  return {reshape(cast(y, call.input().dtype()), call.input().shape()), saved(moments.centre), saved(scale)};
+  return {reshape(cast(y, call.input().dtype()), call.input().shape()), saved(moments.centre),
+          saved(scale)};
 }
 
 Values group_norm_backward(Call& call) {
@@ -233,7 +245,8 @@ Values group_norm_backward(Call& call) {
   const Value scale = saved("rstd");
   const Value normal = (x - saved("mean")) * scale;
   const Value weighted = affine(gradient, channels_in_groups(call, "weight", x), {});
-  const Value of_input = reshape(through_normalisation(weighted, normal, scale, {2, 3}), input.shape());
+  const Value of_input =
+      reshape(through_normalisation(weighted, normal, scale, {2, 3}), input.shape());
   return masked_gradients(call, of_input, gradient, normal, {0, 3}, {size_along(input, 1)});
 }
 

@@ -71,7 +71,8 @@ class Pool {
       return cast(size(graph_, element_count(sliding_->size)), like.dtype());
     }
     const Value zero = full(like, {}, 0);
-    if (!sliding_ || !counts_padding) return fold(Op::reduce_sum, windows_of(full(like, space_, 1), zero));
+    if (!sliding_ || !counts_padding)
+      return fold(Op::reduce_sum, windows_of(full(like, space_, 1), zero));
     // What `ceil_mode` adds beyond the padding never counts.
     Sliding beyond = *sliding_;
     Shape padded = space_;
@@ -108,7 +109,8 @@ class Pool {
                                        : Shape(gradient.end() - rank_, gradient.end());
     Shape sizes;
     for (int64_t i = 0; i < rank_; ++i) {
-      const auto size = outputs_[i] == 0 ? std::nullopt : sym::exact_quotient(space_[i], outputs_[i]);
+      const auto size =
+          outputs_[i] == 0 ? std::nullopt : sym::exact_quotient(space_[i], outputs_[i]);
       if (!size) return;
       sizes.push_back(*size);
     }
@@ -148,8 +150,9 @@ Converter max_pool_backward(int64_t rank) {
     };
     const Value zeros = full(gradient, {planes, element_count(shape.last(rank))}, 0);
     const Value indices = as_rows(call.value("indices"));
-    return reshape(apply(Op::scatter_add, {zeros, as_rows(gradient), positions(indices, 0), indices}),
-                   call.value("self").shape());
+    return reshape(
+        apply(Op::scatter_add, {zeros, as_rows(gradient), positions(indices, 0), indices}),
+        call.value("self").shape());
   };
 }
 
@@ -169,7 +172,8 @@ Converter average_pool_backward(int64_t rank, bool is_adaptive = false) {
     const Pool pool(call, call.value("self"), rank, is_adaptive);
     const Value places = pool.places();
     const Shape shape = joined({gradient.shape(), std::span(places.shape()).last(rank)});
-    const Value shares = broadcast(pool.against_windows(gradient / pool.divisor(call, gradient)), shape);
+    const Value shares =
+        broadcast(pool.against_windows(gradient / pool.divisor(call, gradient)), shape);
     return cast(spread(shares, places, pool.space()), call.input().dtype());
   };
 }

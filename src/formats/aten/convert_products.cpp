@@ -37,7 +37,8 @@ Converter add_product(Call::Name lhs, Call::Name rhs) {
 
 Value add_summed_products(Call& call) {
   const Value products = matmul(widen(call.value("batch1")), widen(call.value("batch2")));
-  return add_to_input(call, cast(apply(Op::reduce_sum, {products}, {.axes = {0}}), products.dtype()));
+  return add_to_input(call,
+                      cast(apply(Op::reduce_sum, {products}, {.axes = {0}}), products.dtype()));
 }
 
 Value linear(Call& call) {

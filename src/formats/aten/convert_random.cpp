@@ -11,7 +11,10 @@ using namespace ops;
 
 /// In [0, 1), on a grid that `dtype` holds exactly, so that none rounds up to 1.
 Value unit_interval(Value bits, DType dtype) {
-  const int digits = dtype == DType::f64 ? 53 : dtype == DType::f32 ? 24 : dtype == DType::f16 ? 11 : 8;
+  const int digits = dtype == DType::f64   ? 53
+                     : dtype == DType::f32 ? 24
+                     : dtype == DType::f16 ? 11
+                                           : 8;
   Value whole = bit_and(bits, (int64_t{1} << digits) - 1);
   if (dtype != DType::f64) whole = cast(whole, DType::i32);
   return cast(whole, computed_in(dtype)) * std::ldexp(1, -digits);
@@ -55,7 +58,8 @@ Value bernoulli(Call& call) {
 Value permutation(Call& call) {
   call.ignore({"dtype"});
   const Expr count = call.size("n");
-  return cast(apply(Op::argsort, {call.random_bits({count})}, {.size = count}), call.recorded_dtype());
+  return cast(apply(Op::argsort, {call.random_bits({count})}, {.size = count}),
+              call.recorded_dtype());
 }
 
 Value scaled_where(Value mask, Value x, Value scale) {

@@ -41,9 +41,8 @@ Value in_dtype(Call& call, FunctionRef<Value(Value)> work) {
 }
 
 Converter accumulation(Op op) {
-  return [op](Call& call) {
-    return in_dtype(call, [&](Value x) { return Folding(call, x)(op, x); });
-  };
+  return
+      [op](Call& call) { return in_dtype(call, [&](Value x) { return Folding(call, x)(op, x); }); };
 }
 
 Converter scan(Op op) {
@@ -123,7 +122,8 @@ Value log_sum_exp(Call& call) {
 }
 
 Value norm_of(Value x, double order, const Folding& folding) {
-  if (std::isinf(order)) return extreme(order > 0 ? Op::reduce_max : Op::reduce_min, abs(x), folding);
+  if (std::isinf(order))
+    return extreme(order > 0 ? Op::reduce_max : Op::reduce_min, abs(x), folding);
   if (order == 0) return folding(Op::reduce_sum, cast(ne(x, 0), x.dtype()));
   if (order == 1) return folding(Op::reduce_sum, abs(x));
   if (order == 2) return sqrt(folding(Op::reduce_sum, x * x));

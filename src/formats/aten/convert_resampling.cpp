@@ -35,15 +35,19 @@ Value resize_axis(Value x, int64_t axis, Expr length, Value factor, Filter filte
   const Value target = cast(pixel, real);
   Value step = factor ? cast(1 / factor, real) : as_real(given) / as_real(length);
   if (aligns) step = as_real(given - 1) / as_real(sym::max(length - 1, 1));
-  const auto read = [&](Value place) { return take(x, axis, clamp(cast(place, DType::i64), 0, last)); };
+  const auto read = [&](Value place) {
+    return take(x, axis, clamp(cast(place, DType::i64), 0, last));
+  };
   if (filter == Filter::nearest) return read(floor(target * step));
   if (filter == Filter::nearest_exact) return read(floor((target + 0.5) * step));
 
   Value source = aligns ? target * step : (target + 0.5) * step - 0.5;
   // An axis that keeps its size is copied, whatever the factor.
-  if (filter == Filter::linear) source = where(eq(size(graph, given - length), 0), target, max(source, 0));
+  if (filter == Filter::linear)
+    source = where(eq(size(graph, given - length), 0), target, max(source, 0));
   const Value below = min(floor(source), as_real(given - 1));
-  const Value t = reshape(clamp(source - below, 0, 1), joined({Shape{length}, Shape(x.rank() - axis - 1, 1)}));
+  const Value t =
+      reshape(clamp(source - below, 0, 1), joined({Shape{length}, Shape(x.rank() - axis - 1, 1)}));
   const Values weights = filter == Filter::linear ? Values{1 - t, t} : cubic_weights(t);
   Value total;
   for (int64_t i = 0; i < std::ssize(weights); ++i) {
@@ -57,7 +61,8 @@ Converter upsample(Filter filter) {
   return [filter](Call& call) {
     call.ignore({"output_size"});
     Value x = widen(call.input());
-    if (filter >= Filter::linear && !is_float(x.dtype())) throw Unsupported{"it interpolates integers"};
+    if (filter >= Filter::linear && !is_float(x.dtype()))
+      throw Unsupported{"it interpolates integers"};
     const Shape shape = call.recorded_shape();
     const Values factors = scale_factors(call, x.rank() - 2);
     const bool aligns = call.flag("align_corners");
@@ -79,7 +84,8 @@ class GridSampler {
 
   /// A coordinate of the grid, from [-1, 1] to pixels along `axis`.
   [[nodiscard]] Value in_pixels(Value coordinate, int64_t axis) const {
-    return aligns_ ? (coordinate + 1) / 2 * (length(axis) - 1) : ((coordinate + 1) * length(axis) - 1) / 2;
+    return aligns_ ? (coordinate + 1) / 2 * (length(axis) - 1)
+                   : ((coordinate + 1) * length(axis) - 1) / 2;
   }
 
   /// Brought inside the image, unless the padding is zeros.
@@ -97,13 +103,15 @@ class GridSampler {
   [[nodiscard]] Value read(Value row, Value column) const {
     const Value is_inside = ge(row, 0) & lt(row, length(2)) & ge(column, 0) & lt(column, length(3));
     const auto index = [&](Value place) { return cast(where(is_inside, place, 0), DType::i64); };
-    const Value pixels = apply(
-        Op::gather, {image_, positions(image_, 0), positions(image_, 1), index(row), index(column)});
+    const Value pixels = apply(Op::gather, {image_, positions(image_, 0), positions(image_, 1),
+                                            index(row), index(column)});
     return where(is_inside, pixels, 0);
   }
 
  private:
-  [[nodiscard]] Value length(int64_t axis) const { return size(image_.graph(), image_.shape()[axis]); }
+  [[nodiscard]] Value length(int64_t axis) const {
+    return size(image_.graph(), image_.shape()[axis]);
+  }
 
   Value image_;
   int64_t padding_;
@@ -119,7 +127,8 @@ Value grid_sample(Call& call) {
   std::array<Values, 2> places;
   std::array<Values, 2> weights;
   for (int64_t i = 0; i < 2; ++i) {
-    Value place = sampler.in_pixels(unsqueeze(select(widen(call.value("grid")), -1, 1 - i), 1), 2 + i);
+    Value place =
+        sampler.in_pixels(unsqueeze(select(widen(call.value("grid")), -1, 1 - i), 1), 2 + i);
     if (!is_cubic) place = sampler.confined(place, 2 + i);
     const Value below = floor(place);
     const Value t = place - below;
@@ -135,7 +144,8 @@ Value grid_sample(Call& call) {
   Value total;
   for (size_t row = 0; row < places[0].size(); ++row) {
     for (size_t column = 0; column < places[1].size(); ++column) {
-      const Value term = sampler.read(places[0][row], places[1][column]) * (weights[0][row] * weights[1][column]);
+      const Value term =
+          sampler.read(places[0][row], places[1][column]) * (weights[0][row] * weights[1][column]);
       total = total ? total + term : term;
     }
   }

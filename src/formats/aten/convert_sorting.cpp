@@ -9,9 +9,9 @@ using namespace ops;
 /// The first `count` elements in sorted order, and their positions.
 Values sorted(Value x, int64_t axis, std::optional<Expr> count, bool descending) {
   const Value rows = at_least_vector(x);
-  const Value order = apply(
-      Op::argsort, {rows},
-      {.axis = axis, .size = count.value_or(rows.shape()[axis]), .descending = descending});
+  const Value order =
+      apply(Op::argsort, {rows},
+            {.axis = axis, .size = count.value_or(rows.shape()[axis]), .descending = descending});
   Values results = {take_along(rows, axis, order), order};
   for (Value& result : results) result = x.rank() == 0 ? reshape(result, {}) : result;
   return results;
@@ -24,7 +24,8 @@ Values sort(Call& call) {
 
 Values top(Call& call) {
   call.ignore({"sorted"});
-  return sorted(call.input(), call.axis(call.input(), -1), call.size("k"), call.flag("largest", true));
+  return sorted(call.input(), call.axis(call.input(), -1), call.size("k"),
+                call.flag("largest", true));
 }
 
 /// The runs of equal elements: the value of each, the run of each element, and each one's length.

@@ -77,7 +77,8 @@ Value narrow(Call& call) {
   const Value x = call.input();
   const int64_t axis = call.axis(x);
   const Expr start = call.size("start");
-  return slice(x, axis, sym::select(-start, start + size_along(x, axis), start), call.size("length"));
+  return slice(x, axis, sym::select(-start, start + size_along(x, axis), start),
+               call.size("length"));
 }
 
 Values cut(Value x, int64_t axis, const Shape& sizes) {
@@ -92,9 +93,7 @@ Values cut(Value x, int64_t axis, const Shape& sizes) {
   return pieces;
 }
 
-int64_t piece_count(Call& call) {
-  return std::min(std::ssize(call.node().results), max_pieces);
-}
+int64_t piece_count(Call& call) { return std::min(std::ssize(call.node().results), max_pieces); }
 
 /// As many pieces as were captured, each of `size` but for the last.
 Values cut_evenly(Call& call, Value x, Expr size) {
@@ -137,7 +136,8 @@ Values unbind(Call& call) {
 Value regrouped(Value x, int64_t first, int64_t last, const Shape& sizes) {
   const std::span<const Expr> shape = x.shape();
   const Expr count = element_count(shape.subspan(first, last + 1 - first));
-  return reshape(x, joined({shape.first(first), completed(x, sizes, count), shape.subspan(last + 1)}));
+  return reshape(x,
+                 joined({shape.first(first), completed(x, sizes, count), shape.subspan(last + 1)}));
 }
 
 Value flatten_axes(Call& call) {
@@ -147,7 +147,8 @@ Value flatten_axes(Call& call) {
 
 Value to(Call& call) {
   const Value x = call.input();
-  const DType dtype = call.has("other") ? call.value("other").dtype() : call.dtype().value_or(x.dtype());
+  const DType dtype =
+      call.has("other") ? call.value("other").dtype() : call.dtype().value_or(x.dtype());
   return call.flag("copy") ? copy(cast(x, dtype)) : cast(x, dtype);
 }
 
@@ -186,8 +187,9 @@ Value diagonal_of(Call& call, Value x) {
   const Expr column = sym::max(offset, 0);
   const Expr columns = size_along(x, -1);
   const Expr length = sym::max(sym::min(size_along(x, -2) - row, columns - column), 0);
-  return apply(Op::restride, {regrouped(x, x.rank() - 2, x.rank() - 1, {-1})},
-               {.axis = -1, .shape = {length}, .start = row * columns + column, .strides = {columns + 1}});
+  return apply(
+      Op::restride, {regrouped(x, x.rank() - 2, x.rank() - 1, {-1})},
+      {.axis = -1, .shape = {length}, .start = row * columns + column, .strides = {columns + 1}});
 }
 
 Value unfold_of(Call& call, Value x, Call::Name axis_name) {
@@ -200,8 +202,9 @@ Value unfold_of(Call& call, Value x, Call::Name axis_name) {
   const Expr count = sym::floor_div(x.shape()[axis] - size, step) + 1;
   Axes order = first_axes(x.rank() + 1);
   std::rotate(order.begin() + axis + 1, order.begin() + axis + 2, order.end());
-  return permute(apply(Op::restride, {x}, {.axis = axis, .shape = {count, size}, .strides = {step, 1}}),
-                 std::move(order));
+  return permute(
+      apply(Op::restride, {x}, {.axis = axis, .shape = {count, size}, .strides = {step, 1}}),
+      std::move(order));
 }
 
 Value as_strided_of(Call& call, Value storage, Expr offset) {
@@ -241,7 +244,8 @@ Converters view_converters() {
       {"split_with_sizes", split_with_sizes},
       {"squeeze", squeeze},
       {"t", [](Call& c) { return swap_axes(c.input(), 0, -1); }},
-      {"transpose", [](Call& c) { return swap_axes(c.input(), c.integer("dim0"), c.integer("dim1")); }},
+      {"transpose",
+       [](Call& c) { return swap_axes(c.input(), c.integer("dim0"), c.integer("dim1")); }},
       {"unbind", unbind},
       {"unflatten",
        [](Call& c) {

@@ -46,7 +46,8 @@ class FormulaParser {
   static std::optional<Formula> constant(const std::string& word) {
     if (word == "true" || word == "True") return Formula{Kind::flag, "", int64_t{1}};
     if (word == "false" || word == "False") return Formula{Kind::flag, "", int64_t{0}};
-    if (word == "oo" || word == "-oo") return Formula{.number = word[0] == '-' ? -HUGE_VAL : HUGE_VAL};
+    if (word == "oo" || word == "-oo")
+      return Formula{.number = word[0] == '-' ? -HUGE_VAL : HUGE_VAL};
     const auto read = [&](auto number) -> std::optional<Formula> {
       const char* end = word.data() + word.size();
       const auto [stop, error] = std::from_chars(word.data(), end, number);
@@ -88,7 +89,8 @@ Formula parse_formula(std::string_view text) { return FormulaParser(text).whole(
 std::string to_string(const Formula& formula) {
   if (formula.kind == Kind::symbol) return formula.name;
   if (formula.kind == Kind::call) return strformat("{}({})", formula.name, join(formula.operands));
-  return std::visit([](auto number) { return strformat("{}", number); }, formula.number.value_or(0));
+  return std::visit([](auto number) { return strformat("{}", number); },
+                    formula.number.value_or(0));
 }
 
 }  // namespace supple::aten

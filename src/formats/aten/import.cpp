@@ -75,12 +75,14 @@ class Importer {
     if (input.kind != Kind::tensor) return;
     const TensorMeta& meta = scope_.meta(input.text);
     Value value;
-    if (const auto stored = options_.constants.find(input.text); stored != options_.constants.end()) {
+    if (const auto stored = options_.constants.find(input.text);
+        stored != options_.constants.end()) {
       value = ops::constant(graph, stored->second, meta.device);
     } else {
       if (!meta.dtype) fail("its dtype or its layout is not supported");
       Type type{.dtype = *meta.dtype, .device = meta.device};
-      for (const Formula& size : meta.sizes) type.shape.push_back(input_size(size, input.text, type));
+      for (const Formula& size : meta.sizes)
+        type.shape.push_back(input_size(size, input.text, type));
       value = graph.add_input(input.text, std::move(type));
     }
     scope_.memory.define_input(input.text, value, meta);

@@ -31,7 +31,8 @@ struct Imported {
 
 Imported import_model(const Model& model, const ImportOptions& options);
 
-/// Whether Supple runs the op itself, at least in its usual forms. `target` is as "aten.add.Tensor".
+/// Whether Supple runs the op itself, at least in its usual forms. `target` is as
+/// "aten.add.Tensor".
 bool is_native(std::string_view target);
 
 }  // namespace supple::aten

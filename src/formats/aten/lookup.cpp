@@ -10,9 +10,9 @@ class Table {
   Table() {
     for (const auto family :
          {activation_converters, attention_converters, convolution_converters, creation_converters,
-          embedding_converters, indexing_converters, joining_converters,
-          norm_converters, pooling_converters, product_converters, random_converters,
-          reduction_converters, resampling_converters, sorting_converters}) {
+          embedding_converters, indexing_converters, joining_converters, norm_converters,
+          pooling_converters, product_converters, random_converters, reduction_converters,
+          resampling_converters, sorting_converters}) {
       fresh_.merge(family());
     }
   }

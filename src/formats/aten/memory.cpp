@@ -50,7 +50,8 @@ std::optional<Axes> dense_order(const TensorMeta& meta, Symbols& symbols) {
       next = std::find_if(left.rbegin(), left.rend(),
                           [&](int64_t axis) { return value_of(meta.sizes[axis]) == Expr(1); });
     }
-    const std::optional<Expr> size = next != left.rend() ? value_of(meta.sizes[*next]) : std::nullopt;
+    const std::optional<Expr> size =
+        next != left.rend() ? value_of(meta.sizes[*next]) : std::nullopt;
     if (!size) return std::nullopt;
     expected = expected * *size;
     order.insert(order.begin(), *next);

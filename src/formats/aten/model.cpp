@@ -30,7 +30,8 @@ Device device_of(const Json& json) {
 
 /// The tag of a union, and its value.
 std::pair<std::string, const Json&> chosen(const Json& json) {
-  if (!json.is_object() || json.size() != 1) fail("{} is no tagged value", json.dump().substr(0, 80));
+  if (!json.is_object() || json.size() != 1)
+    fail("{} is no tagged value", json.dump().substr(0, 80));
   return {json.begin().key(), json.begin().value()};
 }
 
@@ -145,7 +146,8 @@ class GraphReader {
     }
     if (!value.is_array() || !tag.ends_with('s')) return {Kind::other};
     Argument list{Kind::list};
-    for (const Json& item : value) list.items.push_back(argument(tag.substr(0, tag.size() - 1), item));
+    for (const Json& item : value)
+      list.items.push_back(argument(tag.substr(0, tag.size() - 1), item));
     return list;
   }
 

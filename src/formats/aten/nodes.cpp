@@ -12,9 +12,10 @@ using Result = Conversion::Result;
 
 /// Whether the node only computes numbers from sizes. Its readers are given the formula.
 bool is_size_arithmetic(const NodeSpec& node) {
-  constexpr std::array prefixes = {"_operator.", "aten.sym_", "torch.sym_", "math.", "builtins.",
-                                   "torch._sym"};
-  return std::ranges::any_of(prefixes, [&](auto prefix) { return node.target.starts_with(prefix); });
+  constexpr std::array prefixes = {"_operator.", "aten.sym_", "torch.sym_",
+                                   "math.",      "builtins.", "torch._sym"};
+  return std::ranges::any_of(prefixes,
+                             [&](auto prefix) { return node.target.starts_with(prefix); });
 }
 
 /// Calls `visit` on the argument, or on each item if it is a list.
@@ -73,10 +74,10 @@ void NodeImporter::convert(const NodeSpec& node) {
   if (values.size() < node.results.size()) throw Unsupported{"it has more results than we give"};
 
   const auto out = std::ranges::find(node.arguments, "out", &NamedArgument::name);
-  const Argument* written = out != node.arguments.end() && out->value.kind == Kind::tensor &&
-                                    node.target.ends_with("out")
-                                ? &out->value
-                                : nullptr;
+  const Argument* written =
+      out != node.arguments.end() && out->value.kind == Kind::tensor && node.target.ends_with("out")
+          ? &out->value
+          : nullptr;
   if (conversion.result == Result::in_place) written = &node.arguments.at(0).value;
   if (written != nullptr && !values.empty()) {
     const Value before = scope_.value(*written);
@@ -108,7 +109,8 @@ void NodeImporter::convert(const NodeSpec& node) {
 void NodeImporter::follow_layout(const NodeSpec& node, Value result) {
   for (const auto& [name, argument] : node.arguments) {
     if (argument.kind != Kind::tensor || scope_.value(argument).rank() < 2) continue;
-    const bool is_whole = std::ranges::equal(scope_.value(argument).shape(), result.shape(), sym::provably_equal);
+    const bool is_whole =
+        std::ranges::equal(scope_.value(argument).shape(), result.shape(), sym::provably_equal);
     if (const std::optional<Axes> order = is_whole ? scope_.layout(argument.text) : std::nullopt)
       scope_.layouts[node.results.at(0).text] = *order;
     return;
@@ -154,7 +156,8 @@ void NodeImporter::define(const NodeSpec& node, const Argument& result, Value va
   if (kind == Result::view) return scope_.memory.define_view(result.text, parent, value);
 
   const Value source = scope_.memory.read(parent);
-  const bool is_derived = value == source || (value.op() == Op::reshape && value.operand(0) == source);
+  const bool is_derived =
+      value == source || (value.op() == Op::reshape && value.operand(0) == source);
   const auto is_row_major = [&](const TensorMeta& tensor) {
     return dense_order(tensor, scope_.symbols) == first_axes(std::ssize(tensor.sizes));
   };
@@ -194,7 +197,8 @@ void NodeImporter::call_host(const NodeSpec& node) {
       type.shape.push_back(scope_.symbols.size(size));
     }
   }
-  for (const std::string& name : written) attributes.results.push_back(scope_.memory.read(name).type());
+  for (const std::string& name : written)
+    attributes.results.push_back(scope_.memory.read(name).type());
   const Values values = scope_.graph.add(Op::host_call, operands, attributes).results();
   if (std::ranges::count(host_ops_, node.target) == 0) host_ops_.push_back(node.target);
 

@@ -301,7 +301,8 @@ void Symbols::require(const Formula& condition, const std::string& reason) {
     return need(1, Relation::at_most, sym::max(*gap, -*gap));
   }
   if (const std::optional<Expr> truth = exact(condition)) return need(1, Relation::at_most, *truth);
-  if (!fix_at_hints(condition, reason)) need(1, Relation::at_most, ops::read_size(scalar(condition)));
+  if (!fix_at_hints(condition, reason))
+    need(1, Relation::at_most, ops::read_size(scalar(condition)));
 }
 
 }  // namespace supple::aten

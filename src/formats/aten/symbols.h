@@ -14,8 +14,8 @@ class Symbols {
 
   /// Whether each symbol in the formula has been bound.
   [[nodiscard]] bool knows(const Formula& formula) const;
-  /// Notes that the formula, which is not known, has this value. Its symbol is solved for, if it has
-  /// just one that is unknown and is linear in that.
+  /// Notes that the formula, which is not known, has this value. Its symbol is solved for, if it
+  /// has just one that is unknown and is linear in that.
   void bind(const Formula& formula, Expr value);
   /// The same for a number that is in a scalar.
   void bind(const Formula& formula, Value scalar);

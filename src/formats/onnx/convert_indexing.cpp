@@ -141,9 +141,10 @@ Values top_k(Call& call) {
   call.attribute("sorted");
   const Value x = call.input(0);
   const int64_t axis = call.integer("axis", -1);
-  const Expr count = ops::known_integers(call.input(1)) ? call.size(1) : ops::read_size(call.input(1));
-  const Value order =
-      apply(Op::argsort, {x}, {.axis = axis, .size = count, .descending = call.flag("largest", true)});
+  const Expr count =
+      ops::known_integers(call.input(1)) ? call.size(1) : ops::read_size(call.input(1));
+  const Value order = apply(
+      Op::argsort, {x}, {.axis = axis, .size = count, .descending = call.flag("largest", true)});
   return {ops::take_along(x, axis, order), order};
 }
 

@@ -42,7 +42,8 @@ Converter arg_reduction(Op op) {
     const Attributes at{.axis = normalize_axis(call.integer("axis", 0), x.rank()),
                         .keep_dims = call.flag("keepdims", true)};
     if (!call.flag("select_last_index")) return Values{apply(op, {x}, at)};
-    return Values{ops::size(x.graph(), x.shape()[at.axis] - 1) - apply(op, {ops::flip(x, at.axis)}, at)};
+    return Values{ops::size(x.graph(), x.shape()[at.axis] - 1) -
+                  apply(op, {ops::flip(x, at.axis)}, at)};
   };
 }
 

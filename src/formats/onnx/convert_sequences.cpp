@@ -21,14 +21,19 @@ Values split_to_sequence(Call& call) {
   const int64_t axis = call.integer("axis", 0);
   const bool keeps_axis = call.flag("keepdims", true);
   const Value given = call.optional_input(1);
-  if (!given) return {ops::apply(keeps_axis ? Op::split : Op::unbind, {x}, {.axis = axis, .size = keeps_axis ? 1 : 0})};
+  if (!given)
+    return {ops::apply(keeps_axis ? Op::split : Op::unbind, {x},
+                       {.axis = axis, .size = keeps_axis ? 1 : 0})};
   const Shape sizes = call.sizes(1);
   // Listed sizes are of this kind when all are equal but for a last that is no larger.
-  if (sizes.empty() || std::count(sizes.begin(), sizes.end() - 1, sizes[0]) + 1 != std::ssize(sizes))
+  if (sizes.empty() ||
+      std::count(sizes.begin(), sizes.end() - 1, sizes[0]) + 1 != std::ssize(sizes))
     fail("pieces of the sizes [{}] are not supported yet", join(sizes));
   const Value list = ops::apply(Op::split, {x}, {.axis = axis, .size = sizes[0]});
   if (given.rank() > 0) {
-    const auto reason = [&] { return strformat("cannot split {} evenly into [{}]", x.type(), join(sizes)); };
+    const auto reason = [&] {
+      return strformat("cannot split {} evenly into [{}]", x.type(), join(sizes));
+    };
     const Expr total = sizes[0] * (std::ssize(sizes) - 1) + sizes.back();
     x.graph().require({sym::Relation::equal, total, ops::size_along(x, axis)}, reason);
     x.graph().require({sym::Relation::equal, list.type().length, std::ssize(sizes)}, reason);
@@ -40,9 +45,11 @@ Values sequence_at(Call& call) {
   const Value list = sequence_in(call);
   const Expr length = list.type().length;
   const Value given = ops::cast(ops::reshape(call.input(1), {}), DType::i64);
-  const Value position = ops::where(ops::lt(given, 0), given + ops::size(call.graph(), length), given);
+  const Value position =
+      ops::where(ops::lt(given, 0), given + ops::size(call.graph(), length), given);
   const std::optional<Shape> known = ops::known_integers(position);
-  return {ops::apply(Op::item, {list}, {.start = known ? known->front() : ops::read_size(position)})};
+  return {
+      ops::apply(Op::item, {list}, {.start = known ? known->front() : ops::read_size(position)})};
 }
 
 Values concat_from_sequence(Call& call) {
@@ -79,7 +86,8 @@ Converters sequence_converters() {
       {"SequenceAt", sequence_at},
       {"SequenceLength",
        [](Call& call) {
-         return Values{ops::cast(ops::size(call.graph(), sequence_in(call).type().length), DType::i64)};
+         return Values{
+             ops::cast(ops::size(call.graph(), sequence_in(call).type().length), DType::i64)};
        }},
       {"SplitToSequence", split_to_sequence},
   };

@@ -1,0 +1,111 @@
+"""What a trace puts in the place of a few of PyTorch's composite ops, while it runs."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.utils._python_dispatch import _disable_current_modes
+
+aten = torch.ops.aten
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_KEYS = {_COMPOSITE, torch._C.DispatchKey.Autograd}
+
+
+@contextlib.contextmanager
+def _overriding(op: Any, function: Callable[..., Any]) -> Iterator[None]:
+    try:
+        with mock.patch.dict(
+            op.py_kernels, dict.fromkeys({_COMPOSITE, *op.py_kernels} & _KEYS, function)
+        ):
+            op._dispatch_cache.clear()
+            yield
+    finally:
+        op._dispatch_cache.clear()
+
+
+def safe_batch_norm() -> contextlib.AbstractContextManager[None]:
+    """PyTorch's own batch norm crashes on an empty tensor with symbolic sizes."""
+    op = aten._batch_norm_impl_index.default
+
+    def batch_norm(x: torch.Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
+        if x.numel() != 0:
+            return op._op_dk(_COMPOSITE, x, weight, bias, *rest)
+        # The parameters take part, so that they get gradients.
+        y = x * (1 if weight is None else weight[0]) + (0 if bias is None else bias[0])
+        saved = x.new_empty(x.shape[1:2])
+        return y.to(x.dtype), saved, saved, x.new_empty(0, dtype=torch.uint8), 0
+
+    return _overriding(op, batch_norm)
+
+
+@contextlib.contextmanager
+def exact_integer_resizing() -> Iterator[None]:
+    """PyTorch's Python versions of these round integers otherwise than its kernels do."""
+
+    def unless_integer(op: Any, in_python: Callable[..., Any]) -> Callable[..., Any]:
+        def resize(x: torch.Tensor, *rest: Any) -> Any:
+            if x.is_floating_point():
+                return in_python(x, *rest)
+            with torch._C._DisablePythonDispatcher():
+                return op._op_dk(_COMPOSITE, x, *rest)
+
+        return resize
+
+    with contextlib.ExitStack() as stack:
+        for op in (aten.upsample_bilinear2d.vec, aten.upsample_bicubic2d.vec):
+            if _COMPOSITE in op.py_kernels:
+                stack.enter_context(_overriding(op, unless_integer(op, op.py_kernels[_COMPOSITE])))
+        yield
+
+
+@contextlib.contextmanager
+def copies_without_guards() -> Iterator[None]:
+    """Where `reshape` or `contiguous` copies the example, have it copy for all sizes.
+
+    PyTorch would guard against each size of 0 or 1 that makes the copy needless.
+    """
+
+    def reshape(x: torch.Tensor, shape: Sequence[Any]) -> Any:
+        hints = _hints(shape)
+        if hints is not None and _holds_for_example(x, lambda example: not _views(example, hints)):
+            return aten._unsafe_view(x.clone(memory_format=torch.contiguous_format), shape)
+        return aten.reshape.default._op_dk(_COMPOSITE, x, shape)
+
+    def contiguous(x: torch.Tensor, memory_format: Any = torch.contiguous_format) -> Any:
+        if _holds_for_example(
+            x, lambda example: not example.is_contiguous(memory_format=memory_format)
+        ):
+            return x.clone(memory_format=memory_format)
+        return torch.Tensor.contiguous(x, memory_format=memory_format)
+
+    with (
+        _overriding(aten.reshape.default, reshape),
+        mock.patch.object(FakeTensor, "contiguous", contiguous),
+    ):
+        yield
+
+
+def _hints(sizes: Sequence[Any]) -> list[int] | None:
+    hints: list[Any] = [
+        size.node.hint if isinstance(size, torch.SymInt) else size for size in sizes
+    ]
+    return None if None in hints else hints
+
+
+def _holds_for_example(x: torch.Tensor, test: Callable[[torch.Tensor], bool]) -> bool:
+    sizes, strides = _hints(x.shape), _hints(x.stride())
+    if sizes is None or strides is None:
+        return False
+    with _disable_current_modes(), torch._C._DisablePythonDispatcher():
+        return test(torch.empty_strided(sizes, strides, device="meta"))
+
+
+def _views(example: torch.Tensor, shape: list[int]) -> bool:
+    try:
+        example.view(shape)
+    except RuntimeError:
+        return False
+    return True
