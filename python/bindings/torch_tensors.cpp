@@ -103,7 +103,7 @@ Tensor borrow(const dlpack::View& view) {
   const std::optional<DType> dtype = dtype_of(view.dtype);
   if (!dtype) {
     const std::int64_t width = view.dtype.bits * view.dtype.lanes / 8;
-    for (size_t axis = 0; axis < strides.size(); ++axis) strides[axis] *= width;
+    for (int axis = 0; axis < view.ndim; ++axis) strides[axis] = view.strides[axis] * width;
     shape.push_back(width);
     strides.push_back(1);
   }

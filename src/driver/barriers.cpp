@@ -14,11 +14,18 @@ using Outputs = std::span<Tensor>;
 
 int64_t integer_in(const Tensor& scalar) { return std::get<int64_t>(element_at(scalar, 0)); }
 
-void call_host(const HostFunction& host, Inputs inputs, Outputs outputs) {
+void call_host(const HostFunction& host, std::span<const Type> types, Inputs inputs,
+               Outputs outputs) {
   count_fallback(host.name);
   std::vector<Tensor> results = host.run(inputs);
   if (results.size() != outputs.size())
     fail("{} gave {} results, not {}", host.name, results.size(), outputs.size());
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (results[i].dtype() != types[i].dtype || results[i].rank() != types[i].shape.size()) {
+      fail("{} gave {}, where PyTorch's trace had {} of rank {}", host.name, results[i],
+           types[i].dtype, types[i].rank());
+    }
+  }
   std::ranges::move(results, outputs.begin());
 }
 
@@ -48,13 +55,13 @@ void loop(const Regions& regions, Inputs inputs, Outputs outputs) {
 }  // namespace
 
 decltype(Routine::Stage::run) barrier_function(const Node& node, Regions regions) {
-  return [op = node.op, host = node.attributes.host, place = place_of(node),
+  return [op = node.op, host = node.attributes.host, types = node.types, place = place_of(node),
           regions = std::move(regions)](Inputs inputs, Outputs outputs) {
     switch (op) {
       case Op::if_: return branch(regions, inputs, outputs);
       case Op::loop: return loop(regions, inputs, outputs);
       case Op::host_call:
-        return at_place([&] { return place; }, [&] { call_host(*host, inputs, outputs); });
+        return at_place([&] { return place; }, [&] { call_host(*host, types, inputs, outputs); });
       case Op::seed: outputs[0] = tensor_of(draw_seed(), DType::i64); break;
       default:
         if (integer_in(inputs[0]) < 0)

@@ -31,9 +31,17 @@ bool is_contiguous(const std::optional<Expr>& stride) {
 /// How many memory accesses run contiguously along `variable`, less those that jump along it.
 int contiguity(const Dataflow& flow, Expr variable) {
   int score = 0;
+  std::vector<bool> varies;
+  Shape picks;  // The indices that are read from data, and vary with it.
   for (const Statement& statement : flow.statements) {
-    const std::optional<Expr> stride = sym::coefficient(statement.expr, variable);
-    if (statement.kind == Kind::load && stride != 0) score += is_contiguous(stride) ? 1 : -1;
+    const auto is_in_offset = [&](Expr part) { return sym::contains(statement.expr, part); };
+    const bool is_gathered = std::ranges::any_of(picks, is_in_offset);
+    varies.push_back(
+        is_gathered || is_in_offset(variable) ||
+        std::ranges::any_of(statement.operands, [&](Register r) { return varies[r]; }));
+    if (statement.kind == Kind::check_index && varies.back()) picks.push_back(statement.variable);
+    if (statement.kind != Kind::load || !varies.back()) continue;
+    score += !is_gathered && is_contiguous(sym::coefficient(statement.expr, variable)) ? 1 : -1;
   }
   return score;
 }

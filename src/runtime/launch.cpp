@@ -5,9 +5,9 @@
 namespace supple {
 namespace {
 
-/// A tile of a transpose: each of its columns is one or two cache lines of the source.
-constexpr int64_t transposed_rows = 32;
-constexpr int64_t transposed_columns = 64;
+/// A tile of a transpose: a row of it keeps few lines in use, and each column is a run to prefetch.
+constexpr int64_t transposed_rows = 256;
+constexpr int64_t transposed_columns = 128;
 
 }  // namespace
 

@@ -371,6 +371,27 @@ def test_sizes_that_depend_on_data():
     assert (grown["captures"], grown["fallback_ops"]) == (1, set())
 
 
+def test_control_flow(way):
+    model = mlp()
+
+    def f(x, steps):
+        y = torch.cond(x.sum() > 0, lambda t: model(t), lambda t: t[:, :4] * steps, (x,))
+        start = torch.zeros((), dtype=torch.int64)
+        return torch.while_loop(lambda i, t: i < steps, lambda i, t: (i + 1, t + i), (start, y))[1]
+
+    fast = compile_by(way, f)
+    with counting() as grown:
+        for x, steps in [(torch.rand(3, 8), 2), (-torch.rand(5, 8), 4), (torch.rand(2, 8), 0)]:
+            want = model(x) if x.sum() > 0 else x[:, :4] * steps
+            torch.testing.assert_close(fast(x, torch.tensor(steps)), want + sum(range(steps)))
+    assert (grown["captures"], grown["fallback_ops"]) == (1, set())
+
+
+def test_tensors_out_of_reach_are_an_error():
+    with pytest.raises(supple.Error, match="the result is a deque"):
+        supple.compile(lambda x: collections.deque([x + 1]))(randn(2))
+
+
 def test_random_ops_follow_the_generator(way):
     def f(x):
         return torch.rand_like(x), torch.randn_like(x), nn.functional.dropout(x, 0.25)

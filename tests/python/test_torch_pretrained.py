@@ -48,6 +48,7 @@ def test_compiled(way, model):
     fast = compile_by(way, model)
     assert type(fast(**batch(2, 9))) is type(model(**batch(2, 9)))
     assert_matches(lambda **inputs: fast(**inputs).last_hidden_state, model)
+    assert way == "backend" or fast.explain().count("fuses attention") == 6
 
 
 def test_exported(model):

@@ -7,7 +7,8 @@ import torch
 from torch._functorch.aot_autograd import aot_function
 
 from supple import _core
-from supple._torch import guards
+from supple._core import Error
+from supple._torch import control_flow, guards
 from supple._torch.fx import GraphCompiler
 from supple._torch.outputs import Outputs
 from supple._torch.recorder import Recorder
@@ -43,7 +44,7 @@ class Trace:
                 for tensor in state.tensors
                 if _is_plain(tensor)
             }
-            with tracing(self.sizes), tracer.running():
+            with tracing(self.sizes), tracer.running(), control_flow.traced_by(tracer):
                 self.results, leaves = call_with(function, arguments, fakes, state, weights)
             self.leaves = [tracer.value_of(leaf) for leaf in leaves]
         self.weights = tracer.read
@@ -133,10 +134,13 @@ def capture_training(
     count = len(fakes)
     fakes += map(sizes.weight, weights, names[count:])
     traced: list[Results] = []
+    written: list[int] = []
 
     def flat_function(*tensors: Any) -> list[Any]:
         stand_ins = {id(w): tensor for w, tensor in zip(weights, tensors[count:], strict=True)}
+        versions = [tensor._version for tensor in tensors[:count]]
         results, leaves = call_with(function, arguments, tensors[:count], state, stand_ins)
+        written[:] = [i for i, version in enumerate(versions) if tensors[i]._version != version]
         traced[:] = [results]
         return leaves
 
@@ -171,6 +175,10 @@ def capture_training(
     sizes.add_conditions(recorder)
 
     def finish(computed: list[Any], inputs: list[Any], containers: list[Any]) -> Any:
+        if written:
+            storages = [tensor.untyped_storage().data_ptr() for tensor in inputs]
+            if any(storages[i] and storages.count(storages[i]) > 1 for i in written):
+                raise Error("with gradients, an argument that is written to cannot share memory")
         return traced[0](compiled(*inputs), containers)
 
     runner = _core.Runner(*recorder.finish(), False)

@@ -42,7 +42,48 @@ def safe_batch_norm() -> contextlib.AbstractContextManager[None]:
 
 
 @contextlib.contextmanager
-def exact_integer_resizing() -> Iterator[None]:
+def for_inference() -> Iterator[None]:
+    with _whole_attention(), _exact_integer_resizing(), _copies_without_guards():
+        yield
+
+
+def _whole_attention() -> contextlib.AbstractContextManager[None]:
+    """PyTorch spells attention out unless it can prove that its fused kernel suits the mask."""
+    op = aten.scaled_dot_product_attention.default
+
+    def attention(
+        q: torch.Tensor,
+        k: torch.Tensor,
+        v: torch.Tensor,
+        attn_mask: torch.Tensor | None = None,
+        dropout_p: float = 0.0,
+        is_causal: bool = False,
+        *,
+        scale: float | None = None,
+        enable_gqa: bool = False,
+    ) -> Any:
+        is_plain_mask = attn_mask is None or (
+            not is_causal and attn_mask.dtype in (torch.bool, q.dtype) and 2 <= attn_mask.dim() <= 4
+        )
+        if (
+            is_plain_mask
+            and dropout_p == 0
+            and q.is_floating_point()
+            and all(x.dim() == 4 and x.dtype == q.dtype for x in (q, k, v))
+            and all(q.shape[axis] == k.shape[axis] == v.shape[axis] for axis in (0, 3))
+            and k.shape[1] == v.shape[1]
+            and (enable_gqa or q.shape[1] == k.shape[1])
+        ):
+            fused = aten._scaled_dot_product_flash_attention_for_cpu.default
+            return fused(q, k, v, 0.0, is_causal, attn_mask=attn_mask, scale=scale)[0]
+        settings = {"scale": scale, "enable_gqa": enable_gqa}
+        return op._op_dk(_COMPOSITE, q, k, v, attn_mask, dropout_p, is_causal, **settings)
+
+    return _overriding(op, attention)
+
+
+@contextlib.contextmanager
+def _exact_integer_resizing() -> Iterator[None]:
     """PyTorch's Python versions of these round integers otherwise than its kernels do."""
 
     def unless_integer(op: Any, in_python: Callable[..., Any]) -> Callable[..., Any]:
@@ -62,7 +103,7 @@ def exact_integer_resizing() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def copies_without_guards() -> Iterator[None]:
+def _copies_without_guards() -> Iterator[None]:
     """Where `reshape` or `contiguous` copies the example, have it copy for all sizes.
 
     PyTorch would guard against each size of 0 or 1 that makes the copy needless.

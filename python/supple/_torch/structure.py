@@ -7,6 +7,7 @@ classes. It is read into a tree of `Node`s, whose leaves are the tensors and sym
 from __future__ import annotations
 
 import enum
+import gc
 import sys
 import types
 from collections.abc import Callable, Sequence
@@ -58,6 +59,13 @@ def has_parts(item: Any) -> bool:
     return is_pure and package not in sys.stdlib_module_names - {"argparse"}
 
 
+def _hides_tensors(item: Any, depth: int = 3) -> bool:
+    if isinstance(item, _NO_PARTS) or callable(item) or depth == 0:
+        return False
+    parts = gc.get_referents(item)
+    return any(isinstance(part, torch.Tensor) or _hides_tensors(part, depth - 1) for part in parts)
+
+
 class Reader:
     """Reads structures into trees, and lists what it meets in the order in which it does."""
 
@@ -83,6 +91,8 @@ class Reader:
             raise Error(f"{path} is a NumPy array; make it a tensor with torch.from_numpy")
         if isinstance(item, list | tuple | dict) or has_parts(item):
             return self.read_parts(item, path, depth)
+        if _hides_tensors(item):
+            raise Error(f"{path} is a {type(item).__name__}, whose tensors Supple cannot reach")
         return Node(Kind.CONSTANT, set(item) if type(item) is set else item)
 
     def read_parts(self, item: Any, path: str, depth: int = 0) -> Node:

@@ -1,11 +1,14 @@
 """Records the ATen ops that a function runs on fake tensors."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import os
 import sys
 import threading
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
 
@@ -14,7 +17,8 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses import fake_tensor
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental import symbolic_shapes
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from supple._core import Error
 from supple._torch import formulas, overrides
@@ -62,18 +66,45 @@ def _as_compiling() -> Any:
     return mock.patch.object(torch.compiler, "_is_compiling_flag", True)
 
 
+@dataclass
+class Scope:
+    """A graph that is being recorded: the function's, or a region inside another."""
+
+    recorder: Recorder
+    outer: Scope | None = None
+    # By the id of each fake: the fake, its value, and its storage at the time.
+    values: dict[int, tuple[torch.Tensor, Value, int]] = field(default_factory=dict)
+    lifted: list[torch.Tensor] = field(default_factory=list)  # What a region reads from outside.
+
+    def track(self, fake: Any, value: Any) -> None:
+        if isinstance(fake, torch.Tensor):
+            self.values[id(fake)] = (fake, value, fake.untyped_storage()._cdata)
+
+    def add_input(self, name: str, fake: Any) -> None:
+        self.track(fake, self.recorder.add_input(name, fake))
+
+    def value_of(self, fake: torch.Tensor) -> Value:
+        if id(fake) not in self.values and self.outer:
+            self.lifted.append(fake)
+            self.add_input("lifted", fake)
+        _, value, storage = self.values.get(id(fake), (None, None, 0))
+        if value is None or storage != fake.untyped_storage()._cdata:
+            raise Error("a tensor was made or changed in a way that leaves no trace")
+        return value
+
+
 class Tracer(TorchDispatchMode):
     def __init__(self, sizes: Sizes, recorder: Recorder) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._sizes = sizes
-        self._recorder = recorder
-        self._values: dict[int, tuple[torch.Tensor, Value, int]] = {}
+        self._scope = self._outermost = Scope(recorder)
+        self._thread = threading.get_ident()
         self._fakes: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         self._waiting: dict[int, tuple[torch.Tensor, str]] = {}
         self.read: list[torch.Tensor] = []  # The weights that became inputs, in order.
 
     def add_input(self, name: str, fake: Any) -> None:
-        self._track(fake, self._recorder.add_input(name, fake))
+        self._scope.add_input(name, fake)
 
     def offer_weight(self, real: torch.Tensor, name: str) -> torch.Tensor:
         """A fake that stands for the weight. It becomes an input if it is ever used."""
@@ -89,21 +120,46 @@ class Tracer(TorchDispatchMode):
         if id(item) in self._waiting:
             real, name = self._waiting.pop(id(item))
             self.read.append(real)
-            self.add_input(name, item)
-        _, value, storage = self._values.get(id(item), (None, None, 0))
-        if value is None or storage != item.untyped_storage()._cdata:
-            raise Error("a tensor was made or changed in a way that leaves no trace")
-        return value
+            self._outermost.add_input(name, item)
+        return self._scope.value_of(item)
+
+    def is_active(self) -> bool:
+        """Whether the caller is the function that is being traced, and not another thread."""
+        return threading.get_ident() == self._thread
+
+    @contextlib.contextmanager
+    def region(self) -> Iterator[Scope]:
+        outer = self._scope
+        self._scope = Scope(Recorder(), outer)
+        try:
+            yield self._scope
+        finally:
+            self._scope = outer
+
+    def share_inputs(self, regions: list[Scope]) -> list[torch.Tensor]:
+        """Have each region take all that any reads from outside, in one order, and return that."""
+        lifted = list({id(fake): fake for region in regions for fake in region.lifted}.values())
+        for region in regions:
+            own = region.recorder.inputs[: len(region.recorder.inputs) - len(region.lifted)]
+            region.recorder.inputs = own + [region.value_of(fake) for fake in lifted]
+        return lifted
+
+    def blank_like(self, fakes: list[Any]) -> list[torch.Tensor]:
+        """New fakes of the same types, which no node makes."""
+        if not all(isinstance(fake, torch.Tensor) for fake in fakes):
+            raise Error("control flow can only pass tensors on")
+        with _disable_current_modes(), self._sizes.fake_mode:
+            return [torch.empty(fake.shape, dtype=fake.dtype) for fake in fakes]
+
+    def add_control_flow(self, op: Any, arguments: list[Any], like: Any) -> Any:
+        """Record the op, whose results have the structure and the types of `like`."""
+        leaves, structure = pytree.tree_flatten(like)
+        values = (map_items(self.value_of, arguments), {})
+        return pytree.tree_unflatten(self._record(op, values, self.blank_like(leaves)), structure)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        with (
-            self._sizes.fake_mode,
-            enable_python_dispatcher(),
-            overrides.copies_without_guards(),
-            overrides.exact_integer_resizing(),
-            self,
-        ):
+        with self._sizes.fake_mode, enable_python_dispatcher(), overrides.for_inference(), self:
             yield
 
     def __torch_dispatch__(
@@ -123,7 +179,11 @@ class Tracer(TorchDispatchMode):
         if op.overloadpacket is aten.squeeze:
             return self._squeeze(*args)
         values = map_items(self.value_of, [args, kwargs])
-        return self._record(op, values, op(*args, **kwargs))
+        result = op(*args, **kwargs)
+        if op.overloadpacket in (aten._unique2, aten.unique_consecutive, aten.unique_dim):
+            # Older releases give the fake positions and counts the dtype of the input.
+            result = (result[0], *(part.to(torch.int64) for part in result[1:]))
+        return self._record(op, values, result)
 
     def _record(self, op: Any, values: Any, result: Any) -> Any:
         fakes = list(items_of(result))
@@ -132,32 +192,28 @@ class Tracer(TorchDispatchMode):
             is_read = torch.Tag.data_dependent_output in op.tags or op.namespace != "aten"
             if not is_read or all(map(formulas.is_constant, fakes)):
                 return result
-        if op.overloadpacket is aten.set_:
+        if getattr(op, "overloadpacket", None) is aten.set_:
             raise Error(f"{op} is not supported")
         args, kwargs = values
-        recorded = self._recorder.add_op(
+        recorded = self._scope.recorder.add_op(
             op, args, kwargs, [] if result is None else result, _origin()
         )
         for fake, value in zip(fakes, items_of(recorded), strict=False):
-            self._track(fake, value)
+            self._scope.track(fake, value)
         return result
-
-    def _track(self, fake: Any, value: Any) -> None:
-        if isinstance(fake, torch.Tensor):
-            self._values[id(fake)] = (fake, value, fake.untyped_storage()._cdata)
 
     def _fake_of(self, item: Any) -> Any:
         if not isinstance(item, torch.Tensor) or isinstance(item, FakeTensor):
             return item
         if id(item) not in self._fakes:
-            with torch.utils._python_dispatch._disable_current_modes():
+            with _disable_current_modes():
                 self.offer_weight(item, "constant")
         return self._fakes[id(item)][1]
 
     def _lift(self, real: torch.Tensor) -> Any:
         """A tensor made from Python data. Its fake knows its value, if it is a single number."""
         result = aten.lift_fresh.default(real)
-        with torch.utils._python_dispatch._disable_current_modes():
+        with _disable_current_modes():
             # One that shares the memory of a NumPy array may change at any time.
             is_own = real.untyped_storage().resizable()
             constant = torch.nn.Parameter(real.clone(), requires_grad=False) if is_own else real

@@ -108,7 +108,8 @@ class Converter {
  public:
   template <class Function>
   Converter(Function function)
-      : function_([function](Call& call) { return Values{function(call)}; }) {}
+      : function_([function = std::move(function)](Call& call) { return Values{function(call)}; }) {
+  }
 
   Values operator()(Call& call) const { return function_(call); }
 

@@ -145,12 +145,18 @@ Value round_to_decimals(Call& call) {
 
 Value is_infinite(Value x) { return is_float(x.dtype()) ? eq(abs(x), HUGE_VAL) : is_nan(x); }
 
+double largest_finite(DType dtype) {
+  switch (dtype) {
+    case DType::f16: return 65504;
+    case DType::bf16: return 0x1.fep127;
+    case DType::f32: return std::numeric_limits<float>::max();
+    default: return std::numeric_limits<double>::max();
+  }
+}
+
 Value nan_to_num(Call& call) {
   const Value x = call.input();
-  const double largest = x.dtype() == DType::f64    ? std::numeric_limits<double>::max()
-                         : x.dtype() == DType::f32  ? std::numeric_limits<float>::max()
-                         : x.dtype() == DType::bf16 ? 0x1.fep127
-                                                    : 65504;
+  const double largest = largest_finite(x.dtype());
   const Value nan = call.value("nan", 0.0);
   const Value highest = call.value("posinf", largest);
   const Value lowest = call.value("neginf", -largest);

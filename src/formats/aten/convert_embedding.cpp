@@ -74,7 +74,7 @@ Values embedding_bag(Call& call) {
   const std::optional<Expr> length = even_bag_length(offsets, bags, count);
   if (length && call.size("padding_idx", -1) == -1) {
     const Value grouped = reshape(rows, {bags, *length, size_along(table, 1)});
-    const Op op = mode == highest ? Op::reduce_max : mode == average ? Op::mean : Op::reduce_sum;
+    const Op op = std::array{Op::reduce_sum, Op::mean, Op::reduce_max}.at(mode);
     const Value even = apply(op, {grouped}, {.axes = {1}});
     results[0] = cast(where(eq(size(call.graph(), *length), 0), 0, even), table.dtype());
   }

@@ -11,10 +11,10 @@ using namespace ops;
 
 /// In [0, 1), on a grid that `dtype` holds exactly, so that none rounds up to 1.
 Value unit_interval(Value bits, DType dtype) {
-  const int digits = dtype == DType::f64   ? 53
-                     : dtype == DType::f32 ? 24
-                     : dtype == DType::f16 ? 11
-                                           : 8;
+  static const std::map<DType, int> significand_bits = {
+      {DType::f16, 11}, {DType::bf16, 8}, {DType::f32, 24}, {DType::f64, 53}};
+  if (!is_float(dtype)) fail("it cannot make {}", dtype);
+  const int digits = significand_bits.at(dtype);
   Value whole = bit_and(bits, (int64_t{1} << digits) - 1);
   if (dtype != DType::f64) whole = cast(whole, DType::i32);
   return cast(whole, computed_in(dtype)) * std::ldexp(1, -digits);

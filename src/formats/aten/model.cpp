@@ -95,9 +95,10 @@ class GraphReader {
 
  private:
   NodeSpec node(const Json& json) {
-    const auto optional = [&](const char* key, auto fallback) {
-      return json.contains(key) && !json[key].is_null() ? json[key].get<decltype(fallback)>()
-                                                        : fallback;
+    const auto optional = [&](const char* key, const auto& fallback) {
+      return json.contains(key) && !json[key].is_null()
+                 ? json[key].get<std::decay_t<decltype(fallback)>>()
+                 : fallback;
     };
     NodeSpec spec{.name = optional("name", std::string()),
                   .target = json.at("target"),
