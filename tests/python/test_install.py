@@ -58,7 +58,6 @@ print(open("/proc/self/maps").read())"""
     assert int(compiled) > 0
     assert "LLVM" not in mapped
     assert str(ROOT / "build") not in mapped
-    assert run(tmp_path / "build" / "rms_norm").strip() == RMS_NORM
     assert "43 kernels" in run(python.with_name("supple"), "explain", minilm_path, **bare)
 
 

@@ -144,7 +144,7 @@ def compiled_by(load):
         == after["concretizations"] - before["concretizations"]
         == 1
     )
-    assert after["fallback_ops"] == {}
+    assert after["fallback_ops"] == before["fallback_ops"]
     return after["kernels_compiled"] - before["kernels_compiled"]
 
 

@@ -4,6 +4,7 @@
 #include "formats/onnx/call.h"
 #include "ir/infer.h"
 #include "ir/promotion.h"
+#include "ops/windows.h"
 
 namespace supple::onnx {
 namespace {
@@ -63,6 +64,19 @@ Values layer_norm(Call& call) {
   for (Value& statistic : std::span(results).subspan(1))
     statistic = cast(statistic, dtype_from_onnx(call.integer("stash_type", 1)));
   return results;
+}
+
+Values instance_norm(Call& call) {
+  const Value x = call.input(0);
+  if (x.rank() < 3) fail("it needs a batch of channels of positions, not {}", x.type());
+  const DType wide = computed_in(x.dtype());
+  const Attributes at = {.axis = 2, .epsilon = call.real("epsilon").value_or(1e-5F)};
+  const Value normalized =
+      call.graph().add(Op::layer_norm, {cast(x, wide), {}, {}}, at).results()[0];
+  const auto channels = [&](size_t position) {
+    return ops::per_channel(cast(call.input(position), wide), x.rank());
+  };
+  return {cast(normalized * channels(1) + channels(2), x.dtype())};
 }
 
 Values rms_norm(Call& call) {
@@ -151,6 +165,7 @@ Converters network_converters() {
       {"Attention", attention},
       {"Dropout", dropout},
       {"Gemm", gemm},
+      {"InstanceNormalization", instance_norm},
       {"LayerNormalization", layer_norm},
       {"LogSoftmax", softmax(Op::log_softmax)},
       {"MatMul", [](Call& call) { return Values{ops::matmul(call.input(0), call.input(1))}; }},
