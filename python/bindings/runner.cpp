@@ -129,11 +129,27 @@ void Runner::refresh_all() { ++refresh_count; }
 void Runner::choose_weights(std::span<CallInput> inputs) {
   may_freeze_ = false;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    is_weight_[i] = is_parameter(inputs[i].object) && version_of(inputs[i].object) &&
-                    static_dims(imported_.graph.inputs()[i].declared.shape) &&
+    const Input& input = imported_.graph.inputs()[i];
+    const bool is_statistic = imported_.statistics.contains(input.name);
+    is_weight_[i] = (is_statistic || is_parameter(inputs[i].object)) &&
+                    version_of(inputs[i].object) && static_dims(input.declared.shape) &&
                     std::ranges::count(changed_inputs_, i) == 0;
     if (is_weight_[i]) weights_.push_back(i);
+    if (is_weight_[i] && is_statistic) statistics_.emplace_back(i, "");
   }
+}
+
+bool Runner::statistics_are_unchanged(std::span<CallInput> inputs) {
+  bool unchanged = true;
+  for (auto& [input, noted] : statistics_) {
+    const dlpack::View* view = inputs[input].look();
+    const Tensor now = view != nullptr ? borrow(*view).dense() : Tensor::empty(DType::u8, {0});
+    const std::string_view bytes(now.data<char>(), now.byte_count());
+    if (bytes == noted) continue;
+    noted = bytes;
+    unchanged = false;
+  }
+  return unchanged;
 }
 
 bool Runner::snapshots_agree(std::span<CallInput> inputs) const {
@@ -184,7 +200,8 @@ Runner::State Runner::compile_with(std::span<const std::optional<Tensor>> consta
 
 Runner::State Runner::choose_program(std::span<CallInput> inputs, bool& is_frozen) {
   if (may_freeze_) choose_weights(inputs);
-  if (!weights_.empty() && !weights_are_unchanged(inputs)) {
+  const bool has_same_statistics = statistics_are_unchanged(inputs);
+  if (!weights_.empty() && !(weights_are_unchanged(inputs) && has_same_statistics)) {
     if (frozen_) short_lives_ = calls_unchanged_ < settling_calls ? short_lives_ + 1 : 0;
     frozen_.reset();
     frozen_weights_.clear();

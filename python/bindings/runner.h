@@ -38,6 +38,8 @@ class Runner {
   void choose_weights(std::span<CallInput> inputs);
   /// Notes the weights' identities and versions, and says whether they are as last noted.
   bool weights_are_unchanged(std::span<CallInput> inputs);
+  /// The same for their contents, as batch norm writes them without counting a version.
+  bool statistics_are_unchanged(std::span<CallInput> inputs);
   bool snapshots_agree(std::span<CallInput> inputs) const;
   /// Null if a weight does not fit. Sets `is_frozen` if the program lacks the weights' inputs.
   State choose_program(std::span<CallInput> inputs, bool& is_frozen);
@@ -50,6 +52,8 @@ class Runner {
   bool may_freeze_;
   std::vector<size_t> weights_;
   std::vector<bool> is_weight_;
+  /// The weights that are running statistics, each with its bytes as last noted.
+  std::vector<std::pair<size_t, std::string>> statistics_;
   std::vector<std::int64_t> fingerprint_;
   /// One for each weight, from when the fingerprint was taken; or none.
   std::vector<TensorSnapshot> snapshots_;

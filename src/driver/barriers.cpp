@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/counters.h"
+#include "base/join_rows.h"
 #include "base/number.h"
 #include "runtime/seed.h"
 
@@ -37,29 +38,36 @@ void branch(const Regions& regions, Inputs inputs, Outputs outputs) {
   taken.run(arguments, outputs, Misfit::raise);
 }
 
-void loop(const Regions& regions, Inputs inputs, Outputs outputs) {
-  std::vector<Tensor> arguments(inputs.begin(), inputs.end());
+void loop(const Regions& regions, size_t joined_count, Inputs inputs, Outputs outputs) {
+  const Inputs passed = inputs.first(inputs.size() - joined_count);
+  std::vector<Tensor> arguments(passed.begin(), passed.end());
   // The iteration takes the count's place, and the carried values follow it.
-  const auto state = std::span(arguments).subspan(regions.symbol_count, 1 + outputs.size());
+  const auto state =
+      std::span(arguments).subspan(regions.symbol_count, 1 + outputs.size() - joined_count);
   const int64_t count = integer_in(state[0]);
-  std::vector<Tensor> results(state.size());
+  std::vector<std::vector<Tensor>> pieces;
+  for (const Tensor& head : inputs.last(joined_count)) pieces.push_back({head});
+  std::vector<Tensor> results(1 + outputs.size());
   for (int64_t iteration = 0; iteration < count; ++iteration) {
     state[0] = Tensor::borrow(DType::i64, {}, &iteration);
     regions.routines[0]->run(arguments, results, Misfit::raise);
-    std::ranges::move(results, state.begin());
+    std::ranges::move(std::span(results).first(state.size()), state.begin());
+    for (size_t i = 0; i < joined_count; ++i) pieces[i].push_back(results[state.size() + i]);
     if (integer_in(state[0]) == 0) break;
   }
-  std::ranges::move(state.subspan(1), outputs.begin());
+  std::ranges::transform(pieces, std::ranges::move(state.subspan(1), outputs.begin()).out,
+                         join_rows);
 }
 
 }  // namespace
 
 decltype(Routine::Stage::run) barrier_function(const Node& node, Regions regions) {
   return [op = node.op, host = node.attributes.host, types = node.types, place = place_of(node),
+          joined_count = node.op == Op::loop ? node.attributes.size.constant() : 0,
           regions = std::move(regions)](Inputs inputs, Outputs outputs) {
     switch (op) {
       case Op::if_: return branch(regions, inputs, outputs);
-      case Op::loop: return loop(regions, inputs, outputs);
+      case Op::loop: return loop(regions, joined_count, inputs, outputs);
       case Op::host_call:
         return at_place([&] { return place; }, [&] { call_host(*host, types, inputs, outputs); });
       case Op::seed: outputs[0] = tensor_of(draw_seed(), DType::i64); break;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "runtime/launch.h"
 #include "sym/context.h"
 #include "sym/prove.h"
 
@@ -132,12 +133,67 @@ size_t count_pieces(std::span<const Task> tasks) {
   return count;
 }
 
+/// Finds the runs of convolutions that `try_bands` takes.
+class BandFinder {
+ public:
+  BandFinder(std::span<const Task> tasks, const Storage& storage) : storage_(storage) {
+    for (const Task& task : tasks) {
+      for (const Value value : task.reads()) ++readers_[value];
+    }
+  }
+
+  /// How many tasks at the front make such a run; 0 if none do.
+  [[nodiscard]] size_t count(std::span<const Task> tasks) const {
+    const size_t middle =
+        tasks.size() > 1 && is_dense(tasks[0]) && feeds(tasks[0], tasks[1]) ? 1 : 0;
+    if (!is_planar(tasks[middle]) || !is_depthwise(*tasks[middle].library)) return 0;
+    const bool projects = middle + 1 < tasks.size() && is_pointwise(tasks[middle + 1]) &&
+                          feeds(tasks[middle], tasks[middle + 1]);
+    return projects ? middle + 2 : 2 * middle;
+  }
+
+ private:
+  static bool is_planar(const Task& task) {
+    return task.library != nullptr && task.library->op == Op::convolve &&
+           task.library->attributes.shape.size() == 2 &&
+           (!task.flow || task.flow->buffers.size() <= max_moved_buffers);
+  }
+
+  /// Bands never use Winograd's method, and which way a call goes must not change its bits.
+  static bool is_dense(const Task& task) {
+    return is_planar(task) && task.library->attributes.groups == 1 && !task.operands[3].base;
+  }
+
+  static bool is_pointwise(const Task& task) {
+    if (!is_dense(task)) return false;
+    const Attributes& at = task.library->attributes;
+    return at.shape == Shape{1, 1} && at.strides == at.shape && at.pads == Shape(4, 0);
+  }
+
+  /// Whether the second's input is the first's result, which nothing else needs.
+  [[nodiscard]] bool feeds(const Task& first, const Task& second) const {
+    return is_planar(second) && second.library->operands[0] == first.result &&
+           first.result.shape() == first.library->types[0].shape &&
+           readers_.at(first.result) == 1 && !storage_.output_holding(first.result);
+  }
+
+  const Storage& storage_;
+  std::unordered_map<Value, int> readers_;
+};
+
 }  // namespace
 
-std::vector<Chain> make_chains(std::span<const Task> tasks) {
+std::vector<Chain> make_chains(std::span<const Task> tasks, const Storage& storage) {
+  const BandFinder bands(tasks, storage);
   std::vector<Chain> chains;
   Links links;
   while (!tasks.empty()) {
+    if (const size_t count = bands.count(tasks); count > 0) {
+      chains.push_back({.tasks = tasks.first(count), .is_banded = true});
+      links.add(tasks[0]);  // It cannot be cut by rows, so nothing joins it.
+      tasks = tasks.subspan(count);
+      continue;
+    }
     const std::span<const Task> pieces = tasks.first(count_pieces(tasks));
     tasks = tasks.subspan(pieces.size());
     for (const Task& task : pieces) links.add(task);

@@ -107,7 +107,8 @@ void attach_epilogues(std::vector<Task>& tasks, const Storage& storage) {
   std::unordered_map<Value, Task*> products;
   for (Task& task : tasks) {
     for (const Value value : task.reads()) ++readers[value];
-    if (task.result.op() == Op::matmul && !storage.output_holding(task.result))
+    const Op op = task.result.op();
+    if ((op == Op::matmul || op == Op::convolve) && !storage.output_holding(task.result))
       products[task.result] = &task;
   }
   for (Task& task : tasks) {

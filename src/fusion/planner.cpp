@@ -10,6 +10,7 @@
 #include "runtime/attention.h"
 #include "runtime/axis_ops.h"
 #include "runtime/matmul.h"
+#include "runtime/winograd.h"
 
 namespace supple {
 namespace {
@@ -72,9 +73,10 @@ class Planner {
     plan().isa = isa;
     plan_signature(graph, plan());
     const std::vector<Task> tasks = make_tasks(graph, storage_, microkernels_.panel_width);
-    for (const Chain& chain : make_chains(tasks)) {
+    for (const Chain& chain : make_chains(tasks, storage_)) {
       scratch_bytes_ = 0;
-      Step step{.rows = chain.rows ? std::optional(slot(*chain.rows)) : std::nullopt};
+      Step step{.rows = chain.rows ? std::optional(slot(*chain.rows)) : std::nullopt,
+                .is_banded = chain.is_banded};
       for (const Task& task : chain.tasks) add_parts(task, step.parts);
       step.scratch_bytes = slot(scratch_bytes_);
       plan().steps.push_back(std::move(step));
@@ -137,6 +139,10 @@ class Planner {
     return {buffer(view.base), slot(view.offset), slots(view.strides)};
   }
 
+  std::optional<Strided> optional_strided(const StridedView& view) {
+    return view.base ? std::optional(strided(view)) : std::nullopt;
+  }
+
   void add_parts(const Task& task, std::vector<Part>& parts) {
     const Slot count = slot(element_count(task.result.shape()));
     if (task.result.op() == Op::size) {
@@ -146,6 +152,8 @@ class Planner {
       add_kernels(*task.flow, parts);
     } else if (task.library->op == Op::matmul) {
       parts.push_back({matmul_work(task), count});
+    } else if (task.library->op == Op::convolve) {
+      parts.push_back({convolution_work(task), count});
     } else if (task.library->op == Op::attention) {
       parts.push_back({attention_work(task), count});
     } else {
@@ -214,18 +222,49 @@ class Planner {
             .rhs = strided(rhs),
             .rhs_is_packed = task.has_packed_weights,
             .result = buffer(task.result),
-            .epilogue = task.flow ? std::optional(kernel_work(*task.flow, Lanes::across_rows))
-                                  : std::nullopt};
+            .epilogue = epilogue_of(task)};
+  }
+
+  std::optional<KernelWork> epilogue_of(const Task& task) {
+    return task.flow ? std::optional(kernel_work(*task.flow, Lanes::across_rows)) : std::nullopt;
+  }
+
+  ConvolutionWork convolution_work(const Task& task) {
+    const Node& node = *task.library;
+    const Attributes& at = node.attributes;
+    const Shape& input = node.operands[0].shape();
+    const Shape& output = node.types[0].shape;
+    ConvolutionWork work{.images = slot(input[0]),
+                         .channels = slot(input.back()),
+                         .filter_count = slot(output.back()),
+                         .groups = at.groups,
+                         .x = strided(task.operands[0]),
+                         .filters = strided(task.operands[1]),
+                         .is_packed = task.has_packed_weights,
+                         .is_depthwise = is_depthwise(node),
+                         .bias = optional_strided(task.operands[2]),
+                         .low = static_cast<float>(at.low),
+                         .high = static_cast<float>(at.high),
+                         .result = buffer(task.result),
+                         .epilogue = epilogue_of(task)};
+    for (size_t i = 0; i < at.shape.size(); ++i) {
+      work.axes.push_back({slot(input[1 + i]), slot(output[1 + i]), slot(at.shape[i]),
+                           slot(at.strides[i]), slot(at.dilations[i]), slot(at.pads[i])});
+    }
+    need_scratch(convolution_scratch_bytes(microkernels_, element_count(at.shape)));
+    if (const Value points = task.operands[3].base) {
+      work.transformed = buffer(points);
+      work.tile_side = points.shape()[1] == 36 ? 6 : 4;
+      need_scratch(winograd_scratch_bytes(microkernels_, work.tile_side, input.back().constant()));
+    }
+    return work;
   }
 
   AttentionWork attention_work(const Task& task) {
     const Shape& shape = task.result.shape();
     const Shape& keys = task.library->operands[1].shape();
     const Attributes& at = task.library->attributes;
-    const auto mask = [&](const StridedView& view) {
-      return view.base ? std::optional(strided(view)) : std::nullopt;
-    };
-    need_scratch(attention_scratch_bytes(microkernels_, keys.end()[-2], keys.back(), shape.back()));
+    need_scratch(attention_scratch_bytes(microkernels_, keys.back(), shape.back()));
     return {.batch = slots(std::span(shape).first(shape.size() - 2)),
             .queries = slot(shape.end()[-2]),
             .keys = slot(keys.end()[-2]),
@@ -234,8 +273,8 @@ class Planner {
             .q = strided(task.operands[0]),
             .k = strided(task.operands[1]),
             .v = strided(task.operands[2]),
-            .bias = mask(task.operands[3]),
-            .keep = mask(task.operands[4]),
+            .bias = optional_strided(task.operands[3]),
+            .keep = optional_strided(task.operands[4]),
             .result = strided(task.operands[5]),
             .options = {static_cast<float>(at.scale), static_cast<float>(at.fill), at.zero_masked,
                         at.zero_nan}};

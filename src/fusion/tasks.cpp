@@ -4,6 +4,7 @@
 
 #include "fusion/merge_tasks.h"
 #include "fusion/reshape_loops.h"
+#include "runtime/library.h"
 
 namespace supple {
 namespace {
@@ -20,17 +21,55 @@ StridedView matrices(const Node& node, Value operand, Storage& storage) {
   return storage.view(operand, batched(node, operand.shape().end()[-2], operand.shape().back()));
 }
 
+bool is_packed(Value matrix, int64_t panel_width) {
+  return matrix.op() == Op::from_panels && matrix.operand(0).op() == Op::constant &&
+         matrix.operand(0).shape()[2] == panel_width;
+}
+
+/// A view whose last axis is contiguous.
+StridedView rows_of(Value value, Storage& storage) {
+  Value base = value;
+  while (!storage.is_stored(base) && has_trait(base.op(), trait::view)) base = base.operand(0);
+  if (storage.is_stored(base)) {
+    StridedView view = storage.view(value, value.shape());
+    if (view.strides.back() == 1 || value.shape().back() == 1) return view;
+  }
+  storage.store(value);
+  return storage.view(value, value.shape());
+}
+
+void add_convolution_operands(Task& task, Storage& storage, int64_t panel_width) {
+  const Values& operands = task.library->operands;
+  const Value x = operands[0];
+  const Value filters = operands[1];
+  const bool by_vectors =
+      is_depthwise(*task.library) || x.shape().back().range().high >= min_vector_channels;
+  task.operands = {by_vectors ? rows_of(x, storage) : storage.view(x, x.shape())};
+  task.has_packed_weights = task.library->attributes.groups == 1 && is_packed(filters, panel_width);
+  if (task.has_packed_weights) {
+    task.operands.push_back({filters.operand(0), 0, Shape(2)});
+  } else {
+    task.operands.push_back(is_depthwise(*task.library) ? rows_of(filters, storage)
+                                                        : storage.view(filters, filters.shape()));
+  }
+  task.operands.push_back(operands[2] ? rows_of(operands[2], storage) : StridedView());
+  const Value points = operands[3];
+  const bool is_usable = points && points.op() == Op::constant && points.shape()[3] == panel_width;
+  task.operands.push_back({is_usable ? points : Value()});
+}
+
 Task library_task(const Node& node, Storage& storage, int64_t panel_width) {
   Task task{node, &node};
   const Values& operands = node.operands;
   if (node.op == Op::matmul) {
     const Value rhs = operands[1];
-    task.has_packed_weights = rhs.op() == Op::from_panels && rhs.operand(0).op() == Op::constant &&
-                              rhs.operand(0).shape()[2] == panel_width;
+    task.has_packed_weights = is_packed(rhs, panel_width);
     task.operands = {matrices(node, operands[0], storage),
                      task.has_packed_weights
                          ? StridedView{rhs.operand(0), 0, Shape(node.types[0].rank())}
                          : matrices(node, rhs, storage)};
+  } else if (node.op == Op::convolve) {
+    add_convolution_operands(task, storage, panel_width);
   } else if (node.op == Op::attention) {
     const Shape scores =
         batched(node, operands[0].shape().end()[-2], operands[1].shape().end()[-2]);
@@ -55,6 +94,12 @@ Task library_task(const Node& node, Storage& storage, int64_t panel_width) {
 }
 
 }  // namespace
+
+bool is_depthwise(const Node& node) {
+  const int64_t groups = node.attributes.groups;
+  return node.op == Op::convolve && groups > 1 && node.operands[0].shape().back() == groups &&
+         node.types[0].shape.back() == groups;
+}
 
 Values Task::reads() const {
   Values values = flow ? flow->touched_by(Statement::Kind::load) : Values();

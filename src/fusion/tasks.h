@@ -5,7 +5,7 @@
 
 namespace supple {
 
-/// A library op, a generated kernel, or a matmul with a generated kernel as its epilogue.
+/// A library op, a generated kernel, or a matmul or a convolution with a kernel as its epilogue.
 struct Task {
   Value result;  ///< A kernel may store others too, and this one may be a part of a cat.
   const Node* library = nullptr;
@@ -19,6 +19,9 @@ struct Task {
   [[nodiscard]] Values reads() const;
   [[nodiscard]] Values writes() const;
 };
+
+/// Whether the node is a convolution with one filter for each channel.
+bool is_depthwise(const Node& node);
 
 /// Decides all that is stored, and returns the tasks in the order in which they run.
 std::vector<Task> make_tasks(const Graph& graph, Storage& storage, int64_t panel_width);

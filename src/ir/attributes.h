@@ -27,6 +27,8 @@ struct Attributes {
   double scale = 1;
   double fill = 0;
   double epsilon = 0;
+  double low = -std::numeric_limits<double>::infinity();
+  double high = std::numeric_limits<double>::infinity();
   bool keep_dims = false;
   bool wrap = false;
   bool approximate = false;
@@ -56,6 +58,8 @@ void for_each_attribute(Visit visit) {
   visit("scale", &Attributes::scale);
   visit("fill", &Attributes::fill);
   visit("epsilon", &Attributes::epsilon);
+  visit("low", &Attributes::low);
+  visit("high", &Attributes::high);
   visit("keep_dims", &Attributes::keep_dims);
   visit("wrap", &Attributes::wrap);
   visit("approximate", &Attributes::approximate);

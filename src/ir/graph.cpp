@@ -17,6 +17,11 @@ std::string place_of(const std::string& origin, std::optional<Op> op) {
   return origin.empty() ? std::string(to_string(*op)) : strformat("{}: {}", origin, *op);
 }
 
+/// Whether the node must stay even if nothing reads it: it has an effect, or may bind sizes.
+bool is_anchored(const Node& node) {
+  return has_trait(node.op, trait::effect) || !node.attributes.results.empty();
+}
+
 }  // namespace
 
 Values Node::results() const {
@@ -133,7 +138,7 @@ void Graph::prune() {
   for (const Output& output : outputs_) needed[output.value.node().position] = true;
   for (const Input& input : inputs_) needed[input.value.node().position] = true;
   for (const Node& node : nodes() | std::views::reverse) {
-    if (has_trait(node.op, trait::effect)) needed[node.position] = true;
+    if (is_anchored(node)) needed[node.position] = true;
     for (const Value operand : node.operands) {
       if (operand && needed[node.position]) needed[operand.node().position] = true;
     }
@@ -155,9 +160,20 @@ std::vector<int> count_uses(const Graph& graph) {
   return uses;
 }
 
+std::vector<const Node*> only_readers(const Graph& graph) {
+  const std::vector<int> uses = count_uses(graph);
+  std::vector<const Node*> readers(uses.size());
+  for (const Node& node : graph.nodes()) {
+    for (const Value operand : node.operands) {
+      if (operand && uses[operand.node().position] == 1) readers[operand.node().position] = &node;
+    }
+  }
+  return readers;
+}
+
 std::vector<Expr> symbols_bound_by(const Node& node) {
   std::vector<Expr> symbols;
-  if (!has_trait(node.op, trait::effect)) return symbols;
+  if (!is_anchored(node)) return symbols;
   for_each_size(node.attributes, [&](Expr size) {
     if (size.kind() == sym::Kind::symbol) symbols.push_back(size);
   });

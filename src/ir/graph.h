@@ -138,6 +138,10 @@ class Graph {
 /// How many operands and outputs read each node's results, by the node's position.
 std::vector<int> count_uses(const Graph& graph);
 
+/// The one node that reads each node's results, by position; null if there are more or none, or if
+/// a result is an output.
+std::vector<const Node*> only_readers(const Graph& graph);
+
 /// The symbols that the node gives values to, if no input or earlier node has.
 std::vector<Expr> symbols_bound_by(const Node& node);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "base/join_rows.h"
 #include "base/number.h"
 #include "ir/reference.h"
 
@@ -46,6 +47,8 @@ class Interpreter {
       // A loop's body binds it anew in each turn.
       if (node.op == Op::read_size) symbols_.erase(node.attributes.size);
     }
+    for (size_t i = 0; i < inputs.size() && graph.is_region(); ++i)
+      measure(graph.inputs()[i].declared, inputs[i]);
     test_checks(graph);
     // A node's entry holds its results, or the items of its one result if that is a list.
     std::vector<Tensors> computed(graph.nodes().size());
@@ -69,7 +72,9 @@ class Interpreter {
       }
       computed[node.position] = at_place([&] { return place_of(node); },
                                          [&] { return run_node(node, std::move(operands)); });
-      if (node.op == Op::read_size) test_checks(graph);
+      for (size_t i = 0; i < node.attributes.results.size(); ++i)
+        measure(node.types[i], computed[node.position][i]);
+      if (!symbols_bound_by(node).empty()) test_checks(graph);
     }
     Tensors outputs;
     for (const Output& output : graph.outputs()) append(outputs, output.value);
@@ -77,6 +82,13 @@ class Interpreter {
   }
 
  private:
+  void measure(const Type& type, const Tensor& tensor) {
+    for (size_t axis = 0; axis < tensor.rank(); ++axis) {
+      if (type.shape[axis].kind() == sym::Kind::symbol)
+        symbols_[type.shape[axis]] = tensor.shape()[axis];
+    }
+  }
+
   /// Tests those whose sizes are known by now.
   void test_checks(const Graph& graph) const {
     const auto is_known = [&](Expr size) {
@@ -136,12 +148,22 @@ class Interpreter {
   /// `state` is the count and then the arguments; the iteration takes the count's place.
   Tensors run_loop(const Node& node, Tensors state) {
     const auto count = std::get<int64_t>(element_at(state[0], 0));
+    std::vector<Tensors> pieces(node.attributes.size.constant());
+    const int64_t carried = std::ssize(node.types) - std::ssize(pieces);
+    for (Tensors& list : pieces | std::views::reverse) {
+      list = {state.back()};
+      state.pop_back();
+    }
     for (int64_t iteration = 0; iteration < count; ++iteration) {
       state[0] = tensor_of(iteration, DType::i64);
-      std::ranges::move(run(*node.regions[0], state), state.begin());
+      const Tensors made = run(*node.regions[0], state);
+      std::copy_n(made.begin(), 1 + carried, state.begin());
+      for (size_t i = 0; i < pieces.size(); ++i) pieces[i].push_back(made[1 + carried + i]);
       if (!is_true(state[0])) break;
     }
-    return {state.begin() + 1, state.begin() + 1 + std::ssize(node.types)};
+    Tensors results(state.begin() + 1, state.begin() + 1 + carried);
+    for (const Tensors& list : pieces) results.push_back(join_rows(list));
+    return results;
   }
 
   std::unordered_map<Expr, int64_t> symbols_;

@@ -360,6 +360,7 @@ Tensor compute(const Call& call) {
     case Op::restride: return restride(call);
     case Op::argsort: return argsort(call);
     case Op::matmul: return matmul(call);
+    case Op::convolve: return convolve(call);
     case Op::attention: return attention(call);
     default: fail("the interpreter runs primitives only; expand composites first");
   }

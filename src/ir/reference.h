@@ -21,6 +21,8 @@ struct Call {
 /// Runs any primitive that takes tensors and gives one.
 Tensor compute(const Call& call);
 
+Tensor convolve(const Call& call);
+
 /// `size` elements along `axis`, as a view.
 Tensor slice(const Tensor& x, int64_t axis, int64_t start, int64_t size, int64_t step = 1);
 Tensor reshape(const Tensor& x, const Dims& shape);

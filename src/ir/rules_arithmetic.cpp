@@ -203,33 +203,4 @@ Types layer_norm(Node& node) {
   return {{x.dtype(), x.shape()}, statistic, statistic};
 }
 
-Types conv(Node& node) {
-  const Value x = node.operands[0];
-  const Value weight = node.operands[1];
-  const Attributes& at = node.attributes;
-  constexpr std::string_view mismatch = "cannot convolve {} with {} in {} groups";
-  if (x.rank() < 3 || weight.rank() != x.rank() || weight.dtype() != x.dtype() || at.groups < 1)
-    fail(mismatch, x.type(), weight.type(), at.groups);
-  const size_t space = x.rank() - 2;
-  if (at.strides.size() != space || at.dilations.size() != space || at.pads.size() != 2 * space)
-    fail("{} needs {} strides and dilations, and twice as many pads", x.type(), space);
-  const Expr filters = weight.shape()[0];
-  for (const auto& [lhs, rhs] : {std::pair(x.shape()[1], weight.shape()[1] * at.groups),
-                                 std::pair(sym::mod(filters, at.groups), Expr(0))}) {
-    require(node, lhs, Relation::equal, rhs, mismatch, x.type(), weight.type(), at.groups);
-  }
-  if (const Value bias = node.operands[2]) {
-    constexpr std::string_view misfit = "the bias {} does not suit the weight {}";
-    if (bias.rank() != 1 || bias.dtype() != x.dtype()) fail(misfit, bias.type(), weight.type());
-    require(node, bias.shape()[0], Relation::equal, filters, misfit, bias.type(), weight.type());
-  }
-  Shape shape = {x.shape()[0], filters};
-  for (size_t axis = 0; axis < space; ++axis) {
-    const Expr padded = x.shape()[2 + axis] + at.pads[axis] + at.pads[space + axis];
-    shape.push_back(count_windows(*node.graph, padded, weight.shape()[2 + axis], at.strides[axis],
-                                  at.dilations[axis]));
-  }
-  return {{x.dtype(), std::move(shape)}};
-}
-
 }  // namespace supple::rules

@@ -25,12 +25,27 @@ Type item_type(const Type& list, Expr position) {
   return list.with_shape(std::move(shape));
 }
 
-/// Sizes must be provably equal: a check made here would also bind calls that skip the region.
-void expect_same(const Type& actual, const Type& wanted, std::string_view what, size_t position) {
-  const bool same = actual.dtype == wanted.dtype && actual.kind == wanted.kind &&
-                    actual.device == wanted.device && !actual.is_list() &&
-                    std::ranges::equal(actual.shape, wanted.shape, sym::provably_equal);
-  if (!same) fail("{} {} is {}, but should be {}", what, position, actual, wanted);
+/// Sizes must be provably equal, as a check made here would also bind calls that skip the region.
+/// Where the node declares its results, a symbol stands for any size.
+void expect_fit(const Node& node, const Type& actual, const Type& wanted, std::string_view what,
+                size_t position) {
+  const auto fits = [&](Expr size, Expr declared) {
+    return sym::provably_equal(size, declared) ||
+           (!node.attributes.results.empty() && declared.kind() == sym::Kind::symbol);
+  };
+  if (actual.dtype != wanted.dtype || actual.kind != wanted.kind ||
+      actual.device != wanted.device || actual.is_list() ||
+      !std::ranges::equal(actual.shape, wanted.shape, fits)) {
+    fail("{} {} is {}, but should be {}", what, position, actual, wanted);
+  }
+}
+
+Types declared_or(const Node& node, Types types) {
+  const Types& declared = node.attributes.results;
+  if (declared.empty()) return types;
+  if (declared.size() != types.size())
+    fail("it declares {} results, but has {}", declared.size(), types.size());
+  return declared;
 }
 
 void expect_one(const Type& type, DType dtype, std::string_view what) {
@@ -39,12 +54,13 @@ void expect_one(const Type& type, DType dtype, std::string_view what) {
   }
 }
 
-void expect_inputs(const Graph& region, const Types& types) {
+void expect_inputs(const Node& node, const Graph& region, const Types& types) {
   if (region.inputs().size() != types.size()) {
     fail("a region takes {} inputs, but is given {}", region.inputs().size(), types.size());
   }
   for (size_t position = 0; position < types.size(); ++position) {
-    expect_same(region.inputs()[position].value.type(), types[position], "region input", position);
+    expect_fit(node, types[position], region.inputs()[position].value.type(), "region input",
+               position);
   }
 }
 
@@ -101,16 +117,18 @@ Types unpack(Node& node) {
 
 Types branch(Node& node) {
   expect_one(node.operands[0].type(), DType::boolean, "the condition");
-  for (const Region& region : node.regions) expect_inputs(*region, argument_types(node));
+  for (const Region& region : node.regions) expect_inputs(node, *region, argument_types(node));
   const std::vector<Output>& taken = node.regions[0]->outputs();
   const std::vector<Output>& other = node.regions[1]->outputs();
   if (taken.size() != other.size()) {
     fail("the branches return {} and {} values", taken.size(), other.size());
   }
   Types types;
-  for (size_t position = 0; position < taken.size(); ++position) {
-    types.push_back(taken[position].value.type());
-    expect_same(other[position].value.type(), types.back(), "the second branch's result", position);
+  for (const Output& output : taken) types.push_back(output.value.type());
+  types = declared_or(node, std::move(types));
+  for (size_t i = 0; i < taken.size(); ++i) {
+    expect_fit(node, taken[i].value.type(), types[i], "the first branch's result", i);
+    expect_fit(node, other[i].value.type(), types[i], "the second branch's result", i);
   }
   return types;
 }
@@ -118,17 +136,37 @@ Types branch(Node& node) {
 Types loop(Node& node) {
   expect_one(node.operands[0].type(), DType::i64, "the count");
   const Graph& body = *node.regions[0];
-  Types types = argument_types(node);
-  types.insert(types.begin(), scalar_type(DType::i64));
-  expect_inputs(body, types);
-  if (body.outputs().size() < 2 || body.outputs().size() > types.size()) {
-    fail("the body must return a condition and 1 to {} carried values", types.size() - 1);
+  Types passed = argument_types(node);
+  const Expr joined_count = node.attributes.size;
+  if (!joined_count.is_constant() || joined_count.constant() < 0 ||
+      joined_count.constant() > std::ssize(passed) ||
+      (joined_count != 0 && node.attributes.results.empty())) {
+    fail("it cannot join pieces to {} of its arguments", joined_count);
   }
+  const Types heads(passed.end() - joined_count.constant(), passed.end());
+  passed.resize(passed.size() - heads.size());
+  passed.insert(passed.begin(), scalar_type(DType::i64));
+  expect_inputs(node, body, passed);
+  const size_t count = body.outputs().size();
+  if (count < 2 || count <= heads.size() || count > passed.size() + heads.size())
+    fail("the body must return a condition and 1 to {} carried values", node.operands.size() - 1);
   expect_one(body.outputs()[0].value.type(), DType::boolean, "the body's first result");
-  for (size_t position = 1; position < body.outputs().size(); ++position) {
-    expect_same(body.outputs()[position].value.type(), types[position], "body result", position);
+  Types given(passed.begin() + 1, passed.begin() + static_cast<int64_t>(count - heads.size()));
+  given.insert(given.end(), heads.begin(), heads.end());
+  Types types = declared_or(node, given);
+  for (size_t i = 1; i < count; ++i) {
+    Type made = body.outputs()[i].value.type();
+    if (i + heads.size() < count) {
+      expect_fit(node, made, body.inputs()[i].value.type(), "body result", i);
+    } else if (made.rank() == 0 || given[i - 1].rank() == 0 || types[i - 1].rank() == 0) {
+      fail("body result {} has no axis to join along", i);
+    } else {
+      made.shape[0] = given[i - 1].shape[0] = types[i - 1].shape[0];
+    }
+    expect_fit(node, made, types[i - 1], "body result", i);
+    expect_fit(node, given[i - 1], types[i - 1], "the start of result", i);
   }
-  return {types.begin() + 1, types.begin() + std::ssize(body.outputs())};
+  return types;
 }
 
 Types read_size(Node& node) {

@@ -24,6 +24,7 @@ bool is_defined_before(Value value, size_t position, const Graph& graph) {
 
 void verify_structure(const Graph& graph, Symbols bound) {
   for (const Input& input : graph.inputs()) {
+    if (graph.is_region()) bound.insert(input.declared.shape.begin(), input.declared.shape.end());
     for (const Expr size : input.declared.shape) expect_bound(size, bound);
   }
   for (const Node& node : graph.nodes()) {

@@ -42,7 +42,109 @@ Value zero_padded_windows(Value x, const Sliding& sliding) {
   return windows(x, sliding, literal(x.graph(), int64_t{0}));
 }
 
+/// A transposed convolution as ordinary ones. Along an axis of stride `s`, the outputs at `p`,
+/// `p + s` and so on, which are phase `p`, see only every `s`th tap. Phases with as many taps as
+/// each other are filters of one convolution, and no product is spent on a zero.
+class Phases {
+ public:
+  Phases(Value x, const Sliding& sliding, int64_t groups)
+      : x_(x), sliding_(sliding), groups_(groups) {}
+
+  static bool suits(const Sliding& sliding) {
+    for (int64_t i = 0; i < sliding.rank(); ++i) {
+      const Expr stride = sliding.strides[i];
+      if (!stride.is_constant() || !sliding.size[i].is_constant() || stride.constant() < 1 ||
+          sliding.size[i].constant() < 1 || (stride != 1 && sliding.dilations[i] != 1))
+        return false;
+    }
+    return sliding.rank() <= 3;
+  }
+
+  /// All that any window touches, with channels last.
+  [[nodiscard]] Value convolve(Value weight) const {
+    const int64_t rank = sliding_.rank();
+    const Value parts = convolve_from(weight, 0);
+    Axes order = {0};
+    Shape shape = {x_.shape()[0]};
+    for (int64_t i = 0; i < rank; ++i) {
+      order.insert(order.end(), {1 + i, 2 + rank + i});
+      shape.push_back(parts.shape()[1 + i] * sliding_.strides[i]);
+    }
+    order.insert(order.end(), {1 + rank, 2 + 2 * rank});
+    shape.push_back(weight.shape()[1] * groups_);
+    return reshape(permute(parts, std::move(order)), std::move(shape));
+  }
+
+ private:
+  /// Gives [batch, places..., groups, phases..., filters in a group]. The weight's spatial axes
+  /// before `axis` have become pairs of taps and phases.
+  [[nodiscard]] Value convolve_from(Value weight, int64_t axis) const {
+    if (axis == sliding_.rank()) return convolve_alike(weight);
+    const int64_t stride = sliding_.strides[axis].constant();
+    const int64_t size = sliding_.size[axis].constant();
+    Values parts;
+    for (const auto [first, end] :
+         {std::array{int64_t{0}, size % stride}, {size % stride, stride}}) {
+      const int64_t taps = divide_up(size - first, stride);
+      if (first == end) continue;
+      const int64_t along = 2 + 2 * axis;
+      if (taps == 0) {
+        Shape shape = parts[0].shape();
+        shape[2 + sliding_.rank() + axis] = end - first;
+        parts.push_back(full(x_, std::move(shape), 0));
+        continue;
+      }
+      const Value picked = apply(
+          Op::restride, {weight},
+          {.axis = along, .shape = {taps, end - first}, .start = first, .strides = {stride, 1}});
+      parts.push_back(convolve_from(flip(picked, along), axis + 1));
+    }
+    return cat(std::move(parts), 2 + sliding_.rank() + axis);
+  }
+
+  [[nodiscard]] Value convolve_alike(Value weight) const {
+    const int64_t rank = sliding_.rank();
+    const Expr channels = sym::floor_div(weight.shape()[0], groups_);
+    Sliding sliding{.strides = Shape(rank, 1), .dilations = sliding_.dilations};
+    Shape filters = {groups_};
+    Axes order = {0};
+    for (int64_t i = 0; i < rank; ++i) {
+      sliding.size.push_back(weight.shape()[2 + 2 * i]);
+      sliding.before.push_back((sliding.size[i] - 1) * sliding.dilations[i]);
+      sliding.after.push_back((sym::ceil_div(sliding_.size[i], sliding_.strides[i]) - 1) *
+                              sliding.dilations[i]);
+      filters.push_back(weight.shape()[3 + 2 * i]);
+      order.push_back(4 + 2 * i);
+    }
+    filters.push_back(weight.shape()[1]);
+    order.insert(order.end(), {2, 1});
+    for (int64_t i = 0; i < rank; ++i) order.push_back(3 + 2 * i);
+    weight =
+        reshape(weight, joined({Shape{groups_, channels}, std::span(weight.shape()).subspan(1)}));
+    weight = reshape(permute(weight, std::move(order)),
+                     joined({Shape{element_count(filters), channels}, sliding.size}));
+    const Value y = channels_last(apply(Op::conv, {x_, weight}, conv_attributes(sliding, groups_)));
+    return reshape(y, joined({std::span(y.shape()).first(1 + rank), filters}));
+  }
+
+  Value x_;
+  const Sliding& sliding_;
+  int64_t groups_;
+};
+
 }  // namespace
+
+Value channels_last(Value x) {
+  Axes order = first_axes(x.rank());
+  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return permute(x, std::move(order));
+}
+
+Value channels_first(Value x) {
+  Axes order = first_axes(x.rank());
+  std::rotate(order.begin() + 1, order.end() - 1, order.end());
+  return permute(x, std::move(order));
+}
 
 Attributes conv_attributes(const Sliding& sliding, int64_t groups) {
   return {.strides = sliding.strides,
@@ -81,6 +183,18 @@ Value windows(Value x, const Sliding& sliding, Value fill) {
   return permute(x, std::move(order));
 }
 
+Sliding rounded_up(Sliding sliding, std::span<const Expr> space) {
+  for (int64_t i = 0; i < sliding.rank(); ++i) {
+    const Expr span = (sliding.size[i] - 1) * sliding.dilations[i] + 1;
+    const Expr stride = sliding.strides[i];
+    const Expr reach = space[i] + sliding.before[i];
+    const Expr last = sym::min(sym::ceil_div(reach + sliding.after[i] - span, stride),
+                               sym::floor_div(reach - 1, stride));
+    sliding.after[i] = sym::max(last * stride + span - reach, sliding.after[i]);
+  }
+  return sliding;
+}
+
 Value sum_windows(Value windows, const Sliding& sliding, const Shape& space) {
   Graph& graph = windows.graph();
   Value places = ops::windows(numbered(graph, space), sliding, size(graph, element_count(space)));
@@ -100,6 +214,14 @@ Value expand_conv(Value x, Value weight, const Sliding& sliding, int64_t groups)
 
 Value conv_input_gradient(Value gradient, Value weight, const Sliding& sliding, int64_t groups,
                           const Shape& space) {
+  if (Phases::suits(sliding)) {
+    Value y = Phases(gradient, sliding, groups).convolve(weight);
+    for (int64_t i = 0; i < sliding.rank(); ++i) {
+      y = pad(y, 1 + i, -sliding.before[i], space[i] + sliding.before[i] - y.shape()[1 + i],
+              literal(y.graph(), int64_t{0}));
+    }
+    return channels_first(y);
+  }
   const Value columns =
       matmul(transpose(filter_matrices(weight, groups)), grouped(gradient, groups));
   const Shape leading = {gradient.shape()[0], weight.shape()[1] * groups};

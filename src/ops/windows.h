@@ -22,6 +22,9 @@ Sliding sliding_of(const Node& conv);
 
 /// [..., space...] as [..., windows..., places in a window...], with `fill` in the padding.
 Value windows(Value x, const Sliding& sliding, Value fill);
+/// With the padding that lets a last window hang over the end, if it starts before the padding
+/// there.
+Sliding rounded_up(Sliding sliding, std::span<const Expr> space);
 /// The transpose of `windows`: sums them back into `space`.
 Value sum_windows(Value windows, const Sliding& sliding, const Shape& space);
 
@@ -31,6 +34,10 @@ Value expand_conv(Value x, Value weight, const Sliding& sliding, int64_t groups)
 Value conv_input_gradient(Value gradient, Value weight, const Sliding& sliding, int64_t groups,
                           const Shape& space);
 Value conv_weight_gradient(Value gradient, Value x, const Sliding& sliding, int64_t groups);
+
+/// [batch, channels, space...] as [batch, space..., channels], and back.
+Value channels_last(Value x);
+Value channels_first(Value x);
 
 /// A vector of channels, shaped to broadcast against [batch, channels, ...] of this rank.
 Value per_channel(Value vector, int64_t rank);

@@ -4,7 +4,8 @@
 
 namespace supple {
 
-/// Replaces each convolution by a matmul of its filters with its windows.
+/// Replaces each convolution that the microkernels do not take by a matmul of its filters with its
+/// windows.
 ///
 ///   conv(x, w)  =>  reshape(matmul(reshape(w), reshape(restride(pad(x)))))
 ///

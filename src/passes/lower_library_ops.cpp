@@ -69,7 +69,7 @@ Value flat_scatter(const Node& node) {
 
 Value lower(Value value) {
   const Op op = value.op();
-  if (!has_trait(op, trait::library)) return {};
+  if (!has_trait(op, trait::library) || op == Op::convolve) return {};
   if (has_trait(op, trait::scatters)) return flat_scatter(value.node());
   if (op != Op::matmul && op != Op::attention)
     return ops::apply(op, {widest_of_kind(value.operand(0))}, value.attributes());

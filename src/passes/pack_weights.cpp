@@ -14,7 +14,9 @@ namespace supple {
 namespace {
 
 const Tensor* weight_of(const Node& node) {
-  if (node.op != Op::matmul || node.types[0].dtype != DType::f32) return nullptr;
+  const bool multiplies =
+      node.op == Op::matmul || (node.op == Op::convolve && node.attributes.groups == 1);
+  if (!multiplies || node.types[0].dtype != DType::f32) return nullptr;
   const Tensor* weight = constant_of(node.operands[1]);
   return weight != nullptr && weight->rank() == 2 ? weight : nullptr;
 }
@@ -64,7 +66,8 @@ Graph pack_weights(const Graph& graph, int64_t panel_width) {
   GraphCopier copier(graph);
   for (const Node& node : graph.nodes()) {
     if (node.op == Op::input) continue;
-    const Node& product = copier.copy(node);
+    const Node& product =
+        copier.copy(node, [&](const Graph& region) { return pack_weights(region, panel_width); });
     const Tensor* weight = weight_of(node);
     if (weight == nullptr) continue;
     Value& matrix = packed[node.operands[1]];
@@ -75,13 +78,19 @@ Graph pack_weights(const Graph& graph, int64_t panel_width) {
       const Value stored = ops::constant(copier.graph(), panels, node.types[0].device);
       matrix = ops::apply(Op::from_panels, {stored}, {.size = weight->shape()[1]});
     }
-    copier.assign(node, {ops::matmul(product.operands[0], matrix)});
+    Values operands = product.operands;
+    operands[1] = matrix;
+    copier.assign(node, {ops::apply(node.op, std::move(operands), product.attributes)});
   }
   return copier.finish();
 }
 
 Graph unpack_weights(const Graph& graph) {
   return rewrite_values(graph, [](Value value) -> Value {
+    if (value.op() == Op::convolve && value.operand(3)) {
+      return ops::apply(Op::convolve, {value.operand(0), value.operand(1), value.operand(2)},
+                        value.attributes());
+    }
     const Tensor* panels = value.op() == Op::from_panels ? constant_of(value.operand(0)) : nullptr;
     if (panels == nullptr || !value.attributes().size.is_constant()) return {};
     return ops::constant(value.graph(), interpret_node(value.node(), {*panels}),

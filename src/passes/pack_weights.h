@@ -4,13 +4,14 @@
 
 namespace supple {
 
-/// Stores the constant right operand of each f32 matmul as the microkernel reads it, in panels of
-/// `panel_width` columns. All panels share one block, in the order of their use.
+/// Stores the constant right operand of each f32 matmul or ungrouped `convolve` as the microkernel
+/// reads it, in panels of `panel_width` columns. All panels share one block, in the order of their
+/// use.
 ///
 ///   x @ constant f32[k, n]  =>  x @ from_panels(constant f32[n / width, k, width])
 [[nodiscard]] Graph pack_weights(const Graph& graph, int64_t panel_width);
 
-/// The inverse, which gives a graph that suits any machine.
+/// The inverse, which also drops transformed filters. It gives a graph that suits any machine.
 [[nodiscard]] Graph unpack_weights(const Graph& graph);
 
 }  // namespace supple

@@ -13,8 +13,12 @@
 #include "passes/expand_composites.h"
 #include "passes/expand_convolutions.h"
 #include "passes/fold_constants.h"
+#include "passes/fold_convolution_scales.h"
 #include "passes/fold_views.h"
+#include "passes/group_query_heads.h"
 #include "passes/isolate_outputs.h"
+#include "passes/keep_channels_last.h"
+#include "passes/lower_convolutions.h"
 #include "passes/lower_library_ops.h"
 #include "passes/merge_sibling_matmuls.h"
 #include "passes/pack_weights.h"
@@ -25,6 +29,7 @@
 #include "passes/remove_empty.h"
 #include "passes/simplify_arithmetic.h"
 #include "passes/snapshot_constants.h"
+#include "passes/transform_filters.h"
 #include "passes/unpack_static_lists.h"
 
 namespace supple {
@@ -53,8 +58,12 @@ constexpr std::array passes = {
     Pass{"expand-composites", plain<expand_composites>, required},
     Pass{"expand-convolutions", plain<expand_convolutions>, required},
     Pass{"fold-constants", plain<fold_constants>, optional},
+    Pass{"fold-convolution-scales", plain<fold_convolution_scales>, optional},
     Pass{"fold-views", plain<fold_views>, optional},
+    Pass{"group-query-heads", plain<group_query_heads>, optional},
     Pass{"isolate-outputs", plain<isolate_outputs>, required},
+    Pass{"keep-channels-last", plain<keep_channels_last>, optional},
+    Pass{"lower-convolutions", plain<lower_convolutions>, optional},
     Pass{"lower-library-ops", plain<lower_library_ops>, required},
     Pass{"merge-sibling-matmuls", plain<merge_sibling_matmuls>, optional},
     Pass{"pack-weights", pack, optional},
@@ -65,6 +74,7 @@ constexpr std::array passes = {
     Pass{"remove-empty", plain<remove_empty>, optional},
     Pass{"simplify-arithmetic", plain<simplify_arithmetic>, optional},
     Pass{"snapshot-constants", plain<snapshot_constants>, required},
+    Pass{"transform-filters", plain<transform_filters>, optional},
     Pass{"unpack-static-lists", plain<unpack_static_lists>, required},
 };
 
@@ -108,22 +118,25 @@ Graph Pipeline::run(Graph graph, const std::vector<std::string>& names) {
 
 Graph Pipeline::simplify(Graph graph) {
   // The recognisers need constants folded and duplicates merged; attention leaves views to fold.
-  return run(std::move(graph),
-             {"remove-dead-code", "eliminate-trivial-split", "unpack-static-lists", "remove-empty",
-              "fold-constants", "simplify-arithmetic", "fold-views",
-              "eliminate-common-subexpressions", "recognize-layer-norm", "recognize-gelu",
-              "recognize-attention", "fold-views", "merge-sibling-matmuls", "fold-constants"});
+  return run(
+      std::move(graph),
+      {"remove-dead-code", "eliminate-trivial-split", "unpack-static-lists", "remove-empty",
+       "fold-constants", "simplify-arithmetic", "fold-views", "eliminate-common-subexpressions",
+       "recognize-layer-norm", "recognize-gelu", "recognize-attention", "fold-views",
+       "merge-sibling-matmuls", "fold-constants", "fold-convolution-scales"});
 }
 
 Graph Pipeline::prepare_weights(Graph graph) {
-  return run(std::move(graph), {"expand-convolutions", "lower-library-ops", "fold-constants",
-                                "pack-weights", "snapshot-constants"});
+  return run(std::move(graph),
+             {"group-query-heads", "lower-convolutions", "expand-convolutions", "lower-library-ops",
+              "fold-constants", "pack-weights", "transform-filters", "snapshot-constants"});
 }
 
 Graph Pipeline::lower(const Graph& graph) {
-  return run(remove_dead_code(graph),
-             {"remove-empty", "expand-composites", "fold-constants", "fold-views",
-              "eliminate-common-subexpressions", "snapshot-constants", "isolate-outputs"});
+  return run(
+      remove_dead_code(graph),
+      {"remove-empty", "expand-composites", "keep-channels-last", "fold-constants", "fold-views",
+       "eliminate-common-subexpressions", "snapshot-constants", "isolate-outputs"});
 }
 
 void Pipeline::dump(const Graph& graph, std::string_view pass, double milliseconds) {

@@ -1,4 +1,4 @@
-// Fused, threaded f32 attention. The scores of a few queries at a time stay in cache.
+// Fused, threaded f32 attention. It takes keys a tile at a time, with an online softmax.
 #pragma once
 
 #include "runtime/library.h"
@@ -23,7 +23,7 @@ struct Attention {
 };
 
 /// The scratch bytes that each thread needs.
-sym::Expr attention_scratch_bytes(const Microkernels& microkernels, sym::Expr keys, sym::Expr depth,
+sym::Expr attention_scratch_bytes(const Microkernels& microkernels, sym::Expr depth,
                                   sym::Expr width);
 
 /// The result must not be empty.

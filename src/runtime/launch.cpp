@@ -19,13 +19,15 @@ void Launcher::prepare(const KernelWork& kernel) const {
 }
 
 bool Launcher::call(const KernelWork& kernel, const KernelRange& range) const {
-  if (!kernel.is_tiled) return call_once(kernel, range);
+  void* const* buffers = &frame_.kernel_buffers[kernel.arguments];
+  if (!kernel.is_tiled) return call_once(kernel, range, buffers);
   for (int64_t row = range.row_begin; row < range.row_end; row += transposed_rows) {
     for (int64_t column = range.column_begin; column < range.column_end;
          column += transposed_columns) {
       if (!call_once(kernel,
                      {row, std::min(row + transposed_rows, range.row_end), column,
-                      std::min(column + transposed_columns, range.column_end), range.scratch})) {
+                      std::min(column + transposed_columns, range.column_end), range.scratch},
+                     buffers)) {
         return false;
       }
     }
@@ -33,10 +35,17 @@ bool Launcher::call(const KernelWork& kernel, const KernelRange& range) const {
   return true;
 }
 
-bool Launcher::call_once(const KernelWork& kernel, KernelRange range) const {
+bool Launcher::call(const KernelWork& kernel, const KernelRange& range, BufferId moved,
+                    void* address) const {
+  std::array<void*, max_moved_buffers> buffers;
+  std::ranges::transform(kernel.buffers, buffers.begin(),
+                         [&](BufferId id) { return id == moved ? address : frame_.buffers[id]; });
+  return call_once(kernel, range, buffers.data());
+}
+
+bool Launcher::call_once(const KernelWork& kernel, KernelRange range, void* const* buffers) const {
   const int status =
-      code_[kernel.code](&frame_.kernel_buffers[kernel.arguments],
-                         &frame_.kernel_sizes[kernel.arguments], &range, math_helpers());
+      code_[kernel.code](buffers, &frame_.kernel_sizes[kernel.arguments], &range, math_helpers());
   if (status == 0) return true;
   const Fault fault{kernel.arguments, range.row_begin, range.column_begin, range.fault,
                     &kernel.failures[status - 1]};

@@ -8,6 +8,8 @@
 
 namespace supple {
 
+inline constexpr size_t max_moved_buffers = 32;
+
 /// Serves the kernels of one step. Threads may use it at once.
 class Launcher {
  public:
@@ -17,6 +19,9 @@ class Launcher {
   void prepare(const KernelWork& kernel) const;
   /// Returns false if the kernel failed.
   bool call(const KernelWork& kernel, const KernelRange& range) const;
+  /// The same with one of its buffers at another address. It has at most `max_moved_buffers`.
+  bool call(const KernelWork& kernel, const KernelRange& range, BufferId moved,
+            void* address) const;
   /// Reports the fault that is first in the step's order, whichever thread met it first.
   void throw_if_failed() const;
 
@@ -31,7 +36,7 @@ class Launcher {
     auto operator<=>(const Fault&) const = default;
   };
 
-  bool call_once(const KernelWork& kernel, KernelRange range) const;
+  bool call_once(const KernelWork& kernel, KernelRange range, void* const* buffers) const;
 
   const ExecutableCode& code_;
   Frame& frame_;

@@ -1,6 +1,9 @@
 // What the hand-written kernels share: their operands, and the threads and memory that they get.
 #pragma once
 
+#include <unistd.h>
+
+#include <algorithm>
 #include <cstddef>
 
 #include "base/integers.h"
@@ -34,6 +37,11 @@ MatrixView<Element> from_corner(MatrixView<Element> matrix, int64_t row, int64_t
   return matrix;
 }
 
+inline Finish from_column(Finish finish, int64_t column) {
+  if (finish.bias != nullptr) finish.bias += column;
+  return finish;
+}
+
 inline int64_t product_of(const Dims& sizes) {
   int64_t product = 1;
   for (const int64_t size : sizes) product *= size;
@@ -54,5 +62,14 @@ struct Workers {
 /// Products are summed this many terms at a time, whatever the shape and the thread count. That
 /// keeps long sums accurate, and results the same bits.
 inline constexpr int64_t depth_block = 384;
+
+/// With fewer channels than this, a convolution reads its input in whatever layout it has.
+inline constexpr int64_t min_vector_channels = 8;
+
+/// Of one core.
+inline int64_t level2_cache_bytes() {
+  static const int64_t bytes = std::max<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 256 << 10);
+  return bytes;
+}
 
 }  // namespace supple

@@ -1,7 +1,5 @@
 #include "runtime/matmul.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "runtime/thread_pool.h"
@@ -11,12 +9,6 @@ namespace {
 
 /// The columns in one task: whole panels, and enough for an epilogue's rows to be worth a loop.
 constexpr int64_t block_columns = 64;
-constexpr int64_t tile_rows = 6;
-
-int64_t level2_cache_bytes() {
-  static const int64_t bytes = std::max<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 256 << 10);
-  return bytes;
-}
 
 /// How many blocks to cut the rows into. A block of the left operand stays in the level-2 cache
 /// while the panels stream past it.

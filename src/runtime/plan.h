@@ -68,6 +68,35 @@ struct MatmulWork {
   std::optional<KernelWork> epilogue;  ///< Rewrites the result in place, block by block.
 };
 
+/// `Convolution` describes the fields.
+struct ConvolutionWork {
+  struct Axis {
+    Slot input = 0;
+    Slot output = 0;
+    Slot size = 0;
+    Slot stride = 0;
+    Slot dilation = 0;
+    Slot before = 0;
+  };
+
+  std::vector<Axis> axes;
+  Slot images = 0;
+  Slot channels = 0;
+  Slot filter_count = 0;
+  int64_t groups = 1;
+  Strided x;
+  Strided filters;
+  bool is_packed = false;
+  bool is_depthwise = false;
+  std::optional<Strided> bias;
+  float low = 0;
+  float high = 0;
+  std::optional<BufferId> transformed;
+  int64_t tile_side = 0;
+  BufferId result = 0;
+  std::optional<KernelWork> epilogue;
+};
+
 struct AttentionWork {
   std::vector<Slot> batch;
   Slot queries = 0;
@@ -115,7 +144,7 @@ struct SizeWork {
 };
 
 struct Part {
-  std::variant<KernelWork, MatmulWork, AttentionWork, AxisWork, SizeWork> work;
+  std::variant<KernelWork, MatmulWork, ConvolutionWork, AttentionWork, AxisWork, SizeWork> work;
   Slot extent = 0;  ///< The part is skipped when this is 0.
   /// Whether all of it must end before the next part starts, or start after the last has ended.
   bool runs_alone = false;
@@ -128,6 +157,8 @@ struct Step {
   /// The rows that the shares are cut from. If there is none, no part reads another's result.
   std::optional<Slot> rows;
   Slot scratch_bytes = 0;  ///< For each thread.
+  /// Whether the parts are instead convolutions that may run in bands, as `try_bands` has them.
+  bool is_banded = false;
 };
 
 /// An input or an output.

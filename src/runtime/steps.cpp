@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "runtime/attention.h"
 #include "runtime/axis_ops.h"
+#include "runtime/bands.h"
 #include "runtime/launch.h"
 #include "runtime/matmul.h"
 #include "runtime/thread_pool.h"
@@ -31,17 +32,18 @@ class StepRunner {
   int64_t run(const Step& step) const {
     double work = 0;
     int64_t count = 0;
-    bool can_share = true;
+    bool can_share = !step.is_banded;
     int64_t least_rows = 1;
     for (const Part& part : step.parts) {
       if (value(part.extent) == 0) continue;
       const KernelWork* kernel = generated_part(part);
       if (kernel != nullptr) launcher_.prepare(*kernel);
-      if (step.parts.size() > 1) work += work_of(part);
+      if (step.parts.size() > 1 && !step.is_banded) work += work_of(part);
       count += std::holds_alternative<SizeWork>(part.work) ? 0 : 1;
       can_share = can_share && !part.runs_alone;
       if (std::holds_alternative<MatmulWork>(part.work)) least_rows = min_matmul_rows;
     }
+    if (step.is_banded && count == std::ssize(step.parts) && run_bands(step)) return 1;
     const int threads = threads_for(work, workers_.threads);
     const int64_t wanted = std::max(threads == 1 ? 1 : threads * tasks_per_thread,
                                     static_cast<int64_t>(work / share_work));
@@ -81,6 +83,10 @@ class StepRunner {
 
   void operator()(const MatmulWork& step) const {
     run_matmul(job_of(step), workers_, [&](const KernelRange& block) { finish(step, block); });
+  }
+
+  void operator()(const ConvolutionWork& step) const {
+    run_convolution(job_of(step), workers_, [&](const KernelRange& block) { finish(step, block); });
   }
 
   void operator()(const AttentionWork& step) const {
@@ -141,7 +147,23 @@ class StepRunner {
     launcher_.throw_if_failed();
   }
 
-  void finish(const MatmulWork& step, const KernelRange& block) const {
+  [[nodiscard]] bool run_bands(const Step& step) const {
+    const auto work_at = [&](size_t position) -> const ConvolutionWork& {
+      return std::get<ConvolutionWork>(step.parts[position].work);
+    };
+    std::array<Convolution, 3> jobs;
+    for (size_t i = 0; i < step.parts.size(); ++i) jobs.at(i) = job_of(work_at(i));
+    const bool ran = try_bands(std::span(jobs).first(step.parts.size()), workers_,
+                               [&](size_t position, const KernelRange& block, float* result) {
+                                 const ConvolutionWork& work = work_at(position);
+                                 if (work.epilogue)
+                                   launcher_.call(*work.epilogue, block, work.result, result);
+                               });
+    launcher_.throw_if_failed();
+    return ran;
+  }
+
+  void finish(const auto& step, const KernelRange& block) const {
     if (step.epilogue) launcher_.call(*step.epilogue, block);
   }
 
@@ -149,7 +171,31 @@ class StepRunner {
     return {dims(step.batch),          value(step.rows),
             value(step.columns),       value(step.depth),
             matrices<float>(step.lhs), matrices<float>(step.rhs),
-            step.rhs_is_packed,        reinterpret_cast<float*>(frame_.buffers[step.result])};
+            step.rhs_is_packed,        start_of<float>(step.result)};
+  }
+
+  [[nodiscard]] Convolution job_of(const ConvolutionWork& step) const {
+    const std::vector<Slot>& steps = step.x.strides;
+    Convolution job{
+        .windows = {start_of<float>(step.x), value(steps[0]), value(step.channels),
+                    value(steps.back())},
+        .images = value(step.images),
+        .filter_count = value(step.filter_count),
+        .groups = step.groups,
+        .filters = matrices<float>(step.filters).first,
+        .is_packed = step.is_packed,
+        .is_depthwise = step.is_depthwise,
+        .finish = {step.bias ? start_of<float>(*step.bias) : nullptr, step.low, step.high},
+        .transformed = step.transformed ? start_of<float>(*step.transformed) : nullptr,
+        .tile_side = step.tile_side,
+        .result = start_of<float>(step.result)};
+    for (size_t i = 0; i < step.axes.size(); ++i) {
+      const ConvolutionWork::Axis& axis = step.axes[i];
+      job.windows.axes[3 - step.axes.size() + i] = {
+          value(axis.input),    value(axis.output), value(axis.size),   value(axis.stride),
+          value(axis.dilation), value(axis.before), value(steps[1 + i])};
+    }
+    return job;
   }
 
   /// In vector instructions.
@@ -168,9 +214,11 @@ class StepRunner {
   }
 
   static const KernelWork* generated_part(const Part& part) {
-    const auto* matmul = std::get_if<MatmulWork>(&part.work);
-    return matmul != nullptr && matmul->epilogue ? &*matmul->epilogue
-                                                 : std::get_if<KernelWork>(&part.work);
+    if (const auto* matmul = std::get_if<MatmulWork>(&part.work))
+      return matmul->epilogue ? &*matmul->epilogue : nullptr;
+    if (const auto* convolution = std::get_if<ConvolutionWork>(&part.work))
+      return convolution->epilogue ? &*convolution->epilogue : nullptr;
+    return std::get_if<KernelWork>(&part.work);
   }
 
   [[nodiscard]] int64_t value(Slot slot) const { return frame_.values[slot]; }
@@ -182,10 +230,19 @@ class StepRunner {
   }
 
   template <class Element>
+  [[nodiscard]] Element* start_of(BufferId buffer) const {
+    return reinterpret_cast<Element*>(frame_.buffers[buffer]);
+  }
+
+  template <class Element>
+  [[nodiscard]] const Element* start_of(const Strided& operand) const {
+    return start_of<Element>(operand.buffer) + value(operand.offset);
+  }
+
+  template <class Element>
   [[nodiscard]] Matrices<Element> matrices(const Strided& operand) const {
     const std::span<const Slot> strides = operand.strides;
-    const auto* start = reinterpret_cast<const Element*>(frame_.buffers[operand.buffer]);
-    return {{start + value(operand.offset), value(strides.end()[-2]), value(strides.end()[-1])},
+    return {{start_of<Element>(operand), value(strides.end()[-2]), value(strides.end()[-1])},
             dims(strides.first(strides.size() - 2))};
   }
 
@@ -211,6 +268,9 @@ int64_t scratch_bytes(const Plan& plan, const Frame& frame) {
 void run_steps(const Plan& plan, const ExecutableCode& code, Frame& frame, const Workers& workers) {
   const StepRunner runner(code, frame, workers);
   int64_t launched = 0;
+  static const bool PROF = getenv("PROF"); // TEMP
+  static std::vector<std::vector<double>> T; static int calls = 0; // TEMP
+  if (PROF) { T.resize(std::max(T.size(), plan.steps.size())); int i = 0; for (const Step& step : plan.steps) { auto t = __builtin_ia32_rdtsc(); runner.run(step); T[i++].push_back((__builtin_ia32_rdtsc() - t) / 2000.0); } if (++calls % 100 == 0) { for (auto& v : T) { std::ranges::sort(v); if (v.size()) fprintf(stderr, "%.0f ", v[v.size() / 4]); } T.clear(); fprintf(stderr, "\n"); } return; } // TEMP
   for (const Step& step : plan.steps) launched += runner.run(step);
   counters().kernels_launched.fetch_add(launched, std::memory_order_relaxed);
 }

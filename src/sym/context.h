@@ -22,6 +22,8 @@ class Context {
   /// The symbol with this name, made on first use with `range`: by default that of a size.
   Expr symbol(const std::string& name, Range range = {.low = 0});
   [[nodiscard]] bool has_symbol(const std::string& name) const { return symbols_.contains(name); }
+  /// Symbols are numbered in order from 0, so this is the number that the next one gets.
+  [[nodiscard]] int64_t symbol_count() const { return std::ssize(symbols_); }
   /// A variable in [0, extent), told from others by `number`. It is 0 when the extent is 1.
   Expr index(int64_t number, Expr extent);
 

@@ -56,6 +56,10 @@ class Sizes:
     def weight(self, example: torch.Tensor, name: str) -> torch.Tensor:
         return self._tensor(example, list(example.shape), name)
 
+    def unguarded(self) -> Any:
+        """A context in which questions about sizes put no condition on later calls."""
+        return self._env.suppress_guards()
+
     def add_conditions(self, recorder: Recorder) -> None:
         """Have each call check all that the trace supposed."""
         env = self._env

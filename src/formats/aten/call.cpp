@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/random.h"
+
 namespace supple::aten {
 namespace {
 
@@ -159,10 +161,8 @@ std::pair<Value, Expr> Call::storage() {
 }
 
 Value Call::random_bits(const Shape& shape) {
-  constexpr int position_bits = 44;  // Each op has a stream of its own, above those of a position.
   if (!scope_.seed) scope_.seed = graph().add(Op::seed, {});
-  return ops::philox(scope_.seed,
-                     ops::numbered(graph(), shape) + (scope_.random_ops++ << position_bits));
+  return ops::random_bits(scope_.seed, scope_.random_ops++, shape);
 }
 
 void require(Value beside, Expr lhs, sym::Relation relation, Expr rhs, const std::string& reason) {

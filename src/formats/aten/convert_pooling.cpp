@@ -91,16 +91,7 @@ class Pool {
                     .before = per_axis(call.sizes("padding"), rank_, 0)};
     sliding.strides = sliding.strides.empty() ? sliding.size : per_axis(sliding.strides, rank_);
     sliding.after = sliding.before;
-    for (int64_t i = 0; i < rank_ && call.flag("ceil_mode"); ++i) {
-      // A last window may hang over the end, as long as it starts before the padding there.
-      const Expr span = (sliding.size[i] - 1) * sliding.dilations[i] + 1;
-      const Expr stride = sliding.strides[i];
-      const Expr reach = space_[i] + sliding.before[i];
-      const Expr last = sym::min(sym::ceil_div(reach + sliding.before[i] - span, stride),
-                                 sym::floor_div(reach - 1, stride));
-      sliding.after[i] = sym::max(last * stride + span - reach, sliding.before[i]);
-    }
-    sliding_ = std::move(sliding);
+    sliding_ = call.flag("ceil_mode") ? rounded_up(sliding, space_) : sliding;
   }
 
   void adapt(Call& call) {

@@ -3,22 +3,12 @@
 #include <numbers>
 
 #include "formats/aten/call.h"
+#include "ops/random.h"
 
 namespace supple::aten {
 namespace {
 
 using namespace ops;
-
-/// In [0, 1), on a grid that `dtype` holds exactly, so that none rounds up to 1.
-Value unit_interval(Value bits, DType dtype) {
-  static const std::map<DType, int> significand_bits = {
-      {DType::f16, 11}, {DType::bf16, 8}, {DType::f32, 24}, {DType::f64, 53}};
-  if (!is_float(dtype)) fail("it cannot make {}", dtype);
-  const int digits = significand_bits.at(dtype);
-  Value whole = bit_and(bits, (int64_t{1} << digits) - 1);
-  if (dtype != DType::f64) whole = cast(whole, DType::i32);
-  return cast(whole, computed_in(dtype)) * std::ldexp(1, -digits);
-}
 
 Shape shape_of_result(Call& call) {
   call.ignore({"dtype", "self", "size"});
@@ -32,14 +22,12 @@ Value uniform(Call& call) {
   return cast(unit * (call.value("to", 1) - low) + low, dtype);
 }
 
-/// By the Box-Muller transform.
 Value normal(Call& call) {
   const DType dtype = call.recorded_dtype();
-  const DType wide = computed_in(dtype);
   const Shape shape = shape_of_result(call);
-  const Value radius = sqrt(log(1 - unit_interval(call.random_bits(shape), wide)) * -2);
-  const Value angle = unit_interval(call.random_bits(shape), wide) * (2 * std::numbers::pi);
-  return cast(radius * cos(angle) * call.value("std", 1) + call.value("mean", 0), dtype);
+  const Value first = call.random_bits(shape);
+  const Value unit = standard_normal(first, call.random_bits(shape), dtype);
+  return cast(unit * call.value("std", 1) + call.value("mean", 0), dtype);
 }
 
 Value integers(Call& call) {

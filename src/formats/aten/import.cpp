@@ -155,7 +155,13 @@ class Importer {
 }  // namespace
 
 Imported import_model(const Model& model, const ImportOptions& options) {
-  return Importer(model, options).run();
+  Imported imported = Importer(model, options).run();
+  for (const NodeSpec& node : model.graph.nodes) {
+    for (const auto& [name, value] : node.arguments) {
+      if (name == "running_mean" || name == "running_var") imported.statistics.insert(value.text);
+    }
+  }
+  return imported;
 }
 
 bool is_native(std::string_view target) { return find_conversion(target).converter != nullptr; }

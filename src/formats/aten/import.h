@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 
 #include "formats/aten/model.h"
 #include "ir/graph.h"
@@ -27,6 +28,8 @@ struct Imported {
   std::vector<Axes> layouts;
   StorageUse storage_use = StorageUse::none;
   std::vector<std::string> host_ops;
+  /// The names of the tensors that batch norms take as running statistics.
+  std::set<std::string> statistics;
 };
 
 Imported import_model(const Model& model, const ImportOptions& options);

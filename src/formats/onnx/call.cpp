@@ -8,12 +8,21 @@
 namespace supple::onnx {
 
 Value Call::optional_input(size_t position) const {
-  return position < inputs_.size() ? inputs_[position] : Value();
+  if (position >= inputs_.size()) return {};
+  if (inputs_[position].is_sequence()) fail("it cannot take a sequence");
+  return inputs_[position].value;
 }
 
 Value Call::input(size_t position) const {
   if (!optional_input(position)) fail("input {} is missing", position);
-  return inputs_[position];
+  return inputs_[position].value;
+}
+
+Value Call::input(size_t position, int64_t rank) const {
+  const Value value = input(position);
+  if (value.rank() != rank)
+    fail("input {} should have rank {}, but is {}", position, rank, value.type());
+  return value;
 }
 
 Values Call::alike_inputs(std::optional<size_t> count) const {
@@ -25,40 +34,38 @@ Values Call::alike_inputs(std::optional<size_t> count) const {
            input(position).type());
     }
   }
-  return inputs_;
+  Values values;
+  for (const Datum& datum : inputs_) values.push_back(datum.value);
+  return values;
 }
 
-Shape Call::sizes(size_t position) const {
+Shape Call::sizes(size_t position, Sign sign) const {
   const Value value = input(position);
   if (!is_integer(value.dtype())) fail("input {} must be integers, not {}", position, value.type());
-  if (const Tensor* tensor = constant_of(value)) {
-    Shape elements;
-    for (int64_t i = 0; i < tensor->element_count(); ++i)
-      elements.emplace_back(std::get<int64_t>(element_at(*tensor, i)));
-    return elements;
-  }
-  std::optional<Shape> known = ops::known_integers(value);
-  if (!known) {
-    fail(
-        "input {} ({}) sets a size but depends on the data in a tensor, which is not supported yet",
-        position, quote(node_.inputs[position]));
-  }
-  return std::move(*known);
+  return scope_.sizes_in(value, sign);
 }
 
-Expr Call::size(size_t position) const {
-  const Shape all = sizes(position);
+Expr Call::size(size_t position, Sign sign) const {
+  const Shape all = sizes(position, sign);
   if (all.size() != 1)
     fail("input {} must be one number, not {}", position, input(position).type());
   return all[0];
 }
 
+bool Call::is_fixed(size_t position) const {
+  const Value value = optional_input(position);
+  if (!value || constant_of(value) != nullptr) return true;
+  const std::optional<Shape> known = ops::known_integers(value);
+  return known && std::ranges::all_of(*known, &Expr::is_constant);
+}
+
 Axes Call::constants(size_t position) const {
-  Axes numbers;
-  for (const Expr element : sizes(position)) {
-    if (!element.is_constant()) fail("input {} must be constant, but holds {}", position, element);
-    numbers.push_back(element.constant());
+  if (!is_fixed(position)) {
+    fail("input {} ({}) must be the same in every call, but depends on the data or the sizes",
+         position, quote(node_.inputs[position]));
   }
+  Axes numbers;
+  for (const Expr element : sizes(position)) numbers.push_back(element.constant());
   return numbers;
 }
 
@@ -74,6 +81,30 @@ int64_t Call::integer(std::string_view name, std::optional<int64_t> fallback) {
     return found->integers.empty() ? 0 : found->integers[0];
   if (!fallback) fail("the attribute {} is missing", quote(name));
   return *fallback;
+}
+
+int64_t Call::count(std::string_view name, std::optional<int64_t> fallback) {
+  const int64_t value = integer(name, fallback);
+  if (value < 1) fail("{} must be positive, not {}", name, value);
+  return value;
+}
+
+int64_t Call::axis(int64_t rank, std::optional<int64_t> fallback) {
+  return normalize_axis(integer("axis", fallback), rank);
+}
+
+std::string_view Call::choice(std::string_view name,
+                              std::initializer_list<std::string_view> options) {
+  const std::string_view given = text(name, *options.begin());
+  if (std::ranges::count(options, given) == 0)
+    fail("{}={} is not supported; it may be {}", name, quote(given), join(options));
+  return given;
+}
+
+const GraphProto& Call::subgraph(std::string_view name) {
+  const AttributeProto* found = attribute(name);
+  if (found == nullptr || !found->graph) fail("the attribute {} is missing", quote(name));
+  return *found->graph;
 }
 
 std::optional<double> Call::real(std::string_view name) {
@@ -95,7 +126,7 @@ std::optional<Axes> Call::integers(std::string_view name) {
 std::optional<Tensor> Call::tensor(std::string_view name) {
   const AttributeProto* found = attribute(name);
   if (found == nullptr || !found->tensor) return std::nullopt;
-  return tensors_.load(*found->tensor);
+  return scope_.session().tensors.load(*found->tensor);
 }
 
 std::optional<Axes> Call::attribute_or_input(std::string_view name, size_t position) {
@@ -117,6 +148,36 @@ Axes sorted_axes(Axes axes, int64_t rank) {
   std::ranges::sort(axes);
   if (std::ranges::adjacent_find(axes) != axes.end()) fail("the axes [{}] repeat", join(axes));
   return axes;
+}
+
+Axes axes_from(Value x, int64_t first) {
+  if (first < 0 || first > x.rank()) fail("{} has no axis {}", x.type(), first);
+  Axes axes = first_axes(x.rank());
+  axes.erase(axes.begin(), axes.begin() + first);
+  return axes;
+}
+
+Value expect_shape(Value x, const Shape& shape, std::string_view what) {
+  const auto reason = [&] {
+    return strformat("{} should be [{}], but is {}", what, join(shape), x.type());
+  };
+  if (x.shape().size() != shape.size()) fail("{}", reason());
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    x.graph().require({sym::Relation::equal, x.shape()[axis], shape[axis]}, reason);
+  return ops::reshape(x, shape);
+}
+
+int64_t fixed(Expr size, std::string_view what) {
+  if (!size.is_constant()) fail("{} must be the same in every call, but is {}", what, size);
+  return size.constant();
+}
+
+Value move_axis(Value x, int64_t from, int64_t to) {
+  Axes order = first_axes(x.rank());
+  from = normalize_axis(from, x.rank());
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + normalize_axis(to, x.rank()), from);
+  return ops::permute(x, std::move(order));
 }
 
 Value as_matrix(Value x, int64_t axis) {

@@ -2,45 +2,64 @@
 #pragma once
 
 #include <functional>
+#include <initializer_list>
 #include <map>
 #include <set>
 #include <string>
 
-#include "formats/onnx/tensors.h"
-#include "ops/build.h"
+#include "formats/onnx/scope.h"
+#include "ops/math.h"
 
 namespace supple::onnx {
 
 class Call {
  public:
-  Call(const NodeProto& node, Values inputs, int64_t opset, Graph& graph, TensorLoader& tensors)
-      : node_(node), inputs_(std::move(inputs)), opset_(opset), graph_(graph), tensors_(tensors) {}
+  Call(const NodeProto& node, std::vector<Datum> inputs, Scope& scope)
+      : node_(node), inputs_(std::move(inputs)), scope_(scope) {}
 
-  [[nodiscard]] Graph& graph() const { return graph_; }
-  [[nodiscard]] int64_t opset() const { return opset_; }
+  [[nodiscard]] Scope& scope() const { return scope_; }
+  [[nodiscard]] Graph& graph() const { return scope_.graph(); }
+  [[nodiscard]] int64_t opset() const { return scope_.opset(); }
   [[nodiscard]] size_t output_count() const { return node_.outputs.size(); }
+  [[nodiscard]] bool wants(size_t output) const {
+    return output < output_count() && !node_.outputs[output].empty();
+  }
 
-  /// Throws if it is absent.
+  /// The inputs of any kind.
+  [[nodiscard]] const std::vector<Datum>& data() const { return inputs_; }
+  /// A tensor. Throws if it is absent.
   [[nodiscard]] Value input(size_t position) const;
+  /// The same, of this rank.
+  [[nodiscard]] Value input(size_t position, int64_t rank) const;
   [[nodiscard]] Value optional_input(size_t position) const;
   /// All the inputs, of which there are `count` if that is given. They must have one dtype.
   [[nodiscard]] Values alike_inputs(std::optional<size_t> count = {}) const;
-  /// An input's elements as sizes. Throws if they depend on the data in tensors.
-  [[nodiscard]] Shape sizes(size_t position) const;
+  /// An input's elements as sizes, which are read in each call if they depend on data.
+  [[nodiscard]] Shape sizes(size_t position, Sign sign = Sign::any) const;
   /// The same for an input of one element.
-  [[nodiscard]] Expr size(size_t position) const;
-  /// An input's elements, which must be the same in every call.
+  [[nodiscard]] Expr size(size_t position, Sign sign = Sign::any) const;
+  /// Whether the input is absent, or its elements are the same in every call.
+  [[nodiscard]] bool is_fixed(size_t position) const;
+  /// An input's elements, which must be fixed.
   [[nodiscard]] Axes constants(size_t position) const;
 
   // Attributes. With no fallback, a missing one throws.
   int64_t integer(std::string_view name, std::optional<int64_t> fallback = {});
+  /// The same, which must be at least 1.
+  int64_t count(std::string_view name, std::optional<int64_t> fallback = {});
   bool flag(std::string_view name, bool fallback = false) {
     return integer(name, fallback ? 1 : 0) != 0;
   }
   std::optional<double> real(std::string_view name);
+  double real(std::string_view name, float fallback) { return real(name).value_or(fallback); }
   std::string_view text(std::string_view name, std::string_view fallback);
+  /// One of `options`, of which the first is the default.
+  std::string_view choice(std::string_view name, std::initializer_list<std::string_view> options);
   std::optional<Axes> integers(std::string_view name);
+  /// The attribute "axis", counted from the front.
+  int64_t axis(int64_t rank, std::optional<int64_t> fallback = {});
   std::optional<Tensor> tensor(std::string_view name);
+  const GraphProto& subgraph(std::string_view name);
   /// The attribute, or null. It counts as understood from then on.
   const AttributeProto* attribute(std::string_view name);
   /// A list that older opsets give as an attribute, and newer ones as an input.
@@ -52,28 +71,59 @@ class Call {
 
  private:
   const NodeProto& node_;
-  Values inputs_;
-  int64_t opset_;
-  Graph& graph_;
-  TensorLoader& tensors_;
+  std::vector<Datum> inputs_;
+  Scope& scope_;
   std::set<std::string_view> read_;
 };
 
-/// Adds the nodes for one ONNX node. It may return more results than the node names.
-using Converter = std::function<Values(Call&)>;
+/// What a converter gives: one tensor, or several things. It may give more than the node names.
+struct Results {
+  Results(Value value) : items{{value}} {}
+  Results(const Values& values) : items(values.begin(), values.end()) {}
+  Results(std::vector<Datum> data) : items(std::move(data)) {}
+
+  std::vector<Datum> items;
+};
+
+/// Adds the nodes for one ONNX node.
+using Converter = std::function<Results(Call&)>;
+/// By op type, which follows its domain and a dot unless that is the standard one.
 using Converters = std::map<std::string_view, Converter>;
 
-Converters math_converters();
-Converters reduction_converters();
-Converters shape_converters();
+Converters activation_converters();
+Converters attention_converters();
+Converters contrib_converters();
+Converters control_flow_converters();
+Converters detection_converters();
 Converters indexing_converters();
-Converters network_converters();
+Converters loss_converters();
+Converters math_converters();
+Converters norm_converters();
+Converters product_converters();
+Converters random_converters();
+Converters recurrent_converters();
+Converters reduction_converters();
+Converters resampling_converters();
+Converters scatter_converters();
 Converters sequence_converters();
+Converters shape_converters();
+Converters signal_converters();
+Converters window_converters();
 
 /// `axes` counted from the front and sorted. Throws if one is out of range or repeats.
 Axes sorted_axes(Axes axes, int64_t rank);
+/// The axes of `x` from `first` on.
+Axes axes_from(Value x, int64_t first);
 
+/// Either axis may count from the end.
+Value move_axis(Value x, int64_t from, int64_t to);
 /// `x` as a matrix, with the axes before `axis` as its rows.
 Value as_matrix(Value x, int64_t axis);
+
+/// `x` under another shape, whose sizes must be those that it has.
+Value expect_shape(Value x, const Shape& shape, std::string_view what);
+
+/// A size that must be the same in every call.
+int64_t fixed(Expr size, std::string_view what);
 
 }  // namespace supple::onnx

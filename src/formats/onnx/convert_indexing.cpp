@@ -1,5 +1,6 @@
 // ONNX's ops that pick, join and pad elements.
 #include "formats/onnx/call.h"
+#include "formats/onnx/runtime_axes.h"
 #include "ir/infer.h"
 #include "ops/indexing.h"
 #include "ops/known_values.h"
@@ -52,11 +53,21 @@ Values gather_nd(Call& call) {
   return {apply(Op::gather, std::move(operands), {.wrap = true})};
 }
 
+/// Sizes that older opsets give as an attribute, and newer ones as an input.
+Shape sizes_or_attribute(Call& call, size_t position, std::string_view name) {
+  const std::optional<Axes> listed = call.integers(name);
+  return listed ? Shape(listed->begin(), listed->end()) : call.sizes(position);
+}
+
 Values slice(Call& call) {
   Value x = call.input(0);
-  const Shape starts = call.sizes(1);
-  const Shape ends = call.sizes(2);
-  const Axes axes = call.optional_input(3) ? call.constants(3) : first_axes(std::ssize(starts));
+  if (!call.is_fixed(3) || !call.is_fixed(4)) {
+    const Value axes = call.optional_input(3) ? call.input(3) : ops::positions(call.input(1, 1), 0);
+    return {slice_axes(call, x, call.input(1), call.input(2), axes, call.optional_input(4))};
+  }
+  const Shape starts = sizes_or_attribute(call, 1, "starts");
+  const Shape ends = sizes_or_attribute(call, 2, "ends");
+  const Axes axes = call.attribute_or_input("axes", 3).value_or(first_axes(std::ssize(starts)));
   const Axes steps = call.optional_input(4) ? call.constants(4) : Axes(starts.size(), 1);
   if (ends.size() != starts.size() || steps.size() != starts.size() ||
       sorted_axes(axes, x.rank()).size() != starts.size()) {
@@ -73,7 +84,7 @@ Values slice(Call& call) {
 }
 
 Shape split_sizes(Call& call, Expr total) {
-  if (call.optional_input(1)) return call.sizes(1);
+  if (call.optional_input(1)) return call.sizes(1, Sign::nonnegative);
   if (const std::optional<Axes> listed = call.integers("split"))
     return {listed->begin(), listed->end()};
   const auto count = static_cast<int64_t>(call.output_count());
@@ -100,19 +111,74 @@ Values split(Call& call) {
   return pieces;
 }
 
-Values pad(Call& call) {
+/// Pads with elements of the axis itself.
+Value pad_from_within(Value x, int64_t axis, Expr before, Expr after, std::string_view mode) {
+  using namespace ops;
+  if (before == 0 && after == 0) return x;
+  Graph& graph = x.graph();
+  const Expr length = size_along(x, axis);
+  const Value place = iota(graph, length + before + after) - size(graph, before);
+  const Value last = cast(size(graph, length - 1), DType::i64);
+  if (mode == "edge") return take(x, axis, clamp(place, 0, last));
+  if (mode == "wrap") return take(x, axis, remainder(place, last + 1));
+  return take(x, axis, last - abs(last - remainder(place, max(last * 2, 1))));
+}
+
+/// The amounts before each axis, and then those after.
+Shape pad_amounts(Call& call, Axes& axes) {
+  if (call.is_fixed(3)) {
+    if (call.optional_input(3)) axes = call.constants(3);
+    return sizes_or_attribute(call, 1, "pads");
+  }
+  const Value listed = call.input(3, 1);
+  const Value given = ops::reshape(call.input(1), {2, listed.shape()[0]});
+  Values sides;
+  for (const int64_t side : {0, 1}) {
+    sides.push_back(per_axis(std::ssize(axes), listed, ops::select(given, 0, side),
+                             ops::literal(call.graph(), int64_t{0})));
+  }
+  return call.scope().sizes_in(ops::cat(sides, 0), Sign::any);
+}
+
+Value pad(Call& call) {
   Value x = call.input(0);
-  const std::string_view mode = call.text("mode", "constant");
-  if (mode != "constant") fail("the mode {} is not supported yet", quote(mode));
-  const Shape amounts = call.sizes(1);
+  const std::string_view mode = call.choice("mode", {"constant", "reflect", "edge", "wrap"});
+  Axes axes = first_axes(x.rank());
+  const Shape amounts = pad_amounts(call, axes);
   const Value fill = call.optional_input(2) ? ops::reshape(call.input(2), {})
-                                            : ops::literal(x.graph(), int64_t{0});
-  const Axes axes = call.optional_input(3) ? call.constants(3) : first_axes(x.rank());
+                                            : ops::full(x, {}, call.real("value", 0));
   if (amounts.size() != 2 * axes.size())
     fail("{} axes cannot take the pads [{}]", axes.size(), join(amounts));
-  for (size_t i = 0; i < axes.size(); ++i)
-    x = ops::pad(x, axes[i], amounts[i], amounts[i + axes.size()], fill);
-  return {x};
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const Expr after = amounts[i + axes.size()];
+    x = mode == "constant" ? ops::pad(x, axes[i], amounts[i], after, fill)
+                           : pad_from_within(x, axes[i], amounts[i], after, mode);
+  }
+  return x;
+}
+
+Value center_crop_pad(Call& call) {
+  Value x = call.input(0);
+  const Axes axes = call.integers("axes").value_or(first_axes(x.rank()));
+  const Shape sizes = call.sizes(1, Sign::nonnegative);
+  if (sizes.size() != axes.size())
+    fail("{} axes cannot take the sizes [{}]", axes.size(), join(sizes));
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const Expr growth = sizes[i] - ops::size_along(x, axes[i]);
+    const Expr before = sym::select(growth, sym::floor_div(growth, 2), -sym::floor_div(-growth, 2));
+    x = ops::pad(x, axes[i], before, growth - before, ops::full(x, {}, 0));
+  }
+  return x;
+}
+
+Value reverse_sequence(Call& call) {
+  const Value x = call.input(0);
+  const int64_t time = normalize_axis(call.integer("time_axis", 0), x.rank());
+  const int64_t batch = normalize_axis(call.integer("batch_axis", 1), x.rank());
+  const Value lengths = ops::reshape(call.input(1, 1), ops::positions(x, batch).shape());
+  const Value place = ops::positions(x, time);
+  const Value source = ops::where(ops::lt(place, lengths), lengths - 1 - place, place);
+  return ops::take_along(x, time, ops::broadcast(source, x.shape()));
 }
 
 Values triangle(Call& call) {
@@ -141,8 +207,7 @@ Values top_k(Call& call) {
   call.attribute("sorted");
   const Value x = call.input(0);
   const int64_t axis = call.integer("axis", -1);
-  const Expr count =
-      ops::known_integers(call.input(1)) ? call.size(1) : ops::read_size(call.input(1));
+  const Expr count = call.opset() < 10 ? call.integer("k") : call.size(1, Sign::nonnegative);
   const Value order = apply(
       Op::argsort, {x}, {.axis = axis, .size = count, .descending = call.flag("largest", true)});
   return {ops::take_along(x, axis, order), order};
@@ -152,6 +217,7 @@ Values top_k(Call& call) {
 
 Converters indexing_converters() {
   return {
+      {"CenterCropPad", center_crop_pad},
       {"Compress", compress},
       {"Concat",
        [](Call& call) {
@@ -162,6 +228,7 @@ Converters indexing_converters() {
       {"GatherND", gather_nd},
       {"NonZero", nonzero},
       {"Pad", pad},
+      {"ReverseSequence", reverse_sequence},
       {"Slice", slice},
       {"Split", split},
       {"TopK", top_k},

@@ -72,12 +72,15 @@ Values power(Call& call) {
 
 Values clip(Call& call) {
   Value x = call.input(0);
+  // Before opset 11 the bounds are attributes.
+  if (const std::optional<double> low = call.real("min")) x = binary(Op::max, x, *low);
+  if (const std::optional<double> high = call.real("max")) x = binary(Op::min, x, *high);
   if (const Value low = call.optional_input(1)) x = binary(Op::max, x, cast(low, x.dtype()));
   if (const Value high = call.optional_input(2)) x = binary(Op::min, x, cast(high, x.dtype()));
   return {x};
 }
 
-Values sign(Call& call) {
+Values signum(Call& call) {
   const Value x = call.input(0);
   const Value is_nonzero = binary(Op::lt, 0, apply(Op::abs, {cast(x, DType::f64)}));
   const Value unit = cast(binary(Op::lt, 0, x), x.dtype()) - cast(binary(Op::lt, x, 0), x.dtype());
@@ -100,15 +103,9 @@ Values cast_to(Call& call, DType dtype) {
   return {cast(call.input(0), dtype)};
 }
 
-Values leaky_relu(Call& call) {
-  const Value x = call.input(0);
-  return {ops::where(binary(Op::lt, x, 0), x * call.real("alpha").value_or(0.01), x)};
-}
-
-Values gelu(Call& call) {
-  const std::string_view method = call.text("approximate", "none");
-  if (method != "none" && method != "tanh") fail("there is no approximation {}", quote(method));
-  return {apply(Op::gelu, {call.input(0)}, {.approximate = method == "tanh"})};
+Value bit_shift(Call& call) {
+  const bool is_left = call.choice("direction", {"LEFT", "RIGHT"}) == "LEFT";
+  return apply(is_left ? Op::shl : Op::shr, call.alike_inputs(2));
 }
 
 }  // namespace
@@ -116,8 +113,15 @@ Values gelu(Call& call) {
 Converters math_converters() {
   return {
       {"Abs", unary(Op::abs)},
+      {"Acos", unary(Op::acos)},
+      {"Acosh", unary(Op::acosh)},
       {"Add", direct(Op::add)},
       {"And", direct(Op::bit_and)},
+      {"Asin", unary(Op::asin)},
+      {"Asinh", unary(Op::asinh)},
+      {"Atan", unary(Op::atan)},
+      {"Atanh", unary(Op::atanh)},
+      {"BitShift", bit_shift},
       {"BitwiseAnd", direct(Op::bit_and)},
       {"BitwiseNot", [](Call& call) { return Values{binary(Op::bit_xor, call.input(0), -1)}; }},
       {"BitwiseOr", direct(Op::bit_or)},
@@ -127,20 +131,21 @@ Converters math_converters() {
       {"Ceil", unary(Op::ceil)},
       {"Clip", clip},
       {"Cos", unary(Op::cos)},
+      {"Cosh", unary(Op::cosh)},
       {"Div", divide},
       {"Equal", direct(Op::eq)},
       {"Erf", unary(Op::erf)},
       {"Exp", unary(Op::exp)},
+      {"Expm1", unary(Op::expm1)},
       {"Floor", unary(Op::floor)},
-      {"Gelu", gelu},
       {"Greater", swapped(Op::lt)},
       {"GreaterOrEqual", swapped(Op::le)},
       {"IsInf", is_infinite},
       {"IsNaN", direct(Op::is_nan)},
-      {"LeakyRelu", leaky_relu},
       {"Less", direct(Op::lt)},
       {"LessOrEqual", direct(Op::le)},
       {"Log", unary(Op::log)},
+      {"Log1p", unary(Op::log1p)},
       {"Max", variadic(Op::max)},
       {"Mean",
        [](Call& call) {
@@ -157,11 +162,13 @@ Converters math_converters() {
       {"Relu", unary(Op::relu)},
       {"Round", unary(Op::round)},
       {"Sigmoid", unary(Op::sigmoid)},
-      {"Sign", sign},
+      {"Sign", signum},
       {"Sin", unary(Op::sin)},
+      {"Sinh", unary(Op::sinh)},
       {"Sqrt", unary(Op::sqrt)},
       {"Sub", direct(Op::sub)},
       {"Sum", variadic(Op::add)},
+      {"Tan", unary(Op::tan)},
       {"Tanh", unary(Op::tanh)},
       {"Where",
        [](Call& call) { return Values{ops::where(call.input(0), call.input(1), call.input(2))}; }},

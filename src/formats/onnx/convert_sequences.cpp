@@ -1,4 +1,5 @@
-// ONNX's sequences that are pieces of one tensor. Their lengths may be known only at run time.
+// ONNX's sequences and optionals. They exist only while importing, but for a sequence of the pieces
+// of one tensor, whose length may be known only at run time.
 #include <algorithm>
 
 #include "formats/onnx/call.h"
@@ -10,39 +11,84 @@
 namespace supple::onnx {
 namespace {
 
-Value sequence_in(Call& call) {
-  const Value list = call.input(0);
-  if (!list.type().is_list()) fail("it needs a sequence, not {}", list.type());
-  return list;
+const Datum& sequence_in(Call& call) {
+  if (call.data().empty() || !call.data()[0].is_sequence()) fail("it needs a sequence");
+  return call.data()[0];
 }
 
-Values split_to_sequence(Call& call) {
+Results as_sequence(Values items) { return std::vector{Datum(std::move(items))}; }
+
+/// A position among `count`, which may count from the end of `items`.
+Values::iterator place_in(Values& items, Call& call, size_t input, int64_t count) {
+  int64_t place = call.optional_input(input) ? fixed(call.size(input), "the position") : count - 1;
+  if (place < 0 && call.optional_input(input)) place += std::ssize(items);
+  if (place < 0 || place >= count) fail("a sequence of {} has no position {}", items.size(), place);
+  return items.begin() + place;
+}
+
+Results sequence_insert(Call& call) {
+  Values items = sequence_in(call).sequence();
+  items.insert(place_in(items, call, 2, std::ssize(items) + 1), call.input(1));
+  return as_sequence(std::move(items));
+}
+
+Results sequence_erase(Call& call) {
+  Values items = sequence_in(call).sequence();
+  items.erase(place_in(items, call, 1, std::ssize(items)));
+  return as_sequence(std::move(items));
+}
+
+Results sequence_empty(Call& call) {
+  call.attribute("dtype");
+  return as_sequence({});
+}
+
+Value sequence_length(Call& call) {
+  const Datum& sequence = sequence_in(call);
+  const Expr length = sequence.items ? std::ssize(*sequence.items) : sequence.value.type().length;
+  return ops::cast(ops::size(call.graph(), length), DType::i64);
+}
+
+bool holds_something(const Call& call) {
+  return !call.data().empty() && (call.data()[0].value || call.data()[0].items);
+}
+
+Results optional(Call& call) {
+  call.attribute("type");
+  return std::vector{call.data().empty() ? Datum() : call.data()[0]};
+}
+
+Results optional_element(Call& call) {
+  if (!holds_something(call)) fail("the optional is empty");
+  return call.data();
+}
+
+Results split_to_sequence(Call& call) {
   const Value x = call.input(0);
-  const int64_t axis = call.integer("axis", 0);
+  const int64_t axis = call.axis(x.rank(), 0);
   const bool keeps_axis = call.flag("keepdims", true);
-  const Value given = call.optional_input(1);
-  if (!given)
-    return {ops::apply(keeps_axis ? Op::split : Op::unbind, {x},
-                       {.axis = axis, .size = keeps_axis ? 1 : 0})};
-  const Shape sizes = call.sizes(1);
-  // Listed sizes are of this kind when all are equal but for a last that is no larger.
-  if (sizes.empty() ||
-      std::count(sizes.begin(), sizes.end() - 1, sizes[0]) + 1 != std::ssize(sizes))
-    fail("pieces of the sizes [{}] are not supported yet", join(sizes));
-  const Value list = ops::apply(Op::split, {x}, {.axis = axis, .size = sizes[0]});
-  if (given.rank() > 0) {
-    const auto reason = [&] {
-      return strformat("cannot split {} evenly into [{}]", x.type(), join(sizes));
-    };
-    const Expr total = sizes[0] * (std::ssize(sizes) - 1) + sizes.back();
-    x.graph().require({sym::Relation::equal, total, ops::size_along(x, axis)}, reason);
-    x.graph().require({sym::Relation::equal, list.type().length, std::ssize(sizes)}, reason);
-  }
-  return {list};
+  if (!call.optional_input(1))
+    return ops::apply(keeps_axis ? Op::split : Op::unbind, {x},
+                      {.axis = axis, .size = keeps_axis ? 1 : 0});
+  const Shape sizes = call.sizes(1, Sign::nonnegative);
+  if (call.input(1).rank() == 0)
+    return ops::apply(Op::split, {x}, {.axis = axis, .size = sizes[0]});
+  Values pieces;
+  Expr start = 0;
+  for (const Expr size : sizes)
+    pieces.push_back(ops::slice(x, axis, std::exchange(start, start + size), size));
+  x.graph().require({sym::Relation::equal, start, x.shape()[axis]},
+                    [&] { return strformat("cannot split {} into [{}]", x.type(), join(sizes)); });
+  return as_sequence(std::move(pieces));
 }
 
 Values sequence_at(Call& call) {
-  const Value list = sequence_in(call);
+  if (std::optional<Values> items = sequence_in(call).items) {
+    if (call.is_fixed(1)) return {*place_in(*items, call, 1, std::ssize(*items))};
+    return {ops::apply(Op::gather, {ops::stack(*items, 0), ops::reshape(call.input(1), {})},
+                       {.wrap = true})};
+  }
+  const Value list = sequence_in(call).value;
   const Expr length = list.type().length;
   const Value given = ops::cast(ops::reshape(call.input(1), {}), DType::i64);
   const Value position =
@@ -53,9 +99,11 @@ Values sequence_at(Call& call) {
 }
 
 Values concat_from_sequence(Call& call) {
-  const Value list = sequence_in(call);
-  const int64_t cut = list.attributes().axis;
   const bool stacks = call.flag("new_axis");
+  if (const std::optional<Values>& items = sequence_in(call).items)
+    return {(stacks ? ops::stack : ops::cat)(*items, call.integer("axis"))};
+  const Value list = sequence_in(call).value;
+  const int64_t cut = list.attributes().axis;
   const int64_t axis = normalize_axis(call.integer("axis"), list.rank() + (stacks ? 1 : 0));
   if (list.op() == Op::split && !stacks && axis == cut) return {list.operand(0)};
 
@@ -83,12 +131,19 @@ Values concat_from_sequence(Call& call) {
 Converters sequence_converters() {
   return {
       {"ConcatFromSequence", concat_from_sequence},
-      {"SequenceAt", sequence_at},
-      {"SequenceLength",
+      {"Optional", optional},
+      {"OptionalGetElement", optional_element},
+      {"OptionalHasElement",
        [](Call& call) {
-         return Values{
-             ops::cast(ops::size(call.graph(), sequence_in(call).type().length), DType::i64)};
+         return ops::constant(call.graph(),
+                              tensor_of(int64_t{holds_something(call)}, DType::boolean));
        }},
+      {"SequenceAt", sequence_at},
+      {"SequenceConstruct", [](Call& call) { return as_sequence(call.alike_inputs()); }},
+      {"SequenceEmpty", sequence_empty},
+      {"SequenceErase", sequence_erase},
+      {"SequenceInsert", sequence_insert},
+      {"SequenceLength", sequence_length},
       {"SplitToSequence", split_to_sequence},
   };
 }

@@ -3,8 +3,10 @@
 #include <cmath>
 
 #include "formats/onnx/call.h"
+#include "formats/onnx/runtime_axes.h"
 #include "ir/infer.h"
 #include "ir/promotion.h"
+#include "ops/indexing.h"
 #include "ops/known_values.h"
 #include "sym/prove.h"
 
@@ -34,7 +36,7 @@ Values constant(Call& call) {
 Values constant_of_shape(Call& call) {
   const Value fill =
       ops::constant(call.graph(), call.tensor("value").value_or(tensor_of(0.0, DType::f32)));
-  return {ops::broadcast(ops::reshape(fill, {}), call.sizes(0))};
+  return {ops::broadcast(ops::reshape(fill, {}), call.sizes(0, Sign::nonnegative))};
 }
 
 Values shape(Call& call) {
@@ -64,8 +66,25 @@ Expr unless_zero(Expr size, Value x, size_t axis) {
   return size;
 }
 
+/// The sizes that a shape stands for, where any of its elements may turn out to be 0 or -1.
+Value resolved_shape(Call& call, Value x, Value given) {
+  using namespace ops;
+  Graph& graph = call.graph();
+  Shape copied = x.shape();
+  copied.resize(fixed(given.shape()[0], "the length of a shape"), 0);
+  if (!call.flag("allowzero"))
+    given = where(eq(given, 0), Value(graph.add(Op::sizes, {}, {.shape = copied})), given);
+  const Value known = reduce(Op::reduce_prod, where(eq(given, -1), 1, given), {0});
+  return where(eq(given, -1), div_trunc(ops::size(graph, element_count(x.shape())), max(known, 1)),
+               given);
+}
+
 Values reshape(Call& call) {
   const Value x = call.input(0);
+  if (!call.is_fixed(1) && !ops::known_integers(call.input(1))) {
+    const Value sizes = resolved_shape(call, x, call.input(1, 1));
+    return {ops::reshape(x, call.scope().sizes_in(sizes, Sign::nonnegative))};
+  }
   Shape sizes = call.sizes(1);
   if (!call.flag("allowzero")) {
     for (size_t axis = 0; axis < sizes.size(); ++axis)
@@ -88,6 +107,7 @@ Values reshape(Call& call) {
 
 Values squeeze(Call& call) {
   const Value x = call.input(0);
+  if (!call.is_fixed(1)) return {squeeze_axes(call, x, call.input(1))};
   const std::optional<Axes> given = call.attribute_or_input("axes", 1);
   const Axes axes = sorted_axes(given.value_or(Axes()), x.rank());
   Shape kept;
@@ -107,6 +127,7 @@ Values squeeze(Call& call) {
 }
 
 Values unsqueeze(Call& call) {
+  if (!call.is_fixed(1)) return {unsqueeze_axes(call, call.input(0), call.input(1))};
   const std::optional<Axes> axes = call.attribute_or_input("axes", 1);
   if (!axes) fail("the axes are missing");
   Shape sizes = call.input(0).shape();
@@ -123,13 +144,13 @@ Values transpose(Call& call) {
 }
 
 Values expand(Call& call) {
-  const std::array shapes = {call.input(0).shape(), call.sizes(1)};
+  const std::array shapes = {call.input(0).shape(), call.sizes(1, Sign::nonnegative)};
   return {ops::broadcast(call.input(0), broadcast_shapes(call.graph(), shapes))};
 }
 
 Values tile(Call& call) {
   Value x = call.input(0);
-  const Shape repeats = call.sizes(1);
+  const Shape repeats = call.sizes(1, Sign::nonnegative);
   if (std::ssize(repeats) != x.rank()) fail("cannot repeat {} by [{}]", x.type(), join(repeats));
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
     if (repeats[axis] == 1) continue;
@@ -154,6 +175,16 @@ std::optional<Expr> whole_number(Value value) {
   return known && known->size() == 1 ? std::optional(known->front()) : std::nullopt;
 }
 
+/// The length of a range whose bounds depend on data.
+Expr counted_length(const Values& bounds) {
+  using namespace ops;
+  const DType dtype = is_float(bounds[0].dtype()) ? DType::f64 : DType::i64;
+  const Value distance = cast(bounds[1], dtype) - cast(bounds[0], dtype);
+  const Value step = cast(bounds[2], dtype);
+  return read_size(
+      max(is_float(dtype) ? ceil(distance / step) : -floor_divide(-distance, step), 0));
+}
+
 Expr range_length(const Values& bounds) {
   const auto start = whole_number(bounds[0]);
   const auto limit = whole_number(bounds[1]);
@@ -165,7 +196,7 @@ Expr range_length(const Values& bounds) {
   std::vector<double> reals;
   for (const Value bound : bounds) {
     const std::optional<Number> number = single_number(bound);
-    if (!number) fail("its length depends on the data in a tensor, which is not supported yet");
+    if (!number) return counted_length(bounds);
     reals.push_back(as_real(*number));
   }
   const double length = std::max(std::ceil((reals[1] - reals[0]) / reals[2]), 0.0);
@@ -184,6 +215,36 @@ Values range(Call& call) {
   return {ops::cast(steps * wide(bounds[2]) + wide(bounds[0]), bounds[0].dtype())};
 }
 
+Value eye_like(Call& call) {
+  const Value x = call.input(0, 2);
+  const bool has_dtype = call.attribute("dtype") != nullptr;
+  return ops::cast(ops::eq(ops::positions(x, 1) - ops::positions(x, 0), call.integer("k", 0)),
+                   has_dtype ? dtype_from_onnx(call.integer("dtype")) : x.dtype());
+}
+
+/// Moves blocks of pixels out of the channels, or into them.
+Converter shuffle_pixels(bool to_space) {
+  return [to_space](Call& call) {
+    const Value x = call.input(0, 4);
+    const int64_t side = call.count("blocksize");
+    const Expr batch = x.shape()[0];
+    const Expr channels = sym::floor_div(x.shape()[1], to_space ? Expr(side) * side : 1);
+    const Expr rows = sym::floor_div(x.shape()[2], to_space ? 1 : side);
+    const Expr columns = sym::floor_div(x.shape()[3], to_space ? 1 : side);
+    const bool is_block_first = call.choice("mode", {"DCR", "CRD"}) == "DCR";
+    const Axes order = is_block_first ? Axes{0, 3, 4, 1, 5, 2} : Axes{0, 1, 4, 2, 5, 3};
+    if (!to_space) {
+      const Value blocks = ops::reshape(x, {batch, channels, rows, side, columns, side});
+      return ops::reshape(ops::unpermute(blocks, order),
+                          {batch, channels * side * side, rows, columns});
+    }
+    const Shape deep = is_block_first ? Shape{batch, side, side, channels, rows, columns}
+                                      : Shape{batch, channels, side, side, rows, columns};
+    return ops::reshape(ops::permute(ops::reshape(x, deep), order),
+                        {batch, channels, rows * side, columns * side});
+  };
+}
+
 Values size(Call& call) {
   return {ops::cast(ops::size(call.graph(), element_count(call.input(0).shape())), DType::i64)};
 }
@@ -194,14 +255,17 @@ Converters shape_converters() {
   return {
       {"Constant", constant},
       {"ConstantOfShape", constant_of_shape},
+      {"DepthToSpace", shuffle_pixels(true)},
       {"Expand", expand},
+      {"EyeLike", eye_like},
       {"Flatten",
        [](Call& call) { return Values{as_matrix(call.input(0), call.integer("axis", 1))}; }},
-      {"Identity", [](Call& call) { return Values{call.input(0)}; }},
+      {"Identity", [](Call& call) { return call.data(); }},
       {"Range", range},
       {"Reshape", reshape},
       {"Shape", shape},
       {"Size", size},
+      {"SpaceToDepth", shuffle_pixels(false)},
       {"Squeeze", squeeze},
       {"Tile", tile},
       {"Transpose", transpose},

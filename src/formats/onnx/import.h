@@ -8,11 +8,11 @@
 
 namespace supple::onnx {
 
-inline constexpr int64_t oldest_opset = 11;
+inline constexpr int64_t oldest_opset = 7;
 inline constexpr int64_t newest_opset = 29;
 
 /// Imports and verifies a model. Its weights stay views of `file`, or of the external data files
-/// beside `path`. Sizes of one name are one symbol, and shape arithmetic becomes expressions.
+/// beside `path`. Shape arithmetic becomes expressions.
 /// If any ops are unsupported, the one error lists them all.
 Graph import_model(const MappedFile& file, const std::filesystem::path& path);
 

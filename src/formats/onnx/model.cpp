@@ -2,6 +2,7 @@
 #include "formats/onnx/model.h"
 
 #include <protozero/pbf_reader.hpp>
+#include <unordered_set>
 
 #include "base/fail.h"
 
@@ -84,8 +85,10 @@ AttributeProto read_attribute(Reader reader, int depth) {
       case bytes(4): attribute.text = text(reader); break;
       case bytes(5): attribute.tensor = read_tensor(reader.get_message()); break;
       case bytes(6):
-        attribute.subgraph_nodes = read_graph(reader.get_message(), depth + 1).nodes;
+        attribute.graph = std::make_shared<GraphProto>(read_graph(reader.get_message(), depth + 1));
         break;
+      case bytes(9): attribute.texts.push_back(text(reader)); break;
+      case bytes(21): attribute.reference = text(reader); break;
       default: reader.skip();
     }
   }
@@ -102,6 +105,7 @@ NodeProto read_node(Reader reader, int depth) {
       case bytes(4): node.op_type = text(reader); break;
       case bytes(5): node.attributes.push_back(read_attribute(reader.get_message(), depth)); break;
       case bytes(7): node.domain = text(reader); break;
+      case bytes(8): node.overload = text(reader); break;
       default: reader.skip();
     }
   }
@@ -164,7 +168,7 @@ GraphProto read_graph(Reader reader, int depth) {
   return graph;
 }
 
-void read_opset(Reader reader, Model& model) {
+void read_opset(Reader reader, int64_t& standard) {
   std::string_view domain;
   int64_t version = 0;
   while (reader.next()) {
@@ -174,10 +178,36 @@ void read_opset(Reader reader, Model& model) {
       default: reader.skip();
     }
   }
-  if (is_standard_domain(domain)) model.opset = version;
+  if (is_standard_domain(domain)) standard = version;
+}
+
+FunctionProto read_function(Reader reader) {
+  FunctionProto function;
+  while (reader.next()) {
+    switch (reader.tag_and_type()) {
+      case bytes(1): function.name = text(reader); break;
+      case bytes(4): function.body.inputs.push_back({text(reader)}); break;
+      case bytes(5): function.body.outputs.push_back({text(reader)}); break;
+      case bytes(7): function.body.nodes.push_back(read_node(reader.get_message(), 0)); break;
+      case bytes(9): read_opset(reader.get_message(), function.opset); break;
+      case bytes(10): function.domain = text(reader); break;
+      case bytes(11): function.defaults.push_back(read_attribute(reader.get_message(), 0)); break;
+      case bytes(13): function.overload = text(reader); break;
+      default: reader.skip();
+    }
+  }
+  return function;
 }
 
 }  // namespace
+
+std::vector<ValueInfo> passed_inputs(const GraphProto& graph) {
+  std::unordered_set<std::string_view> weights;
+  for (const TensorProto& weight : graph.initializers) weights.insert(weight.name);
+  std::vector<ValueInfo> inputs = graph.inputs;
+  std::erase_if(inputs, [&](const ValueInfo& input) { return weights.contains(input.name); });
+  return inputs;
+}
 
 Model read_model(std::string_view file) {
   Model model;
@@ -191,9 +221,10 @@ Model read_model(std::string_view file) {
           has_graph = true;
           break;
         case bytes(8):
-          read_opset(reader.get_message(), model);
+          read_opset(reader.get_message(), model.opset);
           has_opset = true;
           break;
+        case bytes(25): model.functions.push_back(read_function(reader.get_message())); break;
         default: reader.skip();
       }
     }

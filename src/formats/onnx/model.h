@@ -1,6 +1,7 @@
 // The parts of an ONNX file that the importer uses. Every view points into the file.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -20,7 +21,7 @@ struct TensorProto {
   std::vector<std::pair<std::string_view, std::string_view>> external_data;
 };
 
-struct NodeProto;
+struct GraphProto;
 
 struct AttributeProto {
   std::string_view name;
@@ -29,13 +30,16 @@ struct AttributeProto {
   std::vector<float> floats;
   std::string_view text;
   std::optional<TensorProto> tensor;
-  std::vector<NodeProto> subgraph_nodes;
+  std::vector<std::string_view> texts;
+  std::shared_ptr<const GraphProto> graph;
+  std::string_view reference;  ///< In a function, the caller's attribute that it stands for.
 };
 
 struct NodeProto {
   std::string_view name;
   std::string_view op_type;
   std::string_view domain;
+  std::string_view overload;
   std::vector<std::string_view> inputs;
   std::vector<std::string_view> outputs;
   std::vector<AttributeProto> attributes;
@@ -61,10 +65,23 @@ struct GraphProto {
   bool has_sparse_initializers = false;
 };
 
+struct FunctionProto {
+  std::string_view name;
+  std::string_view domain;
+  std::string_view overload;
+  int64_t opset = 0;  ///< Of the standard domain; 0 if it names none.
+  std::vector<AttributeProto> defaults;
+  GraphProto body;  ///< Its inputs and outputs have only names.
+};
+
 struct Model {
   int64_t opset = 0;  ///< Of the standard domain.
   GraphProto graph;
+  std::vector<FunctionProto> functions;
 };
+
+/// The inputs that have no initializer. Those that do are weights.
+std::vector<ValueInfo> passed_inputs(const GraphProto& graph);
 
 inline bool is_standard_domain(std::string_view domain) {
   return domain.empty() || domain == "ai.onnx";

@@ -1,4 +1,4 @@
-// The register-blocked product of some rows with one panel, and the packing of panels.
+// The register-blocked product of some rows with one panel.
 #pragma once
 
 #include "runtime/microkernels/microkernels.h"
@@ -7,7 +7,6 @@
 namespace supple::HWY_NAMESPACE {
 
 /// A tile's sums fill three quarters of the registers: 6 x 4 of 32, or 6 x 2 of 16.
-inline constexpr int tile_rows = 6;
 inline constexpr int panel_vectors = lanes == 16 ? 4 : 2;
 inline constexpr int64_t panel_width = panel_vectors * lanes;
 
@@ -22,6 +21,40 @@ struct Prefetch {
   const char* next;
   int64_t step;
 };
+
+/// `last` is the number of columns in a row's last vector.
+template <int Rows, int Vectors>
+HWY_INLINE void write_tile(const PanelProduct& job, Vector (&sums)[Rows][Vectors], int64_t first_row,
+                           int64_t last) {
+  const int64_t stride = job.c_stride;
+  float* const c = job.c + first_row * stride;
+  int64_t counts[Vectors];
+#pragma GCC unroll 4
+  for (int v = 0; v < Vectors; ++v) counts[v] = v + 1 == Vectors ? last : lanes;
+  if (job.accumulate) {
+#pragma GCC unroll 32
+    for (int i = 0; i < Rows * Vectors; ++i) {
+      const int v = i % Vectors;
+      sums[i / Vectors][v] += load_up_to(c + i / Vectors * stride + v * lanes, counts[v]);
+    }
+  }
+  if (job.finish != nullptr) {
+    const float* biases = job.finish->bias;
+    const Clamp clamp(*job.finish);
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors; ++v) {
+      const Vector bias =
+          biases != nullptr ? load_up_to(biases + v * lanes, counts[v]) : hn::Zero(floats);
+#pragma GCC unroll 8
+      for (int row = 0; row < Rows; ++row) sums[row][v] = clamp(sums[row][v] + bias);
+    }
+  }
+#pragma GCC unroll 32
+  for (int i = 0; i < Rows * Vectors; ++i) {
+    const int v = i % Vectors;
+    store_up_to(sums[i / Vectors][v], c + i / Vectors * stride + v * lanes, counts[v]);
+  }
+}
 
 /// `Lines` is how many cache lines it prefetches in each turn.
 template <int Rows, int Vectors, int Lines>
@@ -57,9 +90,10 @@ HWY_NOINLINE void multiply_tile(const PanelProduct& job, int64_t first_row, Pref
   };
 
   // With constant strides the loop has almost no other instructions to compete with its FMAs.
-  constexpr int64_t width = Vectors * lanes;
+  constexpr int64_t whole_lines = (Vectors * lanes * 4 + cache_line - 1) / cache_line;
   const int64_t a_step = job.a.column_stride;
   const int64_t b_step = job.b_stride;
+  const int64_t width = Vectors == panel_vectors ? panel_width : b_step;
   int64_t left = job.depth;
   if (a_step == 1 && b_step == width) {
     for (; left >= unrolled; left -= unrolled, advance(4L * unrolled, unrolled * width)) {
@@ -71,7 +105,7 @@ HWY_NOINLINE void multiply_tile(const PanelProduct& job, int64_t first_row, Pref
         }
         // The panel is in the level-2 cache, from which the hardware alone fetches it too late.
 #pragma GCC unroll 4
-        for (int64_t line = 0; line < width * 4 / cache_line; ++line) {
+        for (int64_t line = 0; line < whole_lines; ++line) {
           __builtin_prefetch(b + (k + steps_ahead) * width + line * cache_line / 4);
         }
         step(4 * k, k * width);
@@ -81,18 +115,8 @@ HWY_NOINLINE void multiply_tile(const PanelProduct& job, int64_t first_row, Pref
   }
   for (; left > 0; --left, advance(4 * a_step, b_step)) step(0, 0);
 
-  const int64_t c_stride = job.c_stride;
   const int64_t last = job.columns - (Vectors - 1) * lanes;
-  const bool accumulate = job.accumulate;
-  float* c = job.c + first_row * c_stride;
-#pragma GCC unroll 32
-  for (int i = 0; i < Rows * Vectors; ++i) {
-    const int v = i % Vectors;
-    const int64_t count = v + 1 == Vectors ? last : lanes;
-    float* to = c + i / Vectors * c_stride + v * lanes;
-    const Vector sum = sums[i / Vectors][v];
-    store_up_to(accumulate ? sum + load_up_to(to, count) : sum, to, count);
-  }
+  last >= lanes ? write_tile(job, sums, first_row, lanes) : write_tile(job, sums, first_row, last);
 }
 
 template <int Vectors, int Lines, int Rows = tile_rows>
@@ -103,11 +127,6 @@ HWY_INLINE void multiply_rows(const PanelProduct& job, int64_t first, int64_t ro
   } else if constexpr (Rows > 1) {
     multiply_rows<Vectors, Lines, Rows - 1>(job, first, rows, prefetch);
   }
-}
-
-/// A 64-bit division takes as long as a small tile does, on older CPUs.
-HWY_INLINE int64_t quotient(int64_t a, int64_t b) {
-  return (a | b) >> 32 == 0 ? static_cast<std::uint32_t>(a) / static_cast<std::uint32_t>(b) : a / b;
 }
 
 /// Cuts the rows into tiles of nearly equal height, which share the prefetching equally.
@@ -138,38 +157,6 @@ void multiply(const PanelProduct& job) {
     if (job.next_b != nullptr) return multiply_tiles<Vectors, lines_per_turn>(job, tiles);
   }
   multiply_tiles<Vectors, 0>(job, tiles);
-}
-
-inline void pack(MatrixView<float> from, int64_t rows, int64_t columns, float* to, int64_t stride) {
-  const int64_t step = from.column_stride;
-  const bool can_gather = step > -(1 << 24) && step < (1 << 24);  // Offsets have 32 bits.
-  for (int64_t column = 0; column < columns; column += lanes) {
-    const int64_t count = columns - column;
-    const float* source = from.data + column * step;
-    float* target = to + column;
-    if (step == 1) {
-      for (int64_t row = 0; row < rows; ++row) {
-        hn::StoreU(load_up_to(source + row * from.row_stride, count), floats,
-                   target + row * stride);
-      }
-    } else if (can_gather) {
-      const auto inside = hn::FirstN(integers, count < lanes ? count : lanes);
-      const auto offsets = hn::IfThenElseZero(
-          inside, hn::Iota(integers, 0) * hn::Set(integers, static_cast<std::int32_t>(step)));
-      for (int64_t row = 0; row < rows; ++row) {
-        const Vector values = hn::GatherIndex(floats, source + row * from.row_stride, offsets);
-        hn::StoreU(hn::IfThenElseZero(hn::RebindMask(floats, inside), values), floats,
-                   target + row * stride);
-      }
-    } else {
-      for (int64_t i = 0; i < rows * lanes; ++i) {
-        const int64_t row = i / lanes;
-        const int64_t lane = i % lanes;
-        target[row * stride + lane] =
-            lane < count ? source[row * from.row_stride + lane * step] : 0;
-      }
-    }
-  }
 }
 
 }  // namespace supple::HWY_NAMESPACE

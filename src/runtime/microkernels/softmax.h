@@ -36,21 +36,21 @@ HWY_INLINE Vector exp_of_nonpositive(Vector x) {
 
 /// Applies masks of any strides one element at a time, for the compiler to vectorise if it can.
 inline void mask_elements(const SoftmaxRows& job, int64_t row, float* scores) {
-  const float* bias = job.bias.data;
-  const std::uint8_t* keep = job.keep.data;
+  const float* bias = job.masks.bias.data;
+  const std::uint8_t* keep = job.masks.keep.data;
   const int64_t columns = job.columns;
-  const float scale = job.options.scale;
-  const float fill = job.options.fill;
+  const float scale = job.masks.options.scale;
+  const float fill = job.masks.options.fill;
   if (bias == nullptr) {
     for (int64_t i = 0; i < columns; ++i) scores[i] *= scale;
   } else {
-    bias += row * job.bias.row_stride;
-    const int64_t step = job.bias.column_stride;
+    bias += row * job.masks.bias.row_stride;
+    const int64_t step = job.masks.bias.column_stride;
     for (int64_t i = 0; i < columns; ++i) scores[i] = scores[i] * scale + bias[i * step];
   }
   if (keep == nullptr) return;
-  keep += row * job.keep.row_stride;
-  const int64_t step = job.keep.column_stride;
+  keep += row * job.masks.keep.row_stride;
+  const int64_t step = job.masks.keep.column_stride;
   if (step == 1) {
     for (int64_t i = 0; i < columns; ++i) scores[i] = keep[i] != 0 ? scores[i] : fill;
   } else {
@@ -60,12 +60,13 @@ inline void mask_elements(const SoftmaxRows& job, int64_t row, float* scores) {
 
 /// Scales and masks one row in place, pads it with -inf, and returns its maximum.
 HWY_INLINE float finish_scores(const SoftmaxRows& job, int64_t row, float* scores) {
-  const bool is_simple =
-      job.keep.data == nullptr && (job.bias.data == nullptr || job.bias.column_stride == 1);
+  const bool is_simple = job.masks.keep.data == nullptr &&
+                         (job.masks.bias.data == nullptr || job.masks.bias.column_stride == 1);
   if (!is_simple) mask_elements(job, row, scores);
-  const Vector scale = hn::Set(floats, is_simple ? job.options.scale : 1.0F);
-  const float* bias =
-      is_simple && job.bias.data != nullptr ? job.bias.data + row * job.bias.row_stride : nullptr;
+  const Vector scale = hn::Set(floats, is_simple ? job.masks.options.scale : 1.0F);
+  const float* bias = is_simple && job.masks.bias.data != nullptr
+                          ? job.masks.bias.data + row * job.masks.bias.row_stride
+                          : nullptr;
   const int64_t columns = job.columns;
   const Vector lowest = hn::Set(floats, minus_infinity);
   Vector highest = lowest;
@@ -81,38 +82,48 @@ HWY_INLINE float finish_scores(const SoftmaxRows& job, int64_t row, float* score
 }
 
 HWY_INLINE float exponentiate(float* scores, int64_t columns, float highest) {
-  constexpr int64_t block = 64 * lanes;  // Summing by blocks keeps a long row accurate.
   const Vector offset = hn::Set(floats, highest);
-  Vector total = hn::Zero(floats);
-  for (int64_t first = 0; first < columns; first += block) {
-    const int64_t end = columns < first + block ? columns : first + block;
-    Vector sum = hn::Zero(floats);
-    for (int64_t column = first; column < end; column += lanes) {
-      const Vector weight = exp_of_nonpositive(hn::LoadU(floats, scores + column) - offset);
-      hn::StoreU(weight, floats, scores + column);
-      sum += weight;
-    }
-    total += sum;
+  Vector sum = hn::Zero(floats);
+  for (int64_t column = 0; column < columns; column += lanes) {
+    const Vector weight = exp_of_nonpositive(hn::LoadU(floats, scores + column) - offset);
+    hn::StoreU(weight, floats, scores + column);
+    sum += weight;
   }
-  return hn::GetLane(hn::SumOfLanes(floats, total));
+  return hn::GetLane(hn::SumOfLanes(floats, sum));
 }
 
 inline void softmax(const SoftmaxRows& job) {
   // One sweep for each stage, so that the rows' long chains of dependent steps overlap.
-  float* per_row = job.inverse_sums;
   for (int64_t row = 0; row < job.rows; ++row) {
-    per_row[row] = finish_scores(job, row, job.scores + row * job.stride);
+    const float highest = finish_scores(job, row, job.scores + row * job.stride);
+    const float before = job.running[row].highest;
+    job.running[row].highest = highest > before ? highest : before;
+    const bool falls = highest > before && before != minus_infinity;
+    job.corrections[row] =
+        falls ? hn::GetLane(exp_of_nonpositive(hn::Set(floats, before - highest))) : 1;
   }
   for (int64_t row = 0; row < job.rows; ++row) {
+    RunningSoftmax& running = job.running[row];
     // Scores of -inf less 0 give weights of 0, where less their own maximum they give NaN.
-    const bool is_masked = job.options.zero_masked && per_row[row] == minus_infinity;
-    per_row[row] =
-        exponentiate(job.scores + row * job.stride, job.columns, is_masked ? 0 : per_row[row]);
+    const float offset = running.highest == minus_infinity ? 0 : running.highest;
+    running.sum = running.sum * job.corrections[row] +
+                  exponentiate(job.scores + row * job.stride, job.columns, offset);
   }
-  for (int64_t row = 0; row < job.rows; ++row) {
-    const bool dropped = job.options.zero_nan && __builtin_isnan(per_row[row]) != 0;
-    if (dropped) __builtin_memset(job.scores + row * job.stride, 0, job.columns * sizeof(float));
-    per_row[row] = dropped || per_row[row] == 0 ? 1 : 1 / per_row[row];
+  for (int64_t row = 0; row < job.rows && job.masks.options.zero_nan; ++row) {
+    if (__builtin_isnan(job.running[row].sum) == 0) continue;
+    __builtin_memset(job.scores + row * job.stride, 0, job.columns * sizeof(float));
+    job.corrections[row] = 0;
+  }
+}
+
+inline void score_keys(const float* query, MatrixView<float> keys, int64_t count, int64_t depth,
+                       float* scores) {
+  for (int64_t key = 0; key < count; ++key) {
+    const float* row = keys.data + key * keys.row_stride;
+    Vector sum = hn::Zero(floats);
+    for (int64_t i = 0; i < depth; i += lanes)
+      sum = hn::MulAdd(load_up_to(query + i, depth - i), load_up_to(row + i, depth - i), sum);
+    scores[key] = hn::GetLane(hn::SumOfLanes(floats, sum));
   }
 }
 

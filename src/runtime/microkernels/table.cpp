@@ -1,6 +1,10 @@
 // Compiled once for each instruction set, with `SUPPLE_MICROKERNELS` naming its table.
+#include "runtime/microkernels/masks.h"
 #include "runtime/microkernels/multiply.h"
+#include "runtime/microkernels/pack.h"
 #include "runtime/microkernels/softmax.h"
+#include "runtime/microkernels/windows.h"
+#include "runtime/microkernels/winograd.h"
 
 namespace supple {
 
@@ -8,7 +12,10 @@ namespace simd = HWY_NAMESPACE;
 
 static_assert(HWY_TARGET == SUPPLE_HIGHWAY_TARGET, "the compiler flags do not select this target");
 
-extern const Microkernels SUPPLE_MICROKERNELS = {simd::lanes, simd::panel_width, simd::multiply<>,
-                                                 simd::pack,  simd::softmax,     simd::scale_rows};
+extern const Microkernels SUPPLE_MICROKERNELS = {
+    simd::lanes,           simd::panel_width,     simd::multiply<>,     simd::pack,
+    simd::softmax,         simd::scale_rows,      simd::score_keys,     simd::open_keys,
+    simd::is_moderate,     simd::gather_rows,     simd::gather_columns, simd::depthwise,
+    simd::transform_input, simd::transform_output};
 
 }  // namespace supple

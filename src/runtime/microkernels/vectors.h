@@ -5,6 +5,8 @@
 
 #include <cstdint>
 
+#include "runtime/microkernels/microkernels.h"
+
 namespace supple::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
@@ -13,7 +15,15 @@ using std::int64_t;
 inline constexpr hn::ScalableTag<float> floats;
 inline constexpr hn::ScalableTag<std::int32_t> integers;
 using Vector = hn::Vec<hn::ScalableTag<float>>;
+using Mask = hn::Mask<hn::ScalableTag<float>>;
 inline constexpr int64_t lanes = sizeof(Vector) / sizeof(float);
+
+HWY_INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+
+/// A 64-bit division takes as long as a small tile does, on older CPUs.
+HWY_INLINE int64_t quotient(int64_t a, int64_t b) {
+  return (a | b) >> 32 == 0 ? static_cast<std::uint32_t>(a) / static_cast<std::uint32_t>(b) : a / b;
+}
 
 /// `sum += x * y`, in place and in order. Given the choice, GCC reorders an unrolled loop of these
 /// and moves the sums between registers until some spill.
@@ -28,15 +38,27 @@ HWY_INLINE void pin(Scalar& value) {
   asm volatile("" : "+r"(value));
 }
 
+/// The bounds may lie outside the vector.
+HWY_INLINE Mask lanes_between(int64_t begin, int64_t end) {
+  const auto below = [](int64_t bound) {
+    return hn::FirstN(floats, bound < 0 ? 0 : least(bound, lanes));
+  };
+  return hn::AndNot(below(begin), below(end));
+}
+
+/// The other lanes are zero, and their memory is not touched.
+HWY_INLINE Vector load_where(Mask mask, const float* from) {
+#if HWY_TARGET <= HWY_AVX3
+  return hn::MaskedLoad(mask, floats, from);
+#else
+  // Highway's version may touch the lanes that are masked off.
+  return Vector{_mm256_maskload_ps(from, _mm256_castps_si256(mask.raw))};
+#endif
+}
+
 /// The first `count` elements, which may be more than a vector holds; the other lanes are zero.
 HWY_INLINE Vector load_up_to(const float* from, int64_t count) {
-  if (count >= lanes) return hn::LoadU(floats, from);
-#if HWY_TARGET <= HWY_AVX3
-  return hn::MaskedLoad(hn::FirstN(floats, count), floats, from);
-#else
-  // Highway's version may touch the lanes that are masked off, where this one never does.
-  return Vector{_mm256_maskload_ps(from, _mm256_castps_si256(hn::FirstN(floats, count).raw))};
-#endif
+  return count >= lanes ? hn::LoadU(floats, from) : load_where(hn::FirstN(floats, count), from);
 }
 
 HWY_INLINE void store_up_to(Vector value, float* to, int64_t count) {
@@ -46,5 +68,18 @@ HWY_INLINE void store_up_to(Vector value, float* to, int64_t count) {
     hn::BlendedStore(value, hn::FirstN(floats, count), floats, to);
   }
 }
+
+class Clamp {
+ public:
+  explicit Clamp(const Finish& finish)
+      : low_(hn::Set(floats, finish.low)), high_(hn::Set(floats, finish.high)) {}
+
+  /// x86 gives the second operand where one is NaN, so a NaN stays.
+  HWY_INLINE Vector operator()(Vector x) const { return hn::Min(high_, hn::Max(low_, x)); }
+
+ private:
+  Vector low_;
+  Vector high_;
+};
 
 }  // namespace supple::HWY_NAMESPACE

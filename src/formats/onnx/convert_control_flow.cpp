@@ -1,0 +1,204 @@
+// ONNX's ops that hold graphs.
+#include <algorithm>
+
+#include "formats/onnx/call.h"
+#include "ir/infer.h"
+#include "ops/indexing.h"
+#include "ops/known_values.h"
+#include "sym/prove.h"
+
+namespace supple::onnx {
+namespace {
+
+using namespace ops;
+using Data = std::vector<Datum>;
+
+constexpr int64_t max_unrolled_turns = 4096;
+
+Values tensors_in(std::span<const Datum> data) {
+  Values values;
+  for (const Datum& datum : data) values.push_back(datum.tensor());
+  return values;
+}
+
+/// The one element of an integer or bool tensor, if it follows from sizes.
+std::optional<Expr> known_number(Value value) { return known_integer(reshape(value, {}), {}); }
+
+Data branch(Call& call) {
+  const std::array graphs = {&call.subgraph("then_branch"), &call.subgraph("else_branch")};
+  const auto take_only = [&](Expr condition) {
+    return call.scope().inline_graph(*graphs[condition == 0 ? 1 : 0], {});
+  };
+  const Value condition = truth(reshape(call.input(0), {}));
+  const std::optional<Expr> known = known_number(condition);
+  if (known && known->is_constant()) return take_only(*known);
+  RegionBuilder taken(call.graph());
+  const Values first = tensors_in(call.scope().inline_graph(*graphs[0], {}, &taken));
+  RegionBuilder other = taken.sibling();
+  const Values second = tensors_in(call.scope().inline_graph(*graphs[1], {}, &other));
+  if (known && !std::ranges::equal(first, second, {}, &Value::rank, &Value::rank)) {
+    // Exporters squeeze an axis if it is 1. Ranks are fixed, so calls must go the way of large
+    // sizes.
+    const Expr usual = sym::substitute(*known, [](Expr) { return Expr(64); });
+    call.graph().require({sym::Relation::equal, *known, usual},
+                         [] { return "its other branch would change the result's rank"; });
+    return take_only(usual);
+  }
+  return Results(taken.branch(condition, first, other, second)).items;
+}
+
+/// Gives the condition, the next carried values, and then the items.
+using Body = FunctionRef<Values(LoopBuilder&)>;
+using Finish =
+    FunctionRef<Values(LoopBuilder&, Value goes_on, const Values& next, const Values& items)>;
+
+/// Builds the body until each size that it changes has a symbol of its own.
+Values build_loop(Graph& graph, const Values& starts, Body body, Finish finish) {
+  std::vector<Type> types;
+  for (const Value start : starts) types.push_back(start.type());
+  for (;;) {
+    LoopBuilder loop(graph, starts, types);
+    const Values made = body(loop);
+    if (made.size() <= starts.size())
+      fail("its body returns too few values for the {} that it carries", starts.size());
+    bool is_settled = true;
+    for (size_t i = 0; i < starts.size(); ++i) {
+      const Value next = made[1 + i];
+      if (next.rank() != starts[i].rank())
+        fail("its body turns {} into {}, of another rank", starts[i].type(), next.type());
+      for (int64_t axis = 0; axis < next.rank(); ++axis) {
+        Expr& size = types[i].shape[axis];
+        if (size != starts[i].shape()[axis] || sym::provably_equal(size, next.shape()[axis]))
+          continue;
+        size = graph.new_symbol();
+        is_settled = false;
+      }
+    }
+    const auto items = made.begin() + 1 + std::ssize(starts);
+    if (is_settled) return finish(loop, made[0], {made.begin() + 1, items}, {items, made.end()});
+  }
+}
+
+/// A loop that carries a sequence is unrolled, so its turns must be the same in every call.
+Data unrolled_loop(Call& call, const GraphProto& body, Value count, Value condition) {
+  Data state(call.data().begin() + 2, call.data().end());
+  const size_t carried = state.size();
+  std::vector<Values> items;
+  const auto constant_in = [](Value value) {
+    const std::optional<Expr> known = known_number(value);
+    if (!known || !known->is_constant())
+      fail("it carries a sequence, so its number of turns must be the same in every call");
+    return known->constant();
+  };
+  for (int64_t turn = 0; turn < constant_in(count) && constant_in(condition) != 0; ++turn) {
+    if (turn == max_unrolled_turns) fail("it carries a sequence for more than {} turns", turn);
+    state.insert(state.begin(), {constant(call.graph(), tensor_of(turn, DType::i64)), condition});
+    const Data made = call.scope().inline_graph(body, state);
+    if (made.size() <= carried) fail("its body returns only {} values", made.size());
+    condition = made[0].tensor();
+    state.assign(made.begin() + 1, made.begin() + 1 + static_cast<int64_t>(carried));
+    items.resize(made.size() - 1 - carried);
+    for (size_t i = 0; i < items.size(); ++i) items[i].push_back(made[1 + carried + i].tensor());
+  }
+  for (const Values& pieces : items) state.emplace_back(stack(pieces, 0));
+  return state;
+}
+
+Data loop(Call& call) {
+  if (call.data().size() < 2) fail("it needs a count and a condition, though both may be empty");
+  Graph& graph = call.graph();
+  const GraphProto& body = call.subgraph("body");
+  const auto given_or = [&](size_t position, Tensor fallback) {
+    const Value given = call.optional_input(position);
+    return given ? cast(reshape(given, {}), fallback.dtype())
+                 : constant(graph, std::move(fallback));
+  };
+  const Value count = given_or(0, tensor_of(sym::Range::highest, DType::i64));
+  const Value condition = given_or(1, tensor_of(int64_t{1}, DType::boolean));
+  const auto carried = std::span(call.data()).subspan(2);
+  if (std::ranges::any_of(carried, &Datum::is_sequence))
+    return unrolled_loop(call, body, count, condition);
+  const auto turn = [&](LoopBuilder& builder) {
+    const Value yes = constant(builder.graph(), tensor_of(int64_t{1}, DType::boolean));
+    Data arguments = {builder.iteration(), yes};
+    arguments.insert(arguments.end(), builder.carried().begin(), builder.carried().end());
+    Values made = tensors_in(call.scope().inline_graph(body, arguments, &builder));
+    // With no condition as an input, the body's is ignored.
+    if (!made.empty()) made[0] = call.optional_input(1) ? truth(reshape(made[0], {})) : yes;
+    return made;
+  };
+  const auto finish = [&](LoopBuilder& builder, Value goes_on, const Values& next,
+                          const Values& items) {
+    const Value turns = where(condition, count, 0);
+    const std::optional<Expr> known = call.optional_input(0) ? known_number(turns) : std::nullopt;
+    if (known && known_number(goes_on) == Expr(1))
+      return builder.repeat(sym::max(*known, 0), next, items);
+    return builder.repeat_while(turns, goes_on, next, items);
+  };
+  return Results(build_loop(graph, tensors_in(carried), turn, finish)).items;
+}
+
+Values scan(Call& call) {
+  if (call.opset() < 9) fail("its form of opset 8, with a batch axis, is not supported");
+  const GraphProto& body = call.subgraph("body");
+  const Values inputs = tensors_in(call.data());
+  const int64_t carried = std::ssize(inputs) - call.count("num_scan_inputs");
+  if (carried < 0) fail("it has only {} inputs", inputs.size());
+  const auto setting = [&](std::string_view name, size_t position) {
+    const Axes given = call.integers(name).value_or(Axes());
+    return position < given.size() ? given[position] : 0;
+  };
+  Values scanned;
+  for (const Value given : std::span(inputs).subspan(carried)) {
+    Value x = move_axis(given, setting("scan_input_axes", scanned.size()), 0);
+    if (setting("scan_input_directions", scanned.size()) != 0) x = flip(x, 0);
+    Shape shape = x.shape();
+    if (!scanned.empty()) shape[0] = scanned[0].shape()[0];
+    scanned.push_back(expect_shape(x, shape, "a scanned input"));
+  }
+  const auto turn = [&](LoopBuilder& builder) {
+    Data arguments(builder.carried().begin(), builder.carried().end());
+    for (const Value x : scanned) arguments.emplace_back(take(builder[x], 0, builder.iteration()));
+    Values made = tensors_in(call.scope().inline_graph(body, arguments, &builder));
+    made.insert(made.begin(), Value());
+    return made;
+  };
+  Values results =
+      build_loop(call.graph(), {inputs.begin(), inputs.begin() + carried}, turn,
+                 [&](LoopBuilder& builder, Value, const Values& next, const Values& items) {
+                   return builder.repeat(scanned[0].shape()[0], next, items);
+                 });
+  for (size_t i = 0; i + carried < results.size(); ++i) {
+    Value& y = results[carried + i];
+    if (setting("scan_output_directions", i) != 0) y = flip(y, 0);
+    y = move_axis(y, 0, setting("scan_output_axes", i));
+  }
+  return results;
+}
+
+Data sequence_map(Call& call) {
+  const GraphProto& body = call.subgraph("body");
+  if (call.data().empty()) fail("it needs a sequence");
+  const size_t length = call.data()[0].sequence().size();
+  std::vector<Values> results(body.outputs.size());
+  for (size_t position = 0; position < length; ++position) {
+    Data arguments = call.data();
+    for (Datum& argument : arguments) {
+      if (!argument.is_sequence()) continue;
+      const Values items = argument.sequence();
+      if (items.size() != length) fail("its sequences have {} and {} items", length, items.size());
+      argument = items[position];
+    }
+    const Values made = tensors_in(call.scope().inline_graph(body, arguments));
+    for (size_t i = 0; i < made.size(); ++i) results[i].push_back(made[i]);
+  }
+  return Data(results.begin(), results.end());
+}
+
+}  // namespace
+
+Converters control_flow_converters() {
+  return {{"If", branch}, {"Loop", loop}, {"Scan", scan}, {"SequenceMap", sequence_map}};
+}
+
+}  // namespace supple::onnx

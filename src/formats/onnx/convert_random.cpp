@@ -1,0 +1,86 @@
+// ONNX's ops that draw random numbers.
+#include <bit>
+
+#include "formats/onnx/call.h"
+#include "ops/random.h"
+
+namespace supple::onnx {
+namespace {
+
+using namespace ops;
+
+/// With a `seed`, every call draws the same.
+Value draw_bits(Call& call, const Shape& shape) {
+  const std::optional<double> seed = call.real("seed");
+  const Value key =
+      seed ? literal(call.graph(), std::bit_cast<int64_t>(*seed)) : call.graph().add(Op::seed, {});
+  return random_bits(key, call.scope().session().random_streams++, shape);
+}
+
+/// The type that the attributes give, or else the input's.
+Type drawn_type(Call& call) {
+  Type type = call.data().empty() ? Type() : call.input(0).type();
+  if (call.data().empty()) {
+    const std::optional<Axes> shape = call.integers("shape");
+    if (!shape) fail("the attribute \"shape\" is missing");
+    type.shape.assign(shape->begin(), shape->end());
+  }
+  if (call.attribute("dtype") != nullptr) type.dtype = dtype_from_onnx(call.integer("dtype"));
+  return type;
+}
+
+Value uniform(Call& call) {
+  const Type type = drawn_type(call);
+  const double low = call.real("low", 0);
+  const Value unit = unit_interval(draw_bits(call, type.shape), type.dtype);
+  return cast(unit * (call.real("high", 1) - low) + low, type.dtype);
+}
+
+Value normal(Call& call) {
+  const Type type = drawn_type(call);
+  const Value bits = draw_bits(call, type.shape);
+  const Value unit = standard_normal(bits, draw_bits(call, type.shape), type.dtype);
+  return cast(unit * call.real("scale", 1) + call.real("mean", 0), type.dtype);
+}
+
+Value bernoulli(Call& call) {
+  const Type type = drawn_type(call);
+  const Value chance = widen(call.input(0));
+  return cast(lt(unit_interval(draw_bits(call, type.shape), chance.dtype()), chance), type.dtype);
+}
+
+/// The class whose log-probability is highest once Gumbel noise is added.
+Value multinomial(Call& call) {
+  const Value scores = unsqueeze(widen(call.input(0, 2)), 1);
+  const Shape shape = {scores.shape()[0], call.count("sample_size", 1), scores.shape()[2]};
+  const Value noise = -log(-log(unit_interval(draw_bits(call, shape), scores.dtype())));
+  return cast(apply(Op::argmax, {scores + noise}, {.axis = 2}),
+              dtype_from_onnx(call.integer("dtype", 6)));
+}
+
+Values dropout(Call& call) {
+  call.attribute("ratio");
+  const Value x = call.input(0);
+  const Value training = call.optional_input(2);
+  const DType flags = call.opset() < 10 ? x.dtype() : DType::boolean;
+  if (!training || single_number(training) == Number(int64_t{0})) {
+    call.attribute("seed");
+    return {x, cast(full(x, x.shape(), 1), flags)};
+  }
+  const Value given = call.optional_input(1) ? call.input(1) : full(x, {}, 0.5);
+  const Value ratio = where(reshape(training, {}), cast(reshape(given, {}), DType::f32), 0);
+  const Value kept = ge(unit_interval(draw_bits(call, x.shape()), DType::f32), ratio);
+  return {cast(widen(x) * kept * (1 / (1 - ratio)), x.dtype()), kept};
+}
+
+}  // namespace
+
+Converters random_converters() {
+  return {
+      {"Bernoulli", bernoulli},       {"Dropout", dropout},         {"Multinomial", multinomial},
+      {"RandomNormal", normal},       {"RandomNormalLike", normal}, {"RandomUniform", uniform},
+      {"RandomUniformLike", uniform},
+  };
+}
+
+}  // namespace supple::onnx

@@ -1,0 +1,246 @@
+#include "formats/onnx/scope.h"
+
+#include <algorithm>
+
+#include "formats/onnx/call.h"
+#include "ops/indexing.h"
+#include "ops/known_values.h"
+
+namespace supple::onnx {
+namespace {
+
+constexpr int max_depth = 64;
+/// Functions that call each other many times over could make a small file into an endless graph.
+constexpr size_t max_nodes = 1 << 22;
+
+const Converters& converters() {
+  static const Converters all = [] {
+    Converters merged;
+    for (const auto family :
+         {activation_converters, attention_converters, contrib_converters, control_flow_converters,
+          detection_converters, indexing_converters, loss_converters, math_converters,
+          norm_converters, product_converters, random_converters, recurrent_converters,
+          reduction_converters, resampling_converters, scatter_converters, sequence_converters,
+          shape_converters, signal_converters, window_converters}) {
+      merged.merge(family());
+    }
+    return merged;
+  }();
+  return all;
+}
+
+std::string full_name(const NodeProto& node) {
+  return is_standard_domain(node.domain) ? std::string(node.op_type)
+                                         : strformat("{}.{}", node.domain, node.op_type);
+}
+
+const FunctionProto* function_for(const Model& model, const NodeProto& node) {
+  const auto found = std::ranges::find_if(model.functions, [&](const FunctionProto& function) {
+    return function.name == node.op_type && function.domain == node.domain &&
+           function.overload == node.overload;
+  });
+  return found == model.functions.end() ? nullptr : &*found;
+}
+
+/// Counts the nodes with no converter, in all the graphs and functions that can be reached.
+class Census {
+ public:
+  explicit Census(const Model& model) : model_(model) {
+    for (waiting_ = {&model.graph}; !waiting_.empty();) {
+      const GraphProto& graph = *waiting_.back();
+      waiting_.pop_back();
+      if (graph.has_sparse_initializers) fail("sparse initializers are not supported");
+      for (const NodeProto& node : graph.nodes) visit(node);
+    }
+  }
+
+  std::map<std::string, int> unsupported;
+
+ private:
+  void visit(const NodeProto& node) {
+    if (const FunctionProto* function = function_for(model_, node)) {
+      if (seen_.insert(function).second) waiting_.push_back(&function->body);
+    } else if (!converters().contains(full_name(node))) {
+      ++unsupported[full_name(node)];
+    }
+    for (const AttributeProto& attribute : node.attributes) {
+      if (attribute.graph) waiting_.push_back(attribute.graph.get());
+    }
+  }
+
+  const Model& model_;
+  std::vector<const GraphProto*> waiting_;
+  std::set<const FunctionProto*> seen_;
+};
+
+bool is_quantised(std::string_view op) {
+  return std::ranges::any_of(std::array{"uantize", "QLinear", "Integer", "NBits", "QAttention"},
+                             [&](const char* part) { return op.find(part) != op.npos; });
+}
+
+std::string describe(const NodeProto& node) {
+  const std::string_view name =
+      node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
+  return strformat("{} node {}", node.op_type, quote(name));
+}
+
+}  // namespace
+
+Values Datum::sequence() const {
+  if (items) return *items;
+  if (!is_sequence()) fail("it needs a sequence");
+  const int64_t length = fixed(value.type().length, "the length of this sequence");
+  if (length == 0) return {};
+  return value.graph().add(Op::unpack, {value}, {.size = length}).results();
+}
+
+Value Datum::tensor() const {
+  if (is_sequence()) fail("a sequence cannot stand where a tensor must");
+  if (!value) fail("an empty optional cannot stand where a tensor must");
+  return value;
+}
+
+Scope::Scope(Session& session, Graph& graph)
+    : session_(session), graph_(graph), opset_(session.model.opset) {}
+
+Scope::Scope(Scope& caller, Graph& graph)
+    : session_(caller.session_), graph_(graph), opset_(caller.opset_), depth_(caller.depth_ + 1) {
+  if (depth_ > max_depth) fail("graphs and functions are nested more than {} deep", max_depth);
+}
+
+void Scope::at(const std::string& place, FunctionRef<void()> work) {
+  graph_.set_origin(place);
+  at_place([&] { return place; }, work);
+}
+
+void Scope::define(std::string_view name, Datum datum) {
+  if (!data_.emplace(name, std::move(datum)).second)
+    fail("the value {} is defined twice", quote(name));
+}
+
+Datum Scope::find(std::string_view name) {
+  if (const auto found = data_.find(name); found != data_.end()) return found->second;
+  if (outer_ == nullptr) fail("the value {} is not defined before it is used", quote(name));
+  Datum datum = outer_->find(name);
+  if (region_ == nullptr) return datum;
+  if (!datum.is_sequence()) return datum.value ? ops::settle((*region_)[datum.value]) : Value();
+  Values items = datum.sequence();
+  for (Value& item : items) item = (*region_)[item];
+  return Datum(std::move(items));
+}
+
+std::vector<Datum> Scope::add(const GraphProto& proto) {
+  for (const TensorProto& weight : proto.initializers) {
+    at("initializer " + quote(weight.name),
+       [&] { define(weight.name, ops::constant(graph_, session_.tensors.load(weight))); });
+  }
+  for (const NodeProto& node : proto.nodes) at(describe(node), [&] { add_node(resolved(node)); });
+  std::vector<Datum> outputs;
+  for (const ValueInfo& output : proto.outputs)
+    at("output " + quote(output.name), [&] { outputs.push_back(find(output.name)); });
+  return outputs;
+}
+
+std::vector<Datum> Scope::inline_graph(const GraphProto& proto, std::span<const Datum> arguments,
+                                       ops::RegionBuilder* region) {
+  const std::vector<ValueInfo> inputs = passed_inputs(proto);
+  if (inputs.size() != arguments.size())
+    fail("its graph takes {} inputs, but is given {}", inputs.size(), arguments.size());
+  Scope inner(*this, region != nullptr ? region->graph() : graph_);
+  inner.outer_ = this;
+  inner.region_ = region;
+  inner.attributes_ = attributes_;
+  for (size_t i = 0; i < inputs.size(); ++i) inner.define(inputs[i].name, arguments[i]);
+  return inner.add(proto);
+}
+
+std::vector<Datum> Scope::call_function(const FunctionProto& function, const NodeProto& node,
+                                        std::span<const Datum> arguments) {
+  const std::vector<ValueInfo>& inputs = function.body.inputs;
+  if (arguments.size() > inputs.size())
+    fail("it takes {} inputs, but is given {}", inputs.size(), arguments.size());
+  std::vector<AttributeProto> attributes = node.attributes;
+  attributes.insert(attributes.end(), function.defaults.begin(), function.defaults.end());
+  Scope inner(*this, graph_);
+  inner.attributes_ = attributes;
+  if (function.opset > 0) inner.opset_ = function.opset;
+  for (size_t i = 0; i < inputs.size(); ++i)
+    inner.define(inputs[i].name, i < arguments.size() ? arguments[i] : Datum());
+  return inner.add(function.body);
+}
+
+NodeProto Scope::resolved(NodeProto node) const {
+  for (AttributeProto& attribute : std::exchange(node.attributes, {})) {
+    if (attribute.reference.empty()) {
+      node.attributes.push_back(std::move(attribute));
+      continue;
+    }
+    const auto given = std::ranges::find(attributes_, attribute.reference, &AttributeProto::name);
+    if (given != attributes_.end()) node.attributes.emplace_back(*given).name = attribute.name;
+  }
+  return node;
+}
+
+void Scope::add_node(const NodeProto& node) {
+  if (graph_.nodes().size() > max_nodes) fail("the graph has more than {} nodes", max_nodes);
+  std::vector<Datum> inputs;
+  for (const std::string_view name : node.inputs)
+    inputs.push_back(name.empty() ? Datum() : find(name));
+  std::vector<Datum> results;
+  if (const FunctionProto* function = function_for(session_.model, node)) {
+    results = call_function(*function, node, inputs);
+  } else {
+    Call call(node, std::move(inputs), *this);
+    results = converters().at(full_name(node))(call).items;
+    call.expect_all_attributes_read();
+  }
+  for (size_t position = 0; position < node.outputs.size(); ++position) {
+    if (node.outputs[position].empty()) continue;
+    if (position >= results.size())
+      fail("output {} ({}) is not supported", position, quote(node.outputs[position]));
+    Datum& result = results[position];
+    if (result.value) result.value = ops::settle(result.value);
+    define(node.outputs[position], std::move(result));
+  }
+}
+
+Shape Scope::sizes_in(Value value, Sign sign) {
+  if (!is_integer(value.dtype())) fail("sizes must be integers, not {}", value.type());
+  Shape sizes;
+  if (const Tensor* tensor = constant_of(value)) {
+    for (int64_t i = 0; i < tensor->element_count(); ++i)
+      sizes.emplace_back(std::get<int64_t>(element_at(*tensor, i)));
+    return sizes;
+  }
+  if (std::optional<Shape> known = ops::known_integers(value)) return std::move(*known);
+  if (const auto read = read_sizes_.find(value); read != read_sizes_.end()) return read->second;
+  const int64_t count = fixed(element_count(value.shape()), "the number of sizes in a tensor");
+  if (count > 4 * int64_t{max_rank}) fail("{} holds too many sizes", value.type());
+  for (int64_t i = 0; i < count; ++i) {
+    const Value element = ops::cast(ops::select(ops::flatten(value), 0, i), DType::i64);
+    if (const std::optional<Expr> known = ops::known_integer(element, {})) {
+      sizes.push_back(*known);
+    } else if (sign == Sign::nonnegative) {
+      sizes.push_back(ops::read_size(element));
+    } else {
+      // Exporters write the ends of `int64_t` for "all the way", and sums of those would overflow.
+      constexpr int64_t far = int64_t{1} << 48;
+      const Expr above = ops::read_size(ops::clamp(element, 0, far));
+      sizes.push_back(above - ops::read_size(-ops::clamp(element, -far, 0)));
+    }
+  }
+  return read_sizes_[value] = sizes;
+}
+
+void refuse_unsupported_ops(const Model& model) {
+  const std::map<std::string, int> counts = Census(model).unsupported;
+  if (counts.empty()) return;
+  const std::string list = join(counts, ", ", [](const auto& entry) {
+    return strformat("{} ({} {})", entry.first, entry.second, entry.second == 1 ? "node" : "nodes");
+  });
+  const bool quantised = std::ranges::any_of(counts | std::views::keys, is_quantised);
+  fail("unsupported ops: {}{}", list,
+       quantised ? "; quantised models are not supported, so load the float model instead" : "");
+}
+
+}  // namespace supple::onnx

@@ -1,0 +1,79 @@
+// The names that a graph's nodes can see, and the import of those nodes.
+#pragma once
+
+#include <unordered_map>
+
+#include "formats/onnx/tensors.h"
+#include "ops/regions.h"
+
+namespace supple::onnx {
+
+/// What a name stands for: a tensor, a sequence, or an optional that holds nothing.
+struct Datum {
+  Datum(Value given = {}) : value(given) {}
+  explicit Datum(Values sequence) : items(std::move(sequence)) {}
+
+  Value value;                  ///< A tensor, or a list of the pieces of one.
+  std::optional<Values> items;  ///< A sequence whose length is the same in every call.
+
+  [[nodiscard]] bool is_sequence() const { return items || (value && value.type().is_list()); }
+  /// Throws if it is no sequence, or if its length is not fixed.
+  [[nodiscard]] Values sequence() const;
+  /// Throws if it is no tensor.
+  [[nodiscard]] Value tensor() const;
+};
+
+enum class Sign : std::uint8_t { any, nonnegative };
+
+/// What all the scopes of one import share.
+struct Session {
+  const Model& model;
+  TensorLoader& tensors;
+  int64_t random_streams = 0;
+};
+
+class Scope {
+ public:
+  Scope(Session& session, Graph& graph);
+
+  [[nodiscard]] Session& session() const { return session_; }
+  [[nodiscard]] Graph& graph() const { return graph_; }
+  [[nodiscard]] int64_t opset() const { return opset_; }
+
+  void define(std::string_view name, Datum datum);
+  /// Adds the graph's initializers and nodes, and returns its outputs. Its inputs must be defined.
+  std::vector<Datum> add(const GraphProto& proto);
+  /// The same for a subgraph, which also sees this scope's names. Its nodes go in `region`, if
+  /// there is one.
+  std::vector<Datum> inline_graph(const GraphProto& proto, std::span<const Datum> arguments,
+                                  ops::RegionBuilder* region = nullptr);
+
+  /// The elements of an integer tensor. Those that depend on data are read in each call.
+  Shape sizes_in(Value value, Sign sign);
+
+ private:
+  Scope(Scope& caller, Graph& graph);
+
+  Datum find(std::string_view name);
+  void add_node(const NodeProto& node);
+  std::vector<Datum> call_function(const FunctionProto& function, const NodeProto& node,
+                                   std::span<const Datum> arguments);
+  /// The node with the caller's attributes in place of its references to them.
+  [[nodiscard]] NodeProto resolved(NodeProto node) const;
+  void at(const std::string& place, FunctionRef<void()> work);
+
+  Session& session_;
+  Graph& graph_;
+  int64_t opset_;
+  int depth_ = 0;
+  Scope* outer_ = nullptr;  ///< Of a subgraph.
+  ops::RegionBuilder* region_ = nullptr;
+  std::span<const AttributeProto> attributes_;  ///< Of the function that it is in.
+  std::unordered_map<std::string_view, Datum> data_;
+  std::unordered_map<Value, Shape> read_sizes_;
+};
+
+/// Throws one error that lists all the ops that the model needs and Supple lacks.
+void refuse_unsupported_ops(const Model& model);
+
+}  // namespace supple::onnx
