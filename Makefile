@@ -71,13 +71,16 @@ format: setup ## Reformat all code
 	$(BIN)/ruff check --quiet --select I --fix .
 	$(BIN)/ruff format .
 
-bench: setup ## Measure speed, cold start and memory beside the peers; takes most of an hour
+bench: setup ## Measure speed, cold start and memory beside the peers; takes about 90 minutes
 	$(BIN)/python bench/published_model.py
-	$(BIN)/python bench/kernels.py
+	$(BIN)/python bench/roofline.py
 	$(BIN)/python bench/training.py
-	$(BIN)/python bench/race.py fusion small minilm
+	$(BIN)/python bench/real_models.py
+	$(BIN)/python bench/scaling.py
+	$(BIN)/python bench/race.py fusion small model
 
-coverage: setup ## Run PyTorch's OpInfo database on every dtype, and write docs/coverage.md
+coverage: setup ## Run ONNX's node tests and PyTorch's OpInfo database, and write the coverage pages
+	$(BIN)/python tests/python/onnx_nodes.py --write
 	$(BIN)/python tests/python/opinfo.py --write
 	$(BIN)/python tests/python/opinfo.py --dtypes all --samples 2
 

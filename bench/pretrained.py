@@ -84,8 +84,12 @@ def speech() -> list[Any]:
     path, calls = voice()
     session = onnxruntime.InferenceSession(path)
     names = [given.name for given in session.get_inputs()]
-    clips = [session.run(None, dict(zip(names, call, strict=True)))[0].ravel() for call in calls[:2]]
-    return [np.interp(np.arange(0, len(x), VOICE_RATE / 16000), np.arange(len(x)), x) for x in clips]
+    clips = [
+        session.run(None, dict(zip(names, call, strict=True)))[0].ravel() for call in calls[:2]
+    ]
+    return [
+        np.interp(np.arange(0, len(x), VOICE_RATE / 16000), np.arange(len(x)), x) for x in clips
+    ]
 
 
 def resnet50() -> Case:
@@ -94,7 +98,9 @@ def resnet50() -> Case:
 
 
 def vit() -> Case:
-    model = transformers.AutoModelForImageClassification.from_pretrained("google/vit-base-patch16-224")
+    model = transformers.AutoModelForImageClassification.from_pretrained(
+        "google/vit-base-patch16-224"
+    )
     module = Wrapped(model, lambda model, x: model(x).logits)
     return Case(module, photographs((2, 224, 224), (1, 224, 224)), [(0,)])
 
@@ -128,12 +134,15 @@ def gpt2() -> Case:
 
 def t5() -> Case:
     name = "google-t5/t5-small"
-    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(name)
+    # PyTorch's ONNX exporter fails on this model's fused attention.
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(name, attn_implementation="eager")
 
     def logits(model: Any, ids: Tensor, mask: Tensor, begun: Tensor) -> Any:
         return model(ids, mask, decoder_input_ids=begun, use_cache=False).logits
 
-    calls = [(ids, mask, F.pad(ids[:, : ids.shape[1] // 3], (1, 0))) for ids, mask in sentences(name)]
+    calls = [
+        (ids, mask, F.pad(ids[:, : ids.shape[1] // 3], (1, 0))) for ids, mask in sentences(name)
+    ]
     return Case(Wrapped(model, logits), list(calls), [(0, 1)] * 3)
 
 

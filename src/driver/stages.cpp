@@ -162,7 +162,10 @@ std::shared_ptr<const Routine> StageBuilder::compile_region(const Graph& region)
   add_symbols(draft);
   for (const Input& input : region.inputs()) {
     const Type type = draft.copy(input.declared);
-    draft.copy.assign(input.value, draft.copy.graph().add_input("argument " + input.name, type));
+    // An integer argument of a region around this one is among the symbols.
+    std::string name = "argument " + input.name;
+    while (std::ranges::count(draft.copy.graph().inputs(), name, &Input::name) > 0) name += '\'';
+    draft.copy.assign(input.value, draft.copy.graph().add_input(name, type));
   }
   auto routine = std::make_shared<Routine>(draft.copy.finish(region), settings_, pipeline_);
   routine_.parts_.push_back({.text = "{"});

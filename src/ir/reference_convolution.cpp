@@ -58,9 +58,10 @@ Tensor convolve(const Call& call) {
     double total = call.node.operands[2] ? bias.data<float>()[filter] : 0;
     for (int64_t first = 0; first < filters.shape()[0]; first += channels) {
       const int64_t pixel = source(position / count, first / channels);
-      for (int64_t channel = 0; channel < channels && pixel >= 0; ++channel) {
-        total += double{x.data<float>()[(pixel * at.groups + group) * channels + channel]} *
-                 filters.data<float>()[(first + channel) * count + filter];
+      for (int64_t channel = 0; channel < channels; ++channel) {
+        const double element =
+            pixel < 0 ? 0 : x.data<float>()[(pixel * at.groups + group) * channels + channel];
+        total += element * filters.data<float>()[(first + channel) * count + filter];
       }
     }
     result.data<float>()[position] = static_cast<float>(std::clamp(total, at.low, at.high));

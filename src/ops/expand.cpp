@@ -18,7 +18,10 @@ Value gelu(Value x, bool approximate) {
 
 Value log_softmax(Value x, int64_t axis) {
   const Value shifted = x - reduce(Op::reduce_max, x, {axis});
-  return shifted - apply(Op::log, {reduce(Op::reduce_sum, exp(shifted), {axis})});
+  // Leaving the maximum's weight of 1 out of the sum keeps a result near 0 accurate.
+  const Value is_highest = eq(shifted, 0);
+  const Value ties = sum(cast(is_highest, x.dtype()), {axis});
+  return shifted - log1p(sum(where(is_highest, 0, exp(shifted)), {axis}) + (ties - 1));
 }
 
 /// The first position of the extreme, or of a NaN if there is one.

@@ -12,7 +12,7 @@ namespace {
 
 constexpr int64_t min_channels = 16;
 /// The channels times the filters, up to which tiles are large.
-constexpr int64_t max_large_tile_pairs = 1 << 16;
+constexpr int64_t max_large_tile_pairs = 3 << 14;
 
 /// For each point, what each of three taps is multiplied by: the powers of the point, over the
 /// product of its distances to the other finite points.

@@ -268,9 +268,6 @@ int64_t scratch_bytes(const Plan& plan, const Frame& frame) {
 void run_steps(const Plan& plan, const ExecutableCode& code, Frame& frame, const Workers& workers) {
   const StepRunner runner(code, frame, workers);
   int64_t launched = 0;
-  static const bool PROF = getenv("PROF"); // TEMP
-  static std::vector<std::vector<double>> T; static int calls = 0; // TEMP
-  if (PROF) { T.resize(std::max(T.size(), plan.steps.size())); int i = 0; for (const Step& step : plan.steps) { auto t = __builtin_ia32_rdtsc(); runner.run(step); T[i++].push_back((__builtin_ia32_rdtsc() - t) / 2000.0); } if (++calls % 100 == 0) { for (auto& v : T) { std::ranges::sort(v); if (v.size()) fprintf(stderr, "%.0f ", v[v.size() / 4]); } T.clear(); fprintf(stderr, "\n"); } return; } // TEMP
   for (const Step& step : plan.steps) launched += runner.run(step);
   counters().kernels_launched.fetch_add(launched, std::memory_order_relaxed);
 }

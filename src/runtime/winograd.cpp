@@ -158,7 +158,7 @@ int64_t winograd_scratch_bytes(const Microkernels& microkernels, int64_t side, i
 bool prefers_winograd(const Convolution& job, const Microkernels& microkernels) {
   if (job.transformed == nullptr || job.windows.channel_step != 1) return false;
   // Reading a weight from memory takes as long as this many rows of products with it do.
-  const int64_t read_rows = microkernels.lanes * 3 / 2;
+  const int64_t read_rows = 2 * microkernels.lanes;
   return job.tile_side * job.tile_side * std::max(Tiling(job).count(), read_rows) * 9 / 8 <
          job.taps() * std::max(job.pixels(), read_rows);
 }

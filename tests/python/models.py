@@ -5,9 +5,12 @@ import onnx
 import onnx.parser
 import onnxruntime
 
+import supple
+
 
 def write_onnx(path, graph_text, opset=20, **save_options):
-    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}]>\n{graph_text}')
+    domains = f'"" : {opset}, "com.microsoft" : 1, "local" : 1'
+    model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{domains}]>\n{graph_text}")
     onnx.save(model, path, **save_options)
     return path
 
@@ -15,6 +18,19 @@ def write_onnx(path, graph_text, opset=20, **save_options):
 def run_reference(path, *inputs):
     session = onnxruntime.InferenceSession(path)
     return session.run(None, {i.name: x for i, x in zip(session.get_inputs(), inputs, strict=True)})
+
+
+def assert_matches_reference(path, calls, atol=2e-5):
+    program = supple.load(path)
+    for inputs in calls:
+        results = program(*inputs)
+        results = results if isinstance(results, tuple) else [results]
+        for got, want in zip(results, run_reference(path, *inputs), strict=True):
+            np.testing.assert_allclose(got, want, rtol=1e-5, atol=atol, strict=True)
+
+
+def noise(*shape):
+    return np.random.default_rng([*shape, 0]).standard_normal(shape, np.float32)
 
 
 def tokens(batch, length, seed=0, vocabulary=30522):

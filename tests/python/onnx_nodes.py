@@ -14,7 +14,18 @@ from onnx.backend.test.case.node import collect_testcases
 import supple
 
 PAGE = Path(__file__).parents[2] / "docs" / "onnx-coverage.md"
-NAMES = ("BOOL", "UINT8", "INT8", "INT16", "INT32", "INT64", "FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE")
+NAMES = (
+    "BOOL",
+    "UINT8",
+    "INT8",
+    "INT16",
+    "INT32",
+    "INT64",
+    "FLOAT16",
+    "BFLOAT16",
+    "FLOAT",
+    "DOUBLE",
+)
 DTYPES = {getattr(onnx.TensorProto, name) for name in NAMES}
 OLDEST_OPSET = 7
 
@@ -55,9 +66,11 @@ def compare(case, actual, expected):
         return
     # The expected 16-bit results were rounded after other steps than ours.
     rtol = {"float16": 2**-8, "bfloat16": 2**-6}.get(actual.dtype.name, case.rtol)
-    # These expect log(1 + tiny) to survive rounding the sum. Eager PyTorch gives 0, and so do we.
-    rounds_away = case.name.startswith("test_logsoftmax_small_log_probability")
-    atol = np.finfo(actual.dtype).eps / 2 if rounds_away else case.atol
+    # Where the exact result is 0, these expect the rounding noise of NumPy's transform.
+    atol = 1e-6 if case.name.startswith("test_dft_inverse") else case.atol
+    if re.match("test_logsoftmax_small_log_probability.*_expanded", case.name):
+        # Their nodes take the logarithm of a sum that rounds to 1, yet they expect its lost digits.
+        atol = np.finfo(actual.dtype).eps / 2
     np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol=rtol, atol=atol)
 
 
@@ -65,7 +78,9 @@ def restamp(model):
     """A test carries the opset in which its op last changed, which may be older than we read."""
     for opset in model.opset_import:
         if opset.domain == "" and opset.version < OLDEST_OPSET:
-            schemas = [onnx.defs.get_schema(node.op_type, OLDEST_OPSET) for node in model.graph.node]
+            schemas = [
+                onnx.defs.get_schema(node.op_type, OLDEST_OPSET) for node in model.graph.node
+            ]
             if all(schema.since_version <= opset.version for schema in schemas):
                 opset.version = OLDEST_OPSET
 
@@ -126,6 +141,8 @@ refused with an error.
 def reason_for(message):
     if message.startswith("unsupported ops"):
         return "quantisation" if "quantised" in message else "an op is not supported"
+    if "cannot stack" in message:
+        return "a loop stacks values whose sizes may change"
     return re.sub(r' \("[^"]*"\)', "", message.rsplit('": ', 1)[-1]).split(";")[0]
 
 

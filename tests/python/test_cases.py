@@ -9,9 +9,10 @@ import pytest
 
 for name in ("core.py", "pitfalls.py"):
     runpy.run_path(str(Path(check.__file__).with_name(name)))
+ALL_CASES = casekit.CASES
 
 
-@pytest.mark.parametrize("case", casekit.CASES, ids=lambda case: case["name"])
+@pytest.mark.parametrize("case", ALL_CASES, ids=lambda case: case["name"])
 def test_case(case, way):
     if way in case.get("not_via", ()):
         pytest.skip("the fault lies in PyTorch")

@@ -10,9 +10,8 @@ from torch import nn
 import supple
 
 
-@pytest.fixture(params=["avx2", "avx512"], autouse=True)
-def _each_isa(request, monkeypatch):
-    monkeypatch.setenv("SUPPLE_ISA", request.param)
+@pytest.fixture(autouse=True)
+def _each_isa(isa):
     torch.manual_seed(0)
     with torch.no_grad():
         yield

@@ -113,13 +113,13 @@ def test_unnamed_sizes_are_independent_and_may_broadcast(tmp_path):
 
 def test_one_error_lists_every_unsupported_op(tmp_path):
     text = """g (float[n] x, bool c) => (float[n] y) {
-        a = Det(x) b = Det(a) d = com.example.Secret(b)
-        y = If<then_branch = t () => (float[n] r) { r = Hardmax(d) },
+        a = TfIdfVectorizer(x) b = TfIdfVectorizer(a) d = com.example.Secret(b)
+        y = If<then_branch = t () => (float[n] r) { r = StringSplit(d) },
                else_branch = e () => (float[n] r) { r = Relu(d) }>(c) }"""
     with pytest.raises(supple.Error) as error:
         supple.load(write_onnx(tmp_path / "m.onnx", text))
     assert str(error.value).endswith(
-        "m.onnx: unsupported ops: Det (2 nodes), Hardmax (1 node), If (1 node), "
+        "m.onnx: unsupported ops: StringSplit (1 node), TfIdfVectorizer (2 nodes), "
         "com.example.Secret (1 node)"
     )
 
@@ -127,13 +127,14 @@ def test_one_error_lists_every_unsupported_op(tmp_path):
 @pytest.mark.parametrize(
     ("text", "opset", "message"),
     [
-        ("(float[2] x) => (float[2] y) { y = Relu(x) }", 10, "opset 10 is not supported"),
+        ("(float[2] x) => (float[2] y) { y = Relu(x) }", 6, "opset 6 is not supported"),
         ("(float[2] x) => (float[2] y) { y = Relu<leak=1>(x) }", 20, 'attribute "leak"'),
         ("(float[2] x) => (float[2] y) { y = Relu(z) }", 20, '"z" is not defined'),
         ("(uint32[2] x) => (uint32[2] y) { y = Abs(x) }", 20, 'input "x": .* uint32'),
         ("(float[2] x, int64[2] i) => (float[2] y) { y = Add(x, i) }", 20, "one dtype"),
         ("(float[2, 3] x) => (float[2] y) { y = MatMul(x, x) }", 20, 'node "y": .* 3 != 2'),
-        ("(float[2] x, int64[1] s) => (float[2] y) { y = Reshape(x, s) }", 20, "on the data"),
+        ("(float[2] x, int64[n] s) => (float[2] y) { y = Reshape(x, s) }", 20, "Reshape node"),
+        ("(float[2] x, float s) => (uint8[2] y) { y = QuantizeLinear(x, s) }", 20, "quantised"),
     ],
 )
 def test_a_bad_model_is_refused_by_name(tmp_path, text, opset, message):

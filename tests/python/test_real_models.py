@@ -11,7 +11,9 @@ from torch_support import counting
 
 import supple
 
-NAMES = pretrained.CASES if os.environ.get("SUPPLE_TEST_MODELS") == "all" else ["resnet50", "whisper"]
+NAMES = (
+    pretrained.CASES if os.environ.get("SUPPLE_TEST_MODELS") == "all" else ["resnet50", "whisper"]
+)
 
 
 def assert_near(got, want):

@@ -180,7 +180,9 @@ class Tracer(TorchDispatchMode):
             return self._squeeze(*args)
         values = map_items(self.value_of, [args, kwargs])
         # A convolution asks about sizes only to choose among PyTorch's own kernels.
-        with self._sizes.unguarded() if op is aten.convolution.default else contextlib.nullcontext():
+        with (
+            self._sizes.unguarded() if op is aten.convolution.default else contextlib.nullcontext()
+        ):
             result = op(*args, **kwargs)
         if op.overloadpacket in (aten._unique2, aten.unique_consecutive, aten.unique_dim):
             # Older releases give the fake positions and counts the dtype of the input.

@@ -111,11 +111,14 @@ Values split(Call& call) {
   return pieces;
 }
 
-/// Pads with elements of the axis itself.
+/// Pads with elements of the axis itself, after negative amounts have cut it.
 Value pad_from_within(Value x, int64_t axis, Expr before, Expr after, std::string_view mode) {
   using namespace ops;
   if (before == 0 && after == 0) return x;
   Graph& graph = x.graph();
+  x = ops::pad(x, axis, sym::min(before, 0), sym::min(after, 0), full(x, {}, 0));
+  before = sym::max(before, 0);
+  after = sym::max(after, 0);
   const Expr length = size_along(x, axis);
   const Value place = iota(graph, length + before + after) - size(graph, before);
   const Value last = cast(size(graph, length - 1), DType::i64);

@@ -14,9 +14,19 @@ Value scatter(Call& call, Values indices) {
                                                        {"mul", Op::scatter_mul},
                                                        {"min", Op::scatter_min},
                                                        {"max", Op::scatter_max}};
-  indices.insert(indices.begin(), {call.input(0), call.input(2)});
-  return apply(by_reduction.at(call.choice("reduction", {"none", "add", "mul", "min", "max"})),
-               std::move(indices), {.wrap = true});
+  const auto place = [&](Op op, Value x, Value updates) {
+    Values operands = {x, updates};
+    operands.insert(operands.end(), indices.begin(), indices.end());
+    return apply(op, std::move(operands), {.wrap = true});
+  };
+  const Value x = call.input(0);
+  const std::string_view reduction =
+      call.choice("reduction", {"none", "add", "mul", "min", "max", "mean"});
+  if (reduction != "mean") return place(by_reduction.at(reduction), x, call.input(2));
+  const Value wide = cast(x, is_float(x.dtype()) ? DType::f64 : DType::i64);
+  const Value sums = place(Op::scatter_add, wide, cast(call.input(2), wide.dtype()));
+  const Value counts = place(Op::scatter_add, full(wide, x.shape(), 1), full(wide, {}, 1));
+  return cast(is_float(x.dtype()) ? sums / counts : floor_divide(sums, counts), x.dtype());
 }
 
 Value scatter_elements(Call& call) {

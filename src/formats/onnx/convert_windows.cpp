@@ -209,6 +209,11 @@ Values max_pool(Call& call) {
 Value average_pool(Call& call) {
   const Value x = widen(call.input(0));
   const Pool pool(call);
+  // ONNX's tests count what hangs over the end here, where PyTorch's meaning would not.
+  const Shape units(x.rank() - 2, 1);
+  if (call.flag("ceil_mode") && call.flag("count_include_pad") &&
+      listed(call, "dilations", units.size(), 1) != units)
+    fail("dilations with both ceil_mode and count_include_pad have no agreed meaning");
   const Value totals = pool.fold(Op::reduce_sum, pool.windows_of(x, 0));
   return cast(totals / pool.counts(x, call.flag("count_include_pad")), call.input(0).dtype());
 }
@@ -235,15 +240,8 @@ Value max_unpool(Call& call) {
     shape[2 + i] = (shape[2 + i] - 1) * sliding.strides[i] + sliding.size[i] - sliding.before[i] -
                    sliding.after[i];
   }
-  Value y =
-      reshape(apply(Op::scatter, {full(x, {element_count(shape)}, 0), x, call.input(1)}), shape);
-  if (!call.optional_input(2)) return y;
-  const Shape wanted = call.sizes(2, Sign::nonnegative);
-  if (wanted.size() != shape.size())
-    fail("the shape [{}] does not suit {}", join(wanted), x.type());
-  for (int64_t axis = 0; axis < x.rank(); ++axis)
-    y = pad(y, axis, 0, wanted[axis] - shape[axis], full(x, {}, 0));
-  return y;
+  if (call.optional_input(2)) shape = call.sizes(2, Sign::nonnegative);
+  return reshape(apply(Op::scatter, {full(x, {element_count(shape)}, 0), x, call.input(1)}), shape);
 }
 
 Value columns_to_image(Call& call) {

@@ -24,8 +24,8 @@ struct Prefetch {
 
 /// `last` is the number of columns in a row's last vector.
 template <int Rows, int Vectors>
-HWY_INLINE void write_tile(const PanelProduct& job, Vector (&sums)[Rows][Vectors], int64_t first_row,
-                           int64_t last) {
+HWY_INLINE void write_tile(const PanelProduct& job, Vector (&sums)[Rows][Vectors],
+                           int64_t first_row, int64_t last) {
   const int64_t stride = job.c_stride;
   float* const c = job.c + first_row * stride;
   int64_t counts[Vectors];

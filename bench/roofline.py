@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from published_model import make_feed
+from published_model import make_call
 
 import supple
 from supple import build
@@ -130,7 +130,7 @@ def print_shape_costs(model: str) -> None:
     ratio = new_over_repeated(norm, lambda n: [floats(8, n)], range(200, 700))
     print(f"  {'layer norm':20}{ratio:6.2f}")
     minilm = supple.load(model)
-    ratio = new_over_repeated(minilm, lambda n: list(make_feed(1, n).values()), range(8, 128))
+    ratio = new_over_repeated(minilm, lambda n: make_call(1, n), range(8, 128))
     print(f"  {'MiniLM':20}{ratio:6.2f}")
 
     print("The arena over the peak of live bytes, for MiniLM")
