@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS base/*.cpp sym/*.cpp runtime/*.cpp ir/*.cpp ops/*.cpp
-     passes/*.cpp fusion/*.cpp formats/*/*.cpp driver/*.cpp)
+     passes/*.cpp fusion/*.cpp formats/*/*.cpp formats/*/*/*.cpp driver/*.cpp)
 file(GLOB codegen_sources CONFIGURE_DEPENDS codegen/cpu/*.cpp)
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 
@@ -44,6 +44,9 @@ foreach(file ${code_deciders})
 endforeach()
 set_source_files_properties(driver/code_cache.cpp PROPERTIES
   COMPILE_DEFINITIONS SUPPLE_GENERATOR_ID="${generator_id}")
+
+set_source_files_properties(formats/onnx/export/export.cpp PROPERTIES
+  COMPILE_DEFINITIONS SUPPLE_VERSION="${PROJECT_VERSION}")
 
 add_executable(supple_cli ${cli_sources})
 set_target_properties(supple_cli PROPERTIES OUTPUT_NAME supple)

@@ -36,6 +36,11 @@ struct Options {
   std::vector<std::string> disabled_passes;
 };
 
+struct SaveOptions {
+  /// For an `.onnx` file: 17 or later.
+  int opset = 20;
+};
+
 /// Copies share one compiled model. Any number of threads may call it at once.
 class Program {
  public:
@@ -55,8 +60,10 @@ class Program {
 
   /// The kernels, what each fused, and memory as a formula.
   [[nodiscard]] std::string explain() const;
-  /// Writes the simplified graph and its weights as a `.sir` file.
+  /// Writes the simplified graph and its weights as an `.onnx`, `.mlir` or `.sir` file. If it
+  /// throws, it has written nothing.
   void save(const std::filesystem::path& path) const;
+  void save(const std::filesystem::path& path, const SaveOptions& options) const;
 
  private:
   std::shared_ptr<const State> state_;

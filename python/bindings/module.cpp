@@ -129,8 +129,14 @@ void define(nb::module_& module) {
       .def(
           "explain", [](const Program& program) { return to_text(program.explain()); },
           "The kernels, what each fused, and memory as a formula.")
-      .def("save", &Program::save, "path"_a, nb::call_guard<nb::gil_scoped_release>(),
-           "Write the simplified graph and its weights as a .sir file.")
+      .def(
+          "save",
+          [](const Program& program, const std::filesystem::path& path, int opset) {
+            program.save(path, {opset});
+          },
+          "path"_a, nb::kw_only(), "opset"_a = SaveOptions().opset,
+          nb::call_guard<nb::gil_scoped_release>(),
+          "Write the simplified graph and its weights as an .onnx, .mlir or .sir file.")
       .def("__repr__", [](const Program& program) {
         return to_text(strformat("<supple.Program ({}) -> ({})>", join(program.inputs()),
                                  join(program.outputs())));

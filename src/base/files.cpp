@@ -72,14 +72,29 @@ void release_mapped_pages(const Tensor& tensor) {
 }
 
 void write_file(const std::filesystem::path& path, std::string_view contents) {
+  write_files(std::vector<FileContents>{{path, {contents}}});
+}
+
+void write_files(std::span<const FileContents> files) {
   static std::atomic<int> serial = 0;
-  const std::string partial = strformat("{}.{}-{}.partial", path.string(), getpid(), serial++);
-  const Descriptor file(open(partial.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  if (file.get() < 0) fail_io("write", path, errno);
-  if (!write_all(file.get(), contents) || std::rename(partial.c_str(), path.c_str()) != 0) {
-    const int code = errno;
-    unlink(partial.c_str());
+  std::vector<std::string> partials;
+  const auto give_up = [&](const std::filesystem::path& path, int code) {
+    for (const std::string& partial : partials) unlink(partial.c_str());
     fail_io("write", path, code);
+  };
+  for (const auto& [path, pieces] : files) {
+    partials.push_back(strformat("{}.{}-{}.partial", path.string(), getpid(), serial++));
+    std::error_code ignored;
+    if (std::filesystem::is_directory(path, ignored)) give_up(path, EISDIR);
+    const Descriptor file(
+        open(partials.back().c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+    if (file.get() < 0) give_up(path, errno);
+    for (const std::string_view piece : pieces) {
+      if (!write_all(file.get(), piece)) give_up(path, errno);
+    }
+  }
+  for (size_t i = 0; i < files.size(); ++i) {
+    if (std::rename(partials[i].c_str(), files[i].path.c_str()) != 0) give_up(files[i].path, errno);
   }
 }
 

@@ -3,7 +3,9 @@
 
 #include <filesystem>
 #include <memory>
+#include <span>
 #include <string_view>
+#include <vector>
 
 #include "supple/tensor.h"
 
@@ -26,5 +28,13 @@ void release_mapped_pages(const Tensor& tensor);
 
 /// Replaces `path` with `contents`. Readers see the old file or the new one, never a part.
 void write_file(const std::filesystem::path& path, std::string_view contents);
+
+struct FileContents {
+  std::filesystem::path path;
+  std::vector<std::string_view> pieces;
+};
+
+/// The same for several files, none of which is replaced until all are written.
+void write_files(std::span<const FileContents> files);
 
 }  // namespace supple

@@ -16,11 +16,14 @@ struct Arguments {
   std::string output;
   std::vector<std::string> passes;
   double seconds = 1;
+  SaveOptions saving;
+  bool checks = false;
 };
 
 void run(const Arguments& arguments);
 void bench(const Arguments& arguments);
 void explain(const Arguments& arguments);
+void convert(const Arguments& arguments);
 void opt(const Arguments& arguments);
 
 }  // namespace supple::cli

@@ -23,7 +23,7 @@ int dispatch(int count, char** words) {
                                const std::string& help) {
     CLI::App* command =
         app.add_subcommand(name, help)->callback([&arguments, action] { action(arguments); });
-    command->add_option("MODEL", arguments.model, "An .onnx or .sir file")->required();
+    command->add_option("MODEL", arguments.model, "An .onnx, .pt2 or .sir file")->required();
     add_list(command, "--disable-passes", arguments.options.disabled_passes, "A,B",
              "Optional passes to leave out")
         ->delimiter(',')
@@ -50,6 +50,13 @@ int dispatch(int count, char** words) {
       ->check(CLI::Range(0.0, 3600.0));
 
   add_command("explain", explain, "Show the kernels, what each fused, and the memory");
+
+  CLI::App* converting = add_command("convert", convert, "Simplify a model and write it out");
+  converting->add_option("OUT", arguments.output, "An .onnx, .mlir or .sir file")->required();
+  converting->add_option("--opset", arguments.saving.opset, "For ONNX: 17 or later")
+      ->capture_default_str();
+  converting->add_flag("--check", arguments.checks,
+                       "Compare both models on random inputs of several shapes");
 
   CLI::App* rewriting = add_command("opt", opt, "Run passes and print the IR");
   add_list(rewriting, "--passes", arguments.passes, "A,B", "Default: the simplifying pipeline")

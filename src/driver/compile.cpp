@@ -4,8 +4,7 @@
 
 namespace supple {
 
-std::shared_ptr<const Program::State> compile(Graph graph, const Settings& settings,
-                                              std::string source) {
+std::shared_ptr<Program::State> compile(Graph graph, const Settings& settings, std::string source) {
   Pipeline pipeline(settings.passes);
   auto state = std::make_shared<Program::State>();
   state->source = std::move(source);

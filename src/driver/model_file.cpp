@@ -6,51 +6,118 @@
 #include "base/counters.h"
 #include "base/files.h"
 #include "formats/aten/archive.h"
+#include "formats/mlir/export.h"
+#include "formats/onnx/export/export.h"
 #include "formats/onnx/import.h"
+#include "formats/onnx/model.h"
+#include "ir/constant.h"
 #include "ir/parse.h"
 #include "ir/print.h"
+#include "ir/transplant.h"
 
 namespace supple {
 namespace {
 
-std::string extension_of(const std::filesystem::path& path) {
-  std::string extension = path.extension();
-  for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return extension;
+/// Names an effect before any op that merely uses its result.
+void refuse_effects(const Graph& graph, Format format, const onnx::Source& source) {
+  for (const Node& node : graph.nodes()) {
+    if (const auto& host = node.attributes.host; host && !source.kept.contains(host))
+      fail("{}: cannot save {}, which PyTorch runs for us", node.origin, host->name);
+    if (node.op == Op::seed && format != Format::sir)
+      fail("{}: seed: cannot export an op that draws random numbers", node.origin);
+    for (const Region& region : node.regions) refuse_effects(*region, format, source);
+  }
 }
 
-void refuse_host_calls(const Graph& graph) {
+void check_target(const std::filesystem::path& path, const SaveOptions& options) {
+  const Format format = format_of(path);
+  if (format == Format::other || format == Format::pt2)
+    fail("cannot write {}: Supple writes .onnx, .mlir and .sir files", path.string());
+  if (format == Format::onnx) onnx::check_export_opset(options.opset);
+}
+
+void count_ops(const Graph& graph, OpCounts& counts) {
   for (const Node& node : graph.nodes()) {
-    if (const auto& host = node.attributes.host)
-      fail("{}: cannot save {}, which PyTorch runs for us", node.origin, host->name);
-    for (const Region& region : node.regions) refuse_host_calls(*region);
+    if (!is_given(node)) ++counts[std::string(to_string(node.op))];
+    for (const Region& region : node.regions) count_ops(*region, counts);
   }
+}
+
+void count_ops(const onnx::GraphProto& graph, OpCounts& counts) {
+  for (const onnx::NodeProto& node : graph.nodes) {
+    ++counts[quote_if_needed(node.op_type)];
+    for (const onnx::AttributeProto& attribute : node.attributes) {
+      if (attribute.graph) count_ops(*attribute.graph, counts);
+    }
+  }
+}
+
+OpCounts count_ops(const std::filesystem::path& path, const Graph& graph) {
+  OpCounts counts;
+  if (format_of(path) == Format::onnx) {
+    const MappedFile file = map_file(path);
+    count_ops(onnx::read_model(file.bytes).graph, counts);
+  } else {
+    count_ops(graph, counts);
+  }
+  return counts;
 }
 
 }  // namespace
 
-Graph read_model(const std::filesystem::path& path) {
+Format format_of(const std::filesystem::path& path) {
+  static const std::map<std::string, Format> formats = {{".onnx", Format::onnx},
+                                                        {".pt2", Format::pt2},
+                                                        {".sir", Format::sir},
+                                                        {".mlir", Format::mlir}};
+  std::string extension = path.extension();
+  for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const auto found = formats.find(extension);
+  return found == formats.end() ? Format::other : found->second;
+}
+
+Graph read_model(const std::filesystem::path& path, onnx::Source* source) {
   const MappedFile file = map_file(path);
-  const std::string extension = extension_of(path);
   Graph graph;
-  if (extension == ".onnx") {
-    graph = onnx::import_model(file, path);
-  } else if (extension == ".pt2") {
-    graph = aten::import_archive(file, path);
-  } else if (extension == ".sir") {
-    graph = parse(file.bytes, path);
-  } else {
-    fail("cannot read {}: Supple reads .onnx, .pt2 and .sir files", path.string());
+  switch (format_of(path)) {
+    case Format::onnx: graph = onnx::import_model(file, path, source); break;
+    case Format::pt2: graph = aten::import_archive(file, path); break;
+    case Format::sir: graph = parse(file.bytes, path); break;
+    default: fail("cannot read {}: Supple reads .onnx, .pt2 and .sir files", path.string());
   }
   ++counters().captures;
   return graph;
 }
 
-void write_model(const Graph& graph, const std::filesystem::path& path) {
-  if (extension_of(path) != ".sir")
-    fail("cannot write {}: Supple writes .sir files", path.string());
-  refuse_host_calls(graph);
-  write_file(path, print(graph, {.origins = true}));
+void write_model(const Graph& graph, const std::filesystem::path& path, const SaveOptions& options,
+                 const onnx::Source& source, const PipelineOptions& passes) {
+  check_target(path, options);
+  const Format format = format_of(path);
+  refuse_effects(graph, format, source);
+  if (format == Format::sir) return write_file(path, print(graph, {.origins = true}));
+  PipelineOptions suited = passes;
+  suited.keeps_dynamic_lists = format == Format::onnx;
+  // With sizes of its own, what the copy comes to assume stays with it.
+  const Graph plain = Pipeline(suited).prepare_export(
+      freeze_inputs(graph, std::vector<std::optional<Tensor>>(graph.inputs().size())));
+  if (format == Format::mlir) return write_file(path, mlir::export_module(plain));
+  onnx::export_model(plain, source, path, {.opset = options.opset});
+}
+
+std::pair<OpCounts, OpCounts> convert_model(const std::filesystem::path& from,
+                                            const std::filesystem::path& to,
+                                            const SaveOptions& options, PipelineOptions passes) {
+  check_target(to, options);
+  onnx::Source source;
+  passes.keeps_dynamic_lists = format_of(to) == Format::onnx;
+  if (format_of(from) == Format::onnx && format_of(to) == Format::onnx)
+    source.new_opset = options.opset;
+  Graph graph = read_model(from, &source);
+  const OpCounts before = count_ops(from, graph);
+  graph = Pipeline(passes).simplify(std::move(graph));
+  passes.dump_dir.clear();
+  write_model(graph, to, options, source, passes);
+  return {before, count_ops(to, graph)};
 }
 
 }  // namespace supple

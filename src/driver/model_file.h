@@ -2,15 +2,34 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 
-#include "ir/graph.h"
+#include "formats/onnx/source.h"
+#include "passes/pipeline.h"
+#include "supple/program.h"
 
 namespace supple {
 
-/// Reads an `.onnx`, `.pt2` or `.sir` file. The graph's constants may still be views of files.
-Graph read_model(const std::filesystem::path& path);
+enum class Format : std::uint8_t { other, onnx, pt2, sir, mlir };
 
-/// Writes a `.sir` file.
-void write_model(const Graph& graph, const std::filesystem::path& path);
+Format format_of(const std::filesystem::path& path);
+
+/// Reads an `.onnx`, `.pt2` or `.sir` file. The graph's constants may still be views of files.
+/// `source` receives an ONNX file's metadata.
+Graph read_model(const std::filesystem::path& path, onnx::Source* source = nullptr);
+
+/// Writes an `.onnx`, `.mlir` or `.sir` file from a graph whose weights are not packed. If it
+/// throws, it has written nothing.
+void write_model(const Graph& graph, const std::filesystem::path& path,
+                 const SaveOptions& options = {}, const onnx::Source& source = {},
+                 const PipelineOptions& passes = {});
+
+using OpCounts = std::map<std::string, int64_t>;
+
+/// Reads, simplifies and writes a model, and counts the ops before and after. They are ONNX's in
+/// an ONNX file, and otherwise Supple's.
+std::pair<OpCounts, OpCounts> convert_model(const std::filesystem::path& from,
+                                            const std::filesystem::path& to,
+                                            const SaveOptions& options, PipelineOptions passes);
 
 }  // namespace supple

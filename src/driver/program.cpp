@@ -42,13 +42,19 @@ void Program::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) con
 
 std::string Program::explain() const { return supple::explain(*state_); }
 
-void Program::save(const std::filesystem::path& path) const {
+void Program::save(const std::filesystem::path& path) const { save(path, {}); }
+
+void Program::save(const std::filesystem::path& path, const SaveOptions& options) const {
   const std::lock_guard lock(state_->graph_mutex);
-  write_model(unpack_weights(state_->graph), path);
+  write_model(unpack_weights(state_->graph), path, options, state_->metadata);
 }
 
 Program load(const std::filesystem::path& path, const Options& options) {
-  return Program(compile(read_model(path), Settings(options), path.filename()));
+  onnx::Source metadata;
+  Graph graph = read_model(path, &metadata);
+  const auto state = compile(std::move(graph), Settings(options), path.filename());
+  state->metadata = std::move(metadata);
+  return Program(state);
 }
 
 }  // namespace supple

@@ -27,7 +27,8 @@ void check_operands(Node& node) {
     const Parameter parameter =
         position < row.operands.size() ? row.operands[position] : Parameter{"rest"};
     if (!operand && !parameter.optional) fail("the operand `{}` is missing", parameter.name);
-    if (operand && operand.type().is_list() != has_trait(node.op, trait::takes_list)) {
+    if (operand && node.op != Op::host_call &&
+        operand.type().is_list() != has_trait(node.op, trait::takes_list)) {
       fail("the operand `{}` cannot be {}", parameter.name, operand.type());
     }
   }

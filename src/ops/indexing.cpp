@@ -68,6 +68,35 @@ Value replay_views(Value base, Value view, Value other) {
   return apply(view.op(), {replay_views(base, view.operand(0), other)}, view.attributes());
 }
 
+Value flat_scatter(const Node& node) {
+  const Attributes& at = node.attributes;
+  const std::span<const Expr> shape = node.operands[0].shape();
+  const auto indices = std::span(node.operands).subspan(2);
+  Value position;
+  for (size_t i = 0; i < indices.size(); ++i) {
+    const Expr size = shape[at.axis + i];
+    Value index = cast(indices[i], DType::i64);
+    // Picking from 0, 1, 2... checks an index and wraps it.
+    if (indices.size() > 1)
+      index = apply(Op::gather, {iota(*node.graph, size), index}, {.wrap = at.wrap});
+    position = position ? position * ops::size(*node.graph, size) + index : index;
+  }
+  const auto before = shape.first(at.axis);
+  const auto after = shape.subspan(at.axis + indices.size());
+  const Shape middle = position.shape();
+  const auto as_three_axes = [&](Value x, std::span<const Expr> sizes) {
+    return reshape(widest_of_kind(x),
+                   {element_count(before), element_count(sizes), element_count(after)});
+  };
+  const Value updates = broadcast(node.operands[1], joined({before, middle, after}));
+  const Value result =
+      apply(node.op,
+            {as_three_axes(node.operands[0], shape.subspan(at.axis, indices.size())),
+             as_three_axes(updates, middle), reshape(position, {element_count(middle)})},
+            {.axis = 1, .wrap = at.wrap});
+  return cast(reshape(result, node.types[0].shape), node.types[0].dtype);
+}
+
 Expr read_size(Value count) {
   const Expr symbol = count.graph().new_symbol();
   apply(Op::read_size, {cast(reshape(count, {}), DType::i64)}, {.size = symbol});

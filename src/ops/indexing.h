@@ -26,6 +26,10 @@ Value write_through(Value base, Value view, Value values);
 /// The same views that lead from `base` to `view`, applied to `other`.
 Value replay_views(Value base, Value view, Value other);
 
+/// Any scatter as one along the middle of three axes, with one vector of positions, and updates
+/// that need no broadcasting.
+Value flat_scatter(const Node& node);
+
 /// A size that depends on data, from one i64 that is not negative.
 Expr read_size(Value count);
 /// The row-major positions of the true elements, in order.

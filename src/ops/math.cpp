@@ -16,6 +16,10 @@ Value widen(Value x) { return is_half(x.dtype()) ? cast(x, DType::f32) : x; }
 
 Value widen_to_float(Value x) { return is_float(x.dtype()) ? widen(x) : cast(x, DType::f32); }
 
+Value widest_of_kind(Value x) {
+  return cast(x, is_float(x.dtype()) ? computed_in(x.dtype()) : DType::i64);
+}
+
 Value truth(Value x) { return cast(x, DType::boolean); }
 
 Value logical_not(Value x) {

@@ -29,6 +29,8 @@ Value clamp(Value x, ValueOrNumber auto low, ValueOrNumber auto high) {
 Value widen(Value x);
 /// `x` as floats that arithmetic can use: integers and bool become f32 too.
 Value widen_to_float(Value x);
+/// `x` in the dtype in which scans, sorts and scatters work: widened, or i64.
+Value widest_of_kind(Value x);
 /// Whether each element is other than zero.
 Value truth(Value x);
 Value logical_not(Value x);

@@ -53,13 +53,30 @@ Value permute_of_units(Value value) {
   return std::ranges::is_sorted(moved) ? ops::reshape(value.operand(0), value.shape()) : Value();
 }
 
+/// PyTorch merges a batch into one axis to transpose its matrices, and then splits it again.
+Value transpose_in_batch(Value value) {
+  if (value.op() != Op::reshape || value.operand(0).op() != Op::permute) return {};
+  const Value flat = value.operand(0).operand(0);
+  if (value.operand(0).attributes().axes != Axes{0, 2, 1} || flat.op() != Op::reshape) return {};
+  const Value x = flat.operand(0);
+  Shape turned = x.shape();
+  if (x.rank() < 2 || !std::equal(turned.end() - 2, turned.end(), flat.shape().begin() + 1))
+    return {};
+  std::swap(turned.end()[-1], turned.end()[-2]);
+  return turned == value.shape() ? ops::transpose(x) : Value();
+}
+
 }  // namespace
 
 std::span<const Rule> view_rules() {
   static constexpr std::array rules = {
-      Rule{"drop-identity-view", drop_identity}, Rule{"merge-reshapes", merge_reshapes},
-      Rule{"merge-permutes", merge_permutes},    Rule{"merge-broadcasts", merge_broadcasts},
-      Rule{"merge-slices", merge_slices},        Rule{"permute-of-units", permute_of_units},
+      Rule{"drop-identity-view", drop_identity},
+      Rule{"merge-reshapes", merge_reshapes},
+      Rule{"merge-permutes", merge_permutes},
+      Rule{"merge-broadcasts", merge_broadcasts},
+      Rule{"merge-slices", merge_slices},
+      Rule{"permute-of-units", permute_of_units},
+      Rule{"transpose-in-batch", transpose_in_batch},
   };
   return rules;
 }

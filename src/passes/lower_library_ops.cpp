@@ -4,8 +4,9 @@
 
 #include "ir/promotion.h"
 #include "ir/rewrite.h"
-#include "ops/build.h"
 #include "ops/expand.h"
+#include "ops/indexing.h"
+#include "ops/math.h"
 
 namespace supple {
 namespace {
@@ -32,47 +33,12 @@ Value attention_by_sums(const Values& operands, const Attributes& at) {
   return matmul_by_sums(weights, operands[2]);
 }
 
-/// The dtype in which scans, sorts and scatters work.
-Value widest_of_kind(Value x) {
-  return ops::cast(x, is_float(x.dtype()) ? computed_in(x.dtype()) : DType::i64);
-}
-
-/// A scatter along the middle of three axes, with one vector of positions.
-Value flat_scatter(const Node& node) {
-  const Attributes& at = node.attributes;
-  const std::span<const Expr> shape = node.operands[0].shape();
-  const auto indices = std::span(node.operands).subspan(2);
-  Value position;
-  for (size_t i = 0; i < indices.size(); ++i) {
-    const Expr size = shape[at.axis + i];
-    Value index = ops::cast(indices[i], DType::i64);
-    // Picking from 0, 1, 2... checks an index and wraps it.
-    if (indices.size() > 1)
-      index = ops::apply(Op::gather, {ops::iota(*node.graph, size), index}, {.wrap = at.wrap});
-    position = position ? position * ops::size(*node.graph, size) + index : index;
-  }
-  const auto before = shape.first(at.axis);
-  const auto after = shape.subspan(at.axis + indices.size());
-  const Shape middle = position.shape();
-  const auto as_three_axes = [&](Value x, std::span<const Expr> sizes) {
-    return ops::reshape(widest_of_kind(x),
-                        {element_count(before), element_count(sizes), element_count(after)});
-  };
-  const Value updates = ops::broadcast(node.operands[1], joined({before, middle, after}));
-  const Value result =
-      ops::apply(node.op,
-                 {as_three_axes(node.operands[0], shape.subspan(at.axis, indices.size())),
-                  as_three_axes(updates, middle), ops::reshape(position, {element_count(middle)})},
-                 {.axis = 1, .wrap = at.wrap});
-  return ops::reshape(result, node.types[0].shape);
-}
-
 Value lower(Value value) {
   const Op op = value.op();
   if (!has_trait(op, trait::library) || op == Op::convolve) return {};
-  if (has_trait(op, trait::scatters)) return flat_scatter(value.node());
+  if (has_trait(op, trait::scatters)) return ops::flat_scatter(value.node());
   if (op != Op::matmul && op != Op::attention)
-    return ops::apply(op, {widest_of_kind(value.operand(0))}, value.attributes());
+    return ops::apply(op, {ops::widest_of_kind(value.operand(0))}, value.attributes());
   const DType wide = computed_in(value.dtype());
   Values operands = value.node().operands;
   for (Value& operand : operands) {

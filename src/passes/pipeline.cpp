@@ -10,6 +10,7 @@
 #include "ir/verify.h"
 #include "passes/eliminate_common_subexpressions.h"
 #include "passes/eliminate_trivial_split.h"
+#include "passes/expand_attention.h"
 #include "passes/expand_composites.h"
 #include "passes/expand_convolutions.h"
 #include "passes/fold_constants.h"
@@ -22,6 +23,7 @@
 #include "passes/lower_library_ops.h"
 #include "passes/merge_sibling_matmuls.h"
 #include "passes/pack_weights.h"
+#include "passes/raise_convolutions.h"
 #include "passes/recognize_attention.h"
 #include "passes/recognize_gelu.h"
 #include "passes/recognize_layer_norm.h"
@@ -29,8 +31,10 @@
 #include "passes/remove_empty.h"
 #include "passes/simplify_arithmetic.h"
 #include "passes/snapshot_constants.h"
+#include "passes/split_heads_once.h"
 #include "passes/transform_filters.h"
 #include "passes/unpack_static_lists.h"
+#include "passes/widen_products.h"
 
 namespace supple {
 namespace {
@@ -52,9 +56,14 @@ Graph pack(const Graph& graph, const PipelineOptions& options) {
   return pack_weights(graph, options.panel_width);
 }
 
+Graph unpack(const Graph& graph, const PipelineOptions& options) {
+  return unpack_static_lists(graph, options.keeps_dynamic_lists);
+}
+
 constexpr std::array passes = {
     Pass{"eliminate-common-subexpressions", plain<eliminate_common_subexpressions>, optional},
     Pass{"eliminate-trivial-split", plain<eliminate_trivial_split>, optional},
+    Pass{"expand-attention", plain<expand_attention>, required},
     Pass{"expand-composites", plain<expand_composites>, required},
     Pass{"expand-convolutions", plain<expand_convolutions>, required},
     Pass{"fold-constants", plain<fold_constants>, optional},
@@ -67,6 +76,7 @@ constexpr std::array passes = {
     Pass{"lower-library-ops", plain<lower_library_ops>, required},
     Pass{"merge-sibling-matmuls", plain<merge_sibling_matmuls>, optional},
     Pass{"pack-weights", pack, optional},
+    Pass{"raise-convolutions", plain<raise_convolutions>, required},
     Pass{"recognize-attention", plain<recognize_attention>, optional},
     Pass{"recognize-gelu", plain<recognize_gelu>, optional},
     Pass{"recognize-layer-norm", plain<recognize_layer_norm>, optional},
@@ -74,9 +84,28 @@ constexpr std::array passes = {
     Pass{"remove-empty", plain<remove_empty>, optional},
     Pass{"simplify-arithmetic", plain<simplify_arithmetic>, optional},
     Pass{"snapshot-constants", plain<snapshot_constants>, required},
+    Pass{"split-heads-once", plain<split_heads_once>, optional},
     Pass{"transform-filters", plain<transform_filters>, optional},
-    Pass{"unpack-static-lists", plain<unpack_static_lists>, required},
+    Pass{"unpack-static-lists", unpack, required},
+    Pass{"widen-products", plain<widen_products>, optional},
 };
+
+// The recognisers need constants folded and duplicates merged; attention leaves views to fold.
+const std::vector<std::string> simplifying = {"remove-dead-code",
+                                              "eliminate-trivial-split",
+                                              "unpack-static-lists",
+                                              "remove-empty",
+                                              "fold-constants",
+                                              "simplify-arithmetic",
+                                              "fold-views",
+                                              "eliminate-common-subexpressions",
+                                              "recognize-layer-norm",
+                                              "recognize-gelu",
+                                              "recognize-attention",
+                                              "fold-views",
+                                              "merge-sibling-matmuls",
+                                              "fold-constants",
+                                              "fold-convolution-scales"};
 
 const Pass& find_pass(std::string_view name) {
   const auto* pass = std::ranges::find(passes, name, &Pass::name);
@@ -90,6 +119,15 @@ const Pass& find_pass(std::string_view name) {
 std::vector<std::string> pass_names() {
   std::vector<std::string> names;
   for (const Pass& pass : passes) names.emplace_back(pass.name);
+  return names;
+}
+
+std::vector<std::string> optional_simplifying_passes() {
+  std::vector<std::string> names = simplifying;
+  // Weights are packed only once they are folded.
+  std::erase_if(names, [](const std::string& name) {
+    return find_pass(name).need == required || name == "fold-constants";
+  });
   return names;
 }
 
@@ -116,27 +154,25 @@ Graph Pipeline::run(Graph graph, const std::vector<std::string>& names) {
   return graph;
 }
 
-Graph Pipeline::simplify(Graph graph) {
-  // The recognisers need constants folded and duplicates merged; attention leaves views to fold.
-  return run(
-      std::move(graph),
-      {"remove-dead-code", "eliminate-trivial-split", "unpack-static-lists", "remove-empty",
-       "fold-constants", "simplify-arithmetic", "fold-views", "eliminate-common-subexpressions",
-       "recognize-layer-norm", "recognize-gelu", "recognize-attention", "fold-views",
-       "merge-sibling-matmuls", "fold-constants", "fold-convolution-scales"});
+Graph Pipeline::simplify(Graph graph) { return run(std::move(graph), simplifying); }
+
+Graph Pipeline::prepare_export(Graph graph) {
+  return run(std::move(graph), {"unpack-static-lists", "split-heads-once", "raise-convolutions",
+                                "expand-attention", "fold-constants", "simplify-arithmetic",
+                                "fold-views", "eliminate-common-subexpressions"});
 }
 
 Graph Pipeline::prepare_weights(Graph graph) {
   return run(std::move(graph),
-             {"group-query-heads", "lower-convolutions", "expand-convolutions", "lower-library-ops",
-              "fold-constants", "pack-weights", "transform-filters", "snapshot-constants"});
+             {"group-query-heads", "lower-convolutions", "widen-products", "fold-constants",
+              "pack-weights", "transform-filters", "snapshot-constants"});
 }
 
 Graph Pipeline::lower(const Graph& graph) {
-  return run(
-      remove_dead_code(graph),
-      {"remove-empty", "expand-composites", "keep-channels-last", "fold-constants", "fold-views",
-       "eliminate-common-subexpressions", "snapshot-constants", "isolate-outputs"});
+  return run(remove_dead_code(graph),
+             {"remove-empty", "expand-convolutions", "lower-library-ops", "expand-composites",
+              "keep-channels-last", "fold-constants", "fold-views",
+              "eliminate-common-subexpressions", "snapshot-constants", "isolate-outputs"});
 }
 
 void Pipeline::dump(const Graph& graph, std::string_view pass, double milliseconds) {

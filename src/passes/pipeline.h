@@ -16,10 +16,14 @@ struct PipelineOptions {
   std::filesystem::path dump_dir;
   /// The columns in a panel of packed weights.
   int64_t panel_width = 16;
+  /// Whether a list stays whole if its length changes from call to call.
+  bool keeps_dynamic_lists = false;
 };
 
 /// The names of all passes.
 std::vector<std::string> pass_names();
+/// Those of `simplify` that a program runs well enough without.
+std::vector<std::string> optional_simplifying_passes();
 
 class Pipeline {
  public:
@@ -31,6 +35,8 @@ class Pipeline {
 
   /// Gives the graph that suits any back end, with its composites whole.
   Graph simplify(Graph graph);
+  /// Turns a simplified graph, or a prepared one that is unpacked, into what exporters take.
+  Graph prepare_export(Graph graph);
   /// Prepares a simplified graph's constants for the CPU. The result owns all its memory.
   Graph prepare_weights(Graph graph);
   /// Turns a prepared graph into the primitives that fusion takes.

@@ -5,10 +5,11 @@
 
 namespace supple {
 
-Graph unpack_static_lists(const Graph& graph) {
-  return rewrite(graph, [](const Node& node) -> std::optional<Values> {
+Graph unpack_static_lists(const Graph& graph, bool keeps_dynamic) {
+  return rewrite(graph, [&](const Node& node) -> std::optional<Values> {
     if (!has_trait(node.op, trait::takes_list)) return std::nullopt;
     const Value list = node.operands[0];
+    if (keeps_dynamic && !list.type().length.is_constant()) return std::nullopt;
     const Value x = list.operand(0);
     const Attributes& cut = list.attributes();
     Values items;

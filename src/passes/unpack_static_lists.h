@@ -9,6 +9,7 @@ namespace supple {
 ///   unpack(split(x, axis=0, size=2), size=2)  =>  slice(x, 0, 2), slice(x, 2, 2)
 ///
 /// A list that is itself an output is left alone.
-[[nodiscard]] Graph unpack_static_lists(const Graph& graph);
+/// With `keeps_dynamic`, a list whose length is not a constant is left alone.
+[[nodiscard]] Graph unpack_static_lists(const Graph& graph, bool keeps_dynamic = false);
 
 }  // namespace supple

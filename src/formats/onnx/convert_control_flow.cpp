@@ -37,6 +37,7 @@ Data branch(Call& call) {
   RegionBuilder other = taken.sibling();
   const Values second = tensors_in(call.scope().inline_graph(*graphs[1], {}, &other));
   if (known && !std::ranges::equal(first, second, {}, &Value::rank, &Value::rank)) {
+    if (call.scope().session().may_keep) fail("its branches differ in rank");
     // Exporters squeeze an axis if it is 1. Ranks are fixed, so calls must go the way of large
     // sizes.
     const Expr usual = sym::substitute(*known, [](Expr) { return Expr(64); });

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "formats/onnx/input_sizes.h"
-#include "formats/onnx/scope.h"
+#include "formats/onnx/keeper.h"
 #include "ir/rewrite.h"
 #include "ir/verify.h"
 #include "sym/context.h"
@@ -20,44 +20,64 @@ Type type_of(const ValueInfo& input, const std::vector<std::string>& names, Grap
   return type;
 }
 
-Graph import_graph(const Model& model, TensorLoader& tensors, const SizeNames& names) {
+Graph import_graph(const Model& model, TensorLoader& tensors, const SizeNames& names,
+                   Keeper* keeper) {
   Graph graph;
-  Session session{model, tensors};
+  Session session{model, tensors, keeper};
   Scope scope(session, graph);
   for (const ValueInfo& input : passed_inputs(model.graph)) {
     const std::string place = "input " + quote(input.name);
     graph.set_origin(place);
     at_place([&] { return place; },
              [&] {
+               if (keeper != nullptr && (!input.shape || !has_dtype(input.data_type)))
+                 return scope.define(input.name, keeper->keep_input(graph, input));
                Type type = type_of(input, names[graph.inputs().size()], graph);
                scope.define(input.name, graph.add_input(std::string(input.name), std::move(type)));
              });
   }
   for (const Datum& result : scope.add(model.graph)) {
-    const std::string name(model.graph.outputs[graph.outputs().size()].name);
-    at_place([&] { return "output " + quote(name); },
-             [&] { graph.add_output(name, result.tensor()); });
+    const ValueInfo& output = model.graph.outputs[graph.outputs().size()];
+    at_place([&] { return "output " + quote(output.name); },
+             [&] {
+               graph.add_output(
+                   std::string(output.name),
+                   keeper != nullptr ? keeper->output(graph, output, result) : result.tensor());
+             });
   }
   if (graph.outputs().empty()) fail("the graph has no outputs");
   graph.prune();
   return graph;
 }
 
+void read_metadata(const Model& model, Source& source) {
+  source.model_fields = only_fields(model.bytes, {4, 5, 6, 14});
+  source.graph_fields = only_fields(model.graph.bytes, {2, 10, 16});
+  for (const auto* values : {&model.graph.inputs, &model.graph.outputs}) {
+    for (const ValueInfo& value : *values)
+      source.notes[std::string(value.name)] = only_fields(value.bytes, {3, 4});
+  }
+}
+
 }  // namespace
 
-Graph import_model(const MappedFile& file, const std::filesystem::path& path) {
+Graph import_model(const MappedFile& file, const std::filesystem::path& path, Source* source) {
   return at_place(
       [&] { return path.string(); },
       [&] {
         const Model model = read_model(file.bytes);
-        refuse_unsupported_ops(model);
+        std::optional<Keeper> keeper;
+        if (source != nullptr) read_metadata(model, *source);
+        if (source != nullptr && source->new_opset)
+          keeper.emplace(model, *source->new_opset, *source);
+        if (!keeper) refuse_unsupported_ops(model);
         if ((model.opset != 0 && model.opset < oldest_opset) || model.opset > newest_opset) {
           fail("opset {} is not supported; Supple reads {} to {}", model.opset, oldest_opset,
                newest_opset);
         }
         TensorLoader tensors(file, path.parent_path());
         const auto import = [&](const SizeNames& names) {
-          return import_graph(model, tensors, names);
+          return import_graph(model, tensors, names, keeper ? &*keeper : nullptr);
         };
         const Graph graph = import(name_sizes(passed_inputs(model.graph), import));
         verify(graph);

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "base/files.h"
+#include "formats/onnx/source.h"
 #include "ir/graph.h"
 
 namespace supple::onnx {
@@ -14,6 +15,8 @@ inline constexpr int64_t newest_opset = 29;
 /// Imports and verifies a model. Its weights stay views of `file`, or of the external data files
 /// beside `path`. Shape arithmetic becomes expressions.
 /// If any ops are unsupported, the one error lists them all.
-Graph import_model(const MappedFile& file, const std::filesystem::path& path);
+/// `source` receives the metadata, and says whether to keep such ops instead.
+Graph import_model(const MappedFile& file, const std::filesystem::path& path,
+                   Source* source = nullptr);
 
 }  // namespace supple::onnx

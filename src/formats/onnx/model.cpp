@@ -1,6 +1,7 @@
 // The field numbers are those of onnx.proto. A field of another wire type is skipped as unknown.
 #include "formats/onnx/model.h"
 
+#include <algorithm>
 #include <protozero/pbf_reader.hpp>
 #include <unordered_set>
 
@@ -27,6 +28,8 @@ std::string_view text(Reader& reader) {
   return {view.data(), view.size()};
 }
 
+std::string_view unread(const Reader& reader) { return {reader.data().data(), reader.length()}; }
+
 void append(auto& items, const auto& packed) {
   for (const auto number : packed) items.emplace_back(number);
 }
@@ -44,7 +47,7 @@ std::pair<std::string_view, std::string_view> read_entry(Reader reader) {
 }
 
 TensorProto read_tensor(Reader reader) {
-  TensorProto tensor;
+  TensorProto tensor{unread(reader)};
   while (reader.next()) {
     switch (reader.tag_and_type()) {
       case varint(1): tensor.dims.push_back(reader.get_int64()); break;
@@ -72,7 +75,7 @@ TensorProto read_tensor(Reader reader) {
 GraphProto read_graph(Reader reader, int depth);
 
 AttributeProto read_attribute(Reader reader, int depth) {
-  AttributeProto attribute;
+  AttributeProto attribute{unread(reader)};
   while (reader.next()) {
     switch (reader.tag_and_type()) {
       case bytes(1): attribute.name = text(reader); break;
@@ -96,7 +99,7 @@ AttributeProto read_attribute(Reader reader, int depth) {
 }
 
 NodeProto read_node(Reader reader, int depth) {
-  NodeProto node;
+  NodeProto node{unread(reader)};
   while (reader.next()) {
     switch (reader.tag_and_type()) {
       case bytes(1): node.inputs.push_back(text(reader)); break;
@@ -141,7 +144,7 @@ void read_type(Reader reader, ValueInfo& info) {
 }
 
 ValueInfo read_value_info(Reader reader) {
-  ValueInfo info;
+  ValueInfo info{.bytes = unread(reader)};
   while (reader.next()) {
     switch (reader.tag_and_type()) {
       case bytes(1): info.name = text(reader); break;
@@ -154,13 +157,14 @@ ValueInfo read_value_info(Reader reader) {
 
 GraphProto read_graph(Reader reader, int depth) {
   if (depth > max_graph_nesting) fail("graphs are nested more than {} deep", max_graph_nesting);
-  GraphProto graph;
+  GraphProto graph{unread(reader)};
   while (reader.next()) {
     switch (reader.tag_and_type()) {
       case bytes(1): graph.nodes.push_back(read_node(reader.get_message(), depth)); break;
       case bytes(5): graph.initializers.push_back(read_tensor(reader.get_message())); break;
       case bytes(11): graph.inputs.push_back(read_value_info(reader.get_message())); break;
       case bytes(12): graph.outputs.push_back(read_value_info(reader.get_message())); break;
+      case bytes(13): graph.value_info.push_back(read_value_info(reader.get_message())); break;
       case bytes(15): graph.has_sparse_initializers = true; [[fallthrough]];
       default: reader.skip();
     }
@@ -168,7 +172,7 @@ GraphProto read_graph(Reader reader, int depth) {
   return graph;
 }
 
-void read_opset(Reader reader, int64_t& standard) {
+void read_opset(Reader reader, int64_t& standard, Model& model) {
   std::string_view domain;
   int64_t version = 0;
   while (reader.next()) {
@@ -178,10 +182,14 @@ void read_opset(Reader reader, int64_t& standard) {
       default: reader.skip();
     }
   }
-  if (is_standard_domain(domain)) standard = version;
+  if (is_standard_domain(domain)) {
+    standard = version;
+  } else {
+    model.domains.emplace_back(domain, version);
+  }
 }
 
-FunctionProto read_function(Reader reader) {
+FunctionProto read_function(Reader reader, Model& model) {
   FunctionProto function;
   while (reader.next()) {
     switch (reader.tag_and_type()) {
@@ -189,7 +197,7 @@ FunctionProto read_function(Reader reader) {
       case bytes(4): function.body.inputs.push_back({text(reader)}); break;
       case bytes(5): function.body.outputs.push_back({text(reader)}); break;
       case bytes(7): function.body.nodes.push_back(read_node(reader.get_message(), 0)); break;
-      case bytes(9): read_opset(reader.get_message(), function.opset); break;
+      case bytes(9): read_opset(reader.get_message(), function.opset, model); break;
       case bytes(10): function.domain = text(reader); break;
       case bytes(11): function.defaults.push_back(read_attribute(reader.get_message(), 0)); break;
       case bytes(13): function.overload = text(reader); break;
@@ -209,22 +217,33 @@ std::vector<ValueInfo> passed_inputs(const GraphProto& graph) {
   return inputs;
 }
 
+const FunctionProto* function_for(const Model& model, const NodeProto& node) {
+  const auto found = std::ranges::find_if(model.functions, [&](const FunctionProto& function) {
+    return function.name == node.op_type && function.domain == node.domain &&
+           function.overload == node.overload;
+  });
+  return found == model.functions.end() ? nullptr : &*found;
+}
+
 Model read_model(std::string_view file) {
-  Model model;
+  Model model{file};
   bool has_graph = false;
   bool has_opset = false;
   try {
     for (Reader reader(file.data(), file.size()); reader.next();) {
       switch (reader.tag_and_type()) {
+        case varint(1): model.ir_version = reader.get_int64(); break;
         case bytes(7):
           model.graph = read_graph(reader.get_message(), 0);
           has_graph = true;
           break;
         case bytes(8):
-          read_opset(reader.get_message(), model.opset);
+          read_opset(reader.get_message(), model.opset, model);
           has_opset = true;
           break;
-        case bytes(25): model.functions.push_back(read_function(reader.get_message())); break;
+        case bytes(25):
+          model.functions.push_back(read_function(reader.get_message(), model));
+          break;
         default: reader.skip();
       }
     }

@@ -11,6 +11,7 @@
 namespace supple::onnx {
 
 struct TensorProto {
+  std::string_view bytes;  ///< The whole message, as in each struct below.
   std::string_view name;
   int64_t data_type = 0;
   std::vector<int64_t> dims;
@@ -24,6 +25,7 @@ struct TensorProto {
 struct GraphProto;
 
 struct AttributeProto {
+  std::string_view bytes;
   std::string_view name;
   /// A single number is a list of one. The file leaves out a zero, so a list may be empty.
   std::vector<int64_t> integers;
@@ -36,6 +38,7 @@ struct AttributeProto {
 };
 
 struct NodeProto {
+  std::string_view bytes;
   std::string_view name;
   std::string_view op_type;
   std::string_view domain;
@@ -55,13 +58,16 @@ struct ValueInfo {
   bool is_tensor = false;
   int64_t data_type = 0;
   std::optional<std::vector<Dimension>> shape;
+  std::string_view bytes;
 };
 
 struct GraphProto {
+  std::string_view bytes;
   std::vector<NodeProto> nodes;
   std::vector<TensorProto> initializers;
   std::vector<ValueInfo> inputs;
   std::vector<ValueInfo> outputs;
+  std::vector<ValueInfo> value_info;
   bool has_sparse_initializers = false;
 };
 
@@ -75,13 +81,19 @@ struct FunctionProto {
 };
 
 struct Model {
-  int64_t opset = 0;  ///< Of the standard domain.
+  std::string_view bytes;
+  int64_t ir_version = 0;
+  int64_t opset = 0;                                          ///< Of the standard domain.
+  std::vector<std::pair<std::string_view, int64_t>> domains;  ///< The others, with their opsets.
   GraphProto graph;
   std::vector<FunctionProto> functions;
 };
 
 /// The inputs that have no initializer. Those that do are weights.
 std::vector<ValueInfo> passed_inputs(const GraphProto& graph);
+
+/// The local function that the node calls, or null.
+const FunctionProto* function_for(const Model& model, const NodeProto& node);
 
 inline bool is_standard_domain(std::string_view domain) {
   return domain.empty() || domain == "ai.onnx";

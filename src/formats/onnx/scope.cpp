@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "formats/onnx/call.h"
+#include "formats/onnx/keeper.h"
 #include "ops/indexing.h"
 #include "ops/known_values.h"
+#include "sym/context.h"
 
 namespace supple::onnx {
 namespace {
@@ -34,14 +36,6 @@ std::string full_name(const NodeProto& node) {
                                          : strformat("{}.{}", node.domain, node.op_type);
 }
 
-const FunctionProto* function_for(const Model& model, const NodeProto& node) {
-  const auto found = std::ranges::find_if(model.functions, [&](const FunctionProto& function) {
-    return function.name == node.op_type && function.domain == node.domain &&
-           function.overload == node.overload;
-  });
-  return found == model.functions.end() ? nullptr : &*found;
-}
-
 /// Counts the nodes with no converter, in all the graphs and functions that can be reached.
 class Census {
  public:
@@ -49,7 +43,6 @@ class Census {
     for (waiting_ = {&model.graph}; !waiting_.empty();) {
       const GraphProto& graph = *waiting_.back();
       waiting_.pop_back();
-      if (graph.has_sparse_initializers) fail("sparse initializers are not supported");
       for (const NodeProto& node : graph.nodes) visit(node);
     }
   }
@@ -95,6 +88,7 @@ Values Datum::sequence() const {
 }
 
 Value Datum::tensor() const {
+  if (is_opaque) fail("the type of a value is not known");
   if (is_sequence()) fail("a sequence cannot stand where a tensor must");
   if (!value) fail("an empty optional cannot stand where a tensor must");
   return value;
@@ -123,6 +117,7 @@ Datum Scope::find(std::string_view name) {
   if (outer_ == nullptr) fail("the value {} is not defined before it is used", quote(name));
   Datum datum = outer_->find(name);
   if (region_ == nullptr) return datum;
+  if (datum.is_opaque) fail("the type of {} is not known", quote(name));
   if (!datum.is_sequence()) return datum.value ? ops::settle((*region_)[datum.value]) : Value();
   Values items = datum.sequence();
   for (Value& item : items) item = (*region_)[item];
@@ -130,9 +125,13 @@ Datum Scope::find(std::string_view name) {
 }
 
 std::vector<Datum> Scope::add(const GraphProto& proto) {
+  if (proto.has_sparse_initializers) fail("sparse initializers are not supported");
   for (const TensorProto& weight : proto.initializers) {
-    at("initializer " + quote(weight.name),
-       [&] { define(weight.name, ops::constant(graph_, session_.tensors.load(weight))); });
+    at("initializer " + quote(weight.name), [&] {
+      const bool is_kept = session_.keeper != nullptr && !has_dtype(weight.data_type);
+      define(weight.name, is_kept ? session_.keeper->keep_weight(graph_, weight, session_.tensors)
+                                  : ops::constant(graph_, session_.tensors.load(weight)));
+    });
   }
   for (const NodeProto& node : proto.nodes) at(describe(node), [&] { add_node(resolved(node)); });
   std::vector<Datum> outputs;
@@ -181,23 +180,101 @@ NodeProto Scope::resolved(NodeProto node) const {
   return node;
 }
 
-void Scope::add_node(const NodeProto& node) {
-  if (graph_.nodes().size() > max_nodes) fail("the graph has more than {} nodes", max_nodes);
+std::vector<Datum> Scope::inputs_of(const NodeProto& node) {
   std::vector<Datum> inputs;
   for (const std::string_view name : node.inputs)
     inputs.push_back(name.empty() ? Datum() : find(name));
+  return inputs;
+}
+
+std::vector<Datum> Scope::convert(const NodeProto& node, std::vector<Datum> inputs) {
+  const auto converter = converters().find(full_name(node));
+  if (converter == converters().end() || std::ranges::any_of(inputs, &Datum::is_opaque))
+    fail("it has no converter for these inputs");
+  Call call(node, std::move(inputs), *this);
+  std::vector<Datum> results = converter->second(call).items;
+  call.expect_all_attributes_read();
+  for (size_t position = results.size(); position < node.outputs.size(); ++position) {
+    if (!node.outputs[position].empty())
+      fail("output {} ({}) is not supported", position, quote(node.outputs[position]));
+  }
+  return results;
+}
+
+std::vector<std::optional<Type>> Scope::infer_types(const NodeProto& node) {
+  const int64_t known_symbols = graph_.sizes().symbol_count();
+  const auto is_new = [&](Expr symbol) { return symbol.node().number >= known_symbols; };
+  // Opsets disagree on how many windows such a pool has.
+  const bool rounds_up = std::ranges::any_of(node.attributes, [](const AttributeProto& attribute) {
+    return attribute.name == "ceil_mode" && attribute.integers == Axes{1};
+  });
+  Session session{session_.model, session_.tensors};
+  ops::RegionBuilder region(graph_);
+  Scope inner(session, region.graph());
+  inner.opset_ = opset_;
+  inner.depth_ = depth_;
+  inner.outer_ = this;
+  inner.region_ = &region;
+  inner.attributes_ = attributes_;
+  std::vector<std::optional<Type>> types;
+  for (const Datum& result : inner.convert(node, inner.inputs_of(node))) {
+    std::optional<Type>& type = types.emplace_back();
+    if (result.is_sequence() || !result.value) continue;
+    type = result.value.type().with_shape(result.value.shape());
+    for (int64_t axis = 0; axis < type->rank(); ++axis) {
+      Expr& size = type->shape[axis];
+      if (std::ranges::any_of(sym::symbols_in(size), is_new) || (rounds_up && axis >= 2))
+        size = graph_.new_symbol();
+    }
+  }
+  return types;
+}
+
+std::vector<Datum> Scope::convert_or_keep(const NodeProto& node, std::vector<Datum> inputs) {
+  Keeper& keeper = *session_.keeper;
+  const bool could_keep = session_.may_keep;
+  const auto attempt = [&](FunctionRef<void()> work) {
+    const std::string origin = describe(node);
+    bool has_worked = true;
+    try {
+      work();
+    } catch (const Error&) {
+      has_worked = false;
+    }
+    session_.may_keep = could_keep;
+    graph_.set_origin(origin);
+    return has_worked;
+  };
+  const bool can_keep = keeper.can_keep(node, opset_, inputs);
+  std::vector<Datum> results;
+  if (!can_keep || Keeper::is_worth_converting(node, inputs)) {
+    session_.may_keep = can_keep;
+    if (attempt([&] { results = convert(node, inputs); })) return results;
+  }
+  std::vector<std::optional<Type>> types;
+  if (!attempt([&] { types = infer_types(node); }) && depth_ == 0)
+    types = keeper.stated_types(node, graph_);
+  for (const std::string_view name : Keeper::captures_of(node)) {
+    // The subgraphs go by the file's names, which stand only in the outermost graph.
+    if (depth_ > 0) fail("it cannot be kept, as it reads {} from outside", quote(name));
+    inputs.push_back(find(name));
+  }
+  return keeper.keep(graph_, node, opset_, inputs, std::move(types));
+}
+
+void Scope::add_node(const NodeProto& node) {
+  if (graph_.nodes().size() > max_nodes) fail("the graph has more than {} nodes", max_nodes);
   std::vector<Datum> results;
   if (const FunctionProto* function = function_for(session_.model, node)) {
-    results = call_function(*function, node, inputs);
+    results = call_function(*function, node, inputs_of(node));
+  } else if (session_.keeper != nullptr) {
+    results = convert_or_keep(node, inputs_of(node));
   } else {
-    Call call(node, std::move(inputs), *this);
-    results = converters().at(full_name(node))(call).items;
-    call.expect_all_attributes_read();
+    results = convert(node, inputs_of(node));
   }
   for (size_t position = 0; position < node.outputs.size(); ++position) {
     if (node.outputs[position].empty()) continue;
-    if (position >= results.size())
-      fail("output {} ({}) is not supported", position, quote(node.outputs[position]));
+    if (position >= results.size()) fail("its function has only {} outputs", results.size());
     Datum& result = results[position];
     if (result.value) result.value = ops::settle(result.value);
     define(node.outputs[position], std::move(result));
@@ -213,6 +290,7 @@ Shape Scope::sizes_in(Value value, Sign sign) {
     return sizes;
   }
   if (std::optional<Shape> known = ops::known_integers(value)) return std::move(*known);
+  if (session_.may_keep) fail("its sizes depend on data");
   if (const auto read = read_sizes_.find(value); read != read_sizes_.end()) return read->second;
   const int64_t count = fixed(element_count(value.shape()), "the number of sizes in a tensor");
   if (count > 4 * int64_t{max_rank}) fail("{} holds too many sizes", value.type());

@@ -15,6 +15,7 @@ struct Datum {
 
   Value value;                  ///< A tensor, or a list of the pieces of one.
   std::optional<Values> items;  ///< A sequence whose length is the same in every call.
+  bool is_opaque = false;       ///< Then `value` only stands in for something of an unknown type.
 
   [[nodiscard]] bool is_sequence() const { return items || (value && value.type().is_list()); }
   /// Throws if it is no sequence, or if its length is not fixed.
@@ -25,10 +26,15 @@ struct Datum {
 
 enum class Sign : std::uint8_t { any, nonnegative };
 
+class Keeper;
+
 /// What all the scopes of one import share.
 struct Session {
   const Model& model;
   TensorLoader& tensors;
+  Keeper* keeper = nullptr;  ///< Set when the graph is to be written as ONNX again.
+  /// Whether the node in hand is better kept than given sizes from data, or stricter checks.
+  bool may_keep = false;
   int64_t random_streams = 0;
 };
 
@@ -55,7 +61,12 @@ class Scope {
   Scope(Scope& caller, Graph& graph);
 
   Datum find(std::string_view name);
+  std::vector<Datum> inputs_of(const NodeProto& node);
   void add_node(const NodeProto& node);
+  std::vector<Datum> convert(const NodeProto& node, std::vector<Datum> inputs);
+  std::vector<Datum> convert_or_keep(const NodeProto& node, std::vector<Datum> inputs);
+  /// The types of the node's outputs, from converting it in a graph that is then dropped.
+  std::vector<std::optional<Type>> infer_types(const NodeProto& node);
   std::vector<Datum> call_function(const FunctionProto& function, const NodeProto& node,
                                    std::span<const Datum> arguments);
   /// The node with the caller's attributes in place of its references to them.

@@ -67,13 +67,26 @@ DType dtype_from_onnx(int64_t data_type) {
   return *type.dtype;
 }
 
-MappedFile TensorLoader::external_bytes(const TensorProto& proto, int64_t length) {
+bool has_dtype(int64_t data_type) {
+  return data_type >= 0 && data_type < std::ssize(element_types) && element_types[data_type].dtype;
+}
+
+int64_t dtype_to_onnx(DType dtype) {
+  return std::ranges::find(element_types, dtype, &ElementType::dtype) - element_types.begin();
+}
+
+MappedFile TensorLoader::raw_bytes(const TensorProto& proto) {
+  if (proto.is_external) return external_bytes(proto, std::nullopt);
+  return {proto.raw_data.value_or(""), file_.owner};
+}
+
+MappedFile TensorLoader::external_bytes(const TensorProto& proto, std::optional<int64_t> given) {
   std::filesystem::path location;
   int64_t offset = 0;
   for (const auto& [key, value] : proto.external_data) {
     if (key == "location") location = std::filesystem::path(value).lexically_normal();
     if (key == "offset") offset = parse_count(key, value);
-    if (key == "length") length = parse_count(key, value);
+    if (key == "length") given = parse_count(key, value);
   }
   // Judged by its text, as a model in a download cache is a folder of links to files elsewhere.
   if (location.empty() || location.is_absolute() || *location.begin() == "..") {
@@ -83,6 +96,7 @@ MappedFile TensorLoader::external_bytes(const TensorProto& proto, int64_t length
   if (!file.owner)
     file =
         at_place([] { return "its external data"; }, [&] { return map_file(folder_ / location); });
+  const int64_t length = given.value_or(std::max<int64_t>(std::ssize(file.bytes) - offset, 0));
   if (checked_add(offset, length) > std::ssize(file.bytes)) {
     fail("its external data is truncated: it needs {} bytes from offset {} of {}, which has {}",
          length, offset, (folder_ / location).string(), file.bytes.size());

@@ -11,6 +11,8 @@ namespace supple::onnx {
 
 /// Throws, naming the type, if Supple has no such dtype.
 DType dtype_from_onnx(int64_t data_type);
+bool has_dtype(int64_t data_type);
+int64_t dtype_to_onnx(DType dtype);
 
 class TensorLoader {
  public:
@@ -20,9 +22,12 @@ class TensorLoader {
 
   /// A view of a mapped file where possible, which may be misaligned.
   Tensor load(const TensorProto& proto);
+  /// The raw or external data of a tensor of any type. It is empty if typed fields hold them.
+  MappedFile raw_bytes(const TensorProto& proto);
 
  private:
-  MappedFile external_bytes(const TensorProto& proto, int64_t length);
+  /// With no length given here or in the file, it runs to the end.
+  MappedFile external_bytes(const TensorProto& proto, std::optional<int64_t> given);
 
   MappedFile file_;
   std::filesystem::path folder_;

@@ -1,0 +1,50 @@
+// What an ONNX file holds beyond its graph's meaning, for writing it out again.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <unordered_set>
+
+#include "base/files.h"
+#include "base/host_function.h"
+#include "formats/onnx/wire.h"
+
+namespace supple::onnx {
+
+inline constexpr int64_t oldest_export_opset = 17;
+
+/// A node that goes from one file to the other as it is. A `host_call` stands for it in the graph.
+struct KeptNode {
+  enum class Output : std::uint8_t { absent, typed, opaque };
+
+  std::string op;
+  std::string name;
+  std::string domain;  ///< Empty for the standard one.
+  Fields fields;       ///< All but its names and its op.
+  std::vector<bool> has_input;
+  std::vector<Output> outputs;
+  /// The outer names that its subgraphs read. Their values follow the inputs among the operands.
+  std::vector<std::string> captures;
+  /// Set for a weight of a type that Supple lacks. `fields` then describes the tensor.
+  std::optional<MappedFile> weight_data;
+};
+
+struct Source {
+  /// The metadata of the model, of its graph, and of each input and output.
+  Fields model_fields;
+  Fields graph_fields;
+  std::map<std::string, Fields> notes;
+
+  /// If the caller sets this, nodes may be kept for a file of that opset, and the rest is filled
+  /// in.
+  std::optional<int64_t> new_opset;
+  int64_t ir_version = 0;
+  std::map<std::string, int64_t> domains;  ///< The opset of each but the standard one.
+  Fields functions;                        ///< Set if a kept node calls one.
+  std::map<std::shared_ptr<const HostFunction>, KeptNode> kept;
+  /// The type, as the file states it, of each input and output that Supple knows less of.
+  std::map<std::string, Fields> stated_types;
+  std::unordered_set<std::string> names;  ///< Of all the file's values.
+};
+
+}  // namespace supple::onnx

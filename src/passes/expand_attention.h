@@ -1,0 +1,15 @@
+#pragma once
+
+#include "ir/graph.h"
+
+namespace supple {
+
+/// Turns attention back into products and a softmax, for formats that lack it.
+///
+///   attention(q, k, v, bias)  =>  softmax(q @ k.mT * scale + bias) @ v
+///
+/// With `zero_masked`, the rows that see nothing are found from the masks alone, which the layers
+/// of a model share.
+[[nodiscard]] Graph expand_attention(const Graph& graph);
+
+}  // namespace supple
