@@ -77,6 +77,7 @@ bench: setup ## Measure speed, cold start and memory beside the peers; takes abo
 	$(BIN)/python bench/training.py
 	$(BIN)/python bench/real_models.py
 	$(BIN)/python bench/scaling.py
+	$(BIN)/python bench/optimisers.py
 	$(BIN)/python bench/race.py fusion small model
 
 coverage: setup ## Run ONNX's node tests and PyTorch's OpInfo database, and write the coverage pages

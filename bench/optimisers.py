@@ -49,6 +49,10 @@ def timed(session: Any, call: Call) -> tuple[float, Any]:
     return time.perf_counter() - start, answer
 
 
+def print_row(label: str, cells: list[Any]) -> None:
+    print(f"{label:18}" + "".join(f"{cell:>11}" for cell in cells))
+
+
 def compare(name: str, path: str, calls: list[Call], folder: Path) -> None:
     ours = str(folder / "ours.onnx")
     subprocess.run(
@@ -67,25 +71,19 @@ def compare(name: str, path: str, calls: list[Call], folder: Path) -> None:
         np.testing.assert_allclose(got, want, rtol=0, atol=1e-4 * np.abs(want).max())
         times = [[timed(session, call)[0] for session in sessions] for _ in range(ROUNDS)]
         ratios.append(statistics.median(before / after for before, after in times))
-    print(
-        f"{name:18}{''.join(f'{count:11}' for count in counts)}{statistics.geometric_mean(ratios):10.2f}x"
-    )
-    for label, file in zip(("input", "Supple"), fused, strict=True):
+    print_row(name, [*counts, f"{statistics.geometric_mean(ratios):.2f}x"])
+    for label, file in zip(("the input", "the output"), fused, strict=True):
         kernels = collections.Counter(
             node.op_type
             for node in onnx.load(file).graph.node
             if node.domain or "Norm" in node.op_type
         )
-        print(
-            f"  fused by ONNX Runtime in the {label}'s: {dict(sorted(kernels.items()))}", flush=True
-        )
+        print(f"  ONNX Runtime fuses in {label}: {dict(sorted(kernels.items()))}", flush=True)
 
 
 def main() -> None:
     warnings.filterwarnings("ignore")
-    print(
-        f"{'nodes':18}{''.join(f'{name:>11}' for name in ['input', *OTHERS, 'Supple'])}{'speed-up':>11}"
-    )
+    print_row("nodes", ["input", *OTHERS, "Supple", "speed-up"])
     with tempfile.TemporaryDirectory() as folder:
         calls = [make_call(*shape) for shape in [(1, 9), (2, 24), (1, 128), (4, 61)]]
         path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")

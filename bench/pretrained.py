@@ -1,7 +1,7 @@
 """Pretrained models with real inputs of several shapes: photographs, sentences and speech."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -36,7 +36,7 @@ VOICE_RATE = 22050
 class Case:
     module: nn.Module
     calls: list[tuple[Tensor, ...]]  # No size that varies is below 2 in the first.
-    dynamic: list[tuple[int, ...]]  # For each input, the axes that vary.
+    dynamic: Sequence[tuple[int, ...]]  # For each input, the axes that vary.
     drive: Driver = call_once
 
 

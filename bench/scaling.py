@@ -41,7 +41,7 @@ def encoder(depth: int) -> tuple[Any, tuple[Any, ...]]:
 
 
 def write_onnx(depth: int, path: Path) -> None:
-    """The same kind of model, as older exporters write it. PyTorch's takes minutes at this depth."""
+    """The same kind of model, as older exporters write it. PyTorch's takes minutes."""
     import numpy as np
     import onnx.parser
 

@@ -44,7 +44,7 @@ def mlir_runner(text):
             "--iree-hal-target-device=local",
             "--iree-hal-local-target-device-backends=llvm-cpu",
             "--iree-llvmcpu-target-cpu=host",
-            "--iree-llvmcpu-link-embedded=false",  # The system's linker brings the C library's math.
+            "--iree-llvmcpu-link-embedded=false",  # This links the C library's math.
             "--iree-input-demote-f64-to-f32=false",
         ],
     )

@@ -87,20 +87,21 @@ def spelled(axes):
     return ", ".join("*".join(factors) or "1" for factors in axes)
 
 
+def factors_of(axes):
+    return sorted(factor for axis in axes for factor in axis)
+
+
 def most_groups(source, target):
     """The most runs of axes with the same factors that both shapes can be cut into."""
-    if not source or not target:
-        return 0 if not source and not target else -math.inf
-    return (
-        max(
-            1 + most_groups(source[i:], target[j:])
-            for i in range(1, len(source) + 1)
-            for j in range(1, len(target) + 1)
-            if sorted(sum(source[:i], [])) == sorted(sum(target[:j], []))
-        )
-        if sorted(sum(source, [])) == sorted(sum(target, []))
-        else -math.inf
+    if not source and not target:
+        return 0
+    counts = (
+        1 + most_groups(source[i:], target[j:])
+        for i in range(1, len(source) + 1)
+        for j in range(1, len(target) + 1)
+        if factors_of(source[:i]) == factors_of(target[:j])
     )
+    return max(counts, default=-math.inf)
 
 
 def test_random_views_are_valid_minimal_and_right(to_mlir):

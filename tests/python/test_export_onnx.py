@@ -32,17 +32,11 @@ def assert_same_results(path, *calls):
         for got, want in zip(
             run(*call), run_reference(path.with_name("in.onnx"), *call), strict=True
         ):
-            for pair in zip(got, want, strict=True) if isinstance(want, list) else [(got, want)]:
-                compare = (
-                    np.testing.assert_array_equal
-                    if pair[1].dtype == object
-                    else np.testing.assert_allclose
-                )
-                compare(
-                    *pair,
-                    strict=True,
-                    **({} if pair[1].dtype == object else {"rtol": 1e-5, "atol": 1e-6}),
-                )
+            for x, y in zip(got, want, strict=True) if isinstance(want, list) else [(got, want)]:
+                if y.dtype == object:
+                    assert x.tolist() == y.tolist()
+                else:
+                    np.testing.assert_allclose(x, y, rtol=1e-5, atol=1e-6, strict=True)
 
 
 @pytest.mark.parametrize(
@@ -146,7 +140,8 @@ def test_a_call_that_would_have_branched_the_other_way_fails(tmp_path):
 @pytest.mark.parametrize("opset", range(17, 27))
 def test_each_opset(convert, opset):
     text = """graph(%x: f32[n, 4], %w: f32[4]) { %g = gelu %x \n %t = gelu %g, approximate=true
-        %y = layer_norm %t, %w, axis=1, epsilon=0.1 \n %m = mean %y, axes=[1] \n return reduce_max %m, axes=[0] }"""
+        %y = layer_norm %t, %w, axis=1, epsilon=0.1 \n %m = mean %y, axes=[1]
+        return reduce_max %m, axes=[0] }"""
     path = convert(text, "--opset", opset, "--check")
     assert [(given.domain, given.version) for given in onnx.load(path).opset_import] == [
         ("", opset)
@@ -158,18 +153,25 @@ def test_each_opset(convert, opset):
 KEPT = {
     "an op of another domain": """(float[n, 4] x) => (float[n, 4] y) { a = Identity(x)
         b = com.microsoft.ExpandDims(a, one) c = Squeeze(b, ones) y = Relu(c) }""",
-    "ops that would expand": """(float[n, 4] x) => (float[] y, int64[] i) { a = Identity(x) b = Elu<alpha=0.3>(a)
+    "ops that would expand": """(float[n, 4] x) => (float[n, 1] y, int64[n, 1] i) { a = Identity(x)
+        b = Elu<alpha=0.3>(a)
         y, i = TopK(b, ones) }""",
-    "strings": """(float[n, 4] x) => (string[n, 4] y, float[n, 4] z) { a = Identity(x) i = Cast<to=7>(a) y = Cast<to=8>(i)
+    "strings": """(float[n, 4] x) => (string[n, 4] y, float[n, 4] z) { a = Identity(x)
+        i = Cast<to=7>(a) y = Cast<to=8>(i)
         z = Cast<to=1>(y) }""",
-    "a type that Supple lacks": """(float[n, 4] x) => (uint32[n, 4] y) <uint32[1] k = {7}> { a = Identity(x) b = Abs(a)
+    "a type that Supple lacks": """(float[n, 4] x) => (uint32[n, 4] y) <uint32[1] k = {7}> {
+        a = Identity(x) b = Abs(a)
         u = Cast<to=12>(b) y = Add(u, k) }""",
-    "quantisation": """(float[n, 4] x) => (float[n, 4] y) <float s = {0.1}, uint8 z = {128}> { a = Identity(x)
+    "quantisation": """(float[n, 4] x) => (float[n, 4] y) <float s = {0.1}, uint8 z = {128}> {
+        a = Identity(x)
         q = QuantizeLinear(a, s, z) y = DequantizeLinear(q, s, z) }""",
-    "a branch on what is unknown": """(float[n, 4] x) => (float[] y) { a = Identity(x) t = Tanh(a)
+    "a branch on what is unknown": """(float[n, 4] x) => (float[?, ?, ?] y) { a = Identity(x)
+        t = Tanh(a)
         b = com.microsoft.ExpandDims(a, one) m = ReduceSum<keepdims=0>(x) c = Cast<to=9>(m)
-        y = If<then_branch = p () => (float[] r) { r = Add(b, t) }, else_branch = q () => (float[] s) { s = Mul(b, x) }>(c) }""",
-    "sequences as outputs": """(float[n, 4] x) => (seq(float[]) y, seq(float[]) z) { a = Identity(x) y = SplitToSequence(a)
+        y = If<then_branch = p () => (float[] r) { r = Add(b, t) },
+        else_branch = q () => (float[] s) { s = Mul(b, x) }>(c) }""",
+    "sequences as outputs": """(float[n, 4] x) => (seq(float[]) y, seq(float[]) z) {
+        a = Identity(x) y = SplitToSequence(a)
         b = Neg(a) z = SequenceConstruct(a, b) }""",
 }
 
@@ -179,9 +181,6 @@ def test_what_it_does_not_take_apart_is_kept(convert, text):
     text = text.replace(
         "{ a = ", "{ one = Constant<value=int32 {1}>() ones = Constant<value_ints=[1]>() a = "
     )
-    text = text.replace("float[] y, int64[] i", "float[n, 1] y, int64[n, 1] i").replace(
-        "(float[] y)", "(float[?, ?, ?] y)"
-    )
     path = convert("g " + text, opset=19)
     assert ops_in(path) == [
         op for op in ops_in(path.with_name("in.onnx")) if op not in ("Identity", "Constant")
@@ -189,8 +188,23 @@ def test_what_it_does_not_take_apart_is_kept(convert, text):
     assert_same_results(path, [noise(3, 4)], [noise(1, 4)])
 
 
+def test_a_rank_that_depends_on_the_sizes_is_not_assumed(convert):
+    text = "g (float[n, 4] x) => (int64[?] y) { a = Squeeze(x) b = Neg(a) y = Shape(b) }"
+    assert_same_results(convert(text, opset=20), [noise(3, 4)], [noise(1, 4)])
+
+
+def test_a_size_that_follows_from_another_is_still_checked(convert):
+    text = """graph(%x: f32[a], %y: f32[b]) { require a == 2*b
+        return reshape %x, shape=[b, 2] }"""
+    run = onnx_runner(convert(text))
+    assert run(noise(6), noise(3))[0].shape == (3, 2)
+    with pytest.raises(Exception, match="the model needs"):
+        run(noise(8), noise(3))
+
+
 def test_names_metadata_and_unknown_nodes_survive(command, tmp_path):
-    text = 'g (float[n] "in put") => (float[n] out) { t = Identity("in put") out = local.Secret<k=3, s="x">(t, , t) }'
+    text = """g (float[n] "in put") => (float[n] out) { t = Identity("in put")
+        out = local.Secret<k=3, s="x">(t, , t) }"""
     model = onnx.load(source := write_onnx(tmp_path / "in.onnx", text))
     onnx.helper.set_model_props(model, {"author": "a\nb"})
     model.doc_string, model.model_version, model.graph.input[0].doc_string = "about", 7, "pixels"
@@ -226,7 +240,8 @@ def test_a_program_keeps_its_files_metadata(tmp_path):
 
 
 def test_an_op_that_changed_between_opsets_is_converted(convert):
-    text = "g (float[1, 1, h, w] x) => (float[1, 1, ?, ?] y) { a = Clip<min=0.1>(x) y = Upsample<scales=[1.0, 1.0, 2.0, 2.0]>(a) }"
+    text = """g (float[1, 1, h, w] x) => (float[1, 1, ?, ?] y) { a = Clip<min=0.1>(x)
+        y = Upsample<scales=[1.0, 1.0, 2.0, 2.0]>(a) }"""
     assert_same_results(convert(text, "--check", opset=8), [noise(1, 1, 2, 3)], [noise(1, 1, 4, 1)])
 
 

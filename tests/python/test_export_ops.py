@@ -58,7 +58,8 @@ BODIES = {
         %d = scatter_max %x, %row, %down, %across, axis=0, wrap=true""",
     "regions": """%total = reduce_sum %x, axes=[0, 1]
         %is_low = lt %total, 0
-        %either = if %is_low, %x, graph(%a: f32[m, n]) { return exp %a }, graph(%a: f32[m, n]) { return %a }
+        %either = if %is_low, %x, graph(%a: f32[m, n]) { return exp %a }, graph(%a: f32[m, n])
+        { return %a }
         %turns = size size=m
         %grown = loop %turns, %x, %row, graph(%t: i64, %a: f32[m, n], %r: f32[n]) {
             %on = lt %t, 1
@@ -84,7 +85,8 @@ def exported(request, tmp_path):
 def test_ops(sir, exported, body):
     names = re.findall(r"(%\w+)(?=(?:, %\w+)* = )", re.sub(r"\{[^}]*\}", "", body))
     program = sir(
-        f"graph(%x: f32[m, n], %row: f32[n], %i: i64[m, n]) {{ {body}\n return {', '.join(names)} }}"
+        f"""graph(%x: f32[m, n], %row: f32[n], %i: i64[m, n]) {{ {body}
+        return {", ".join(names)} }}"""
     )
     run = exported(program)
     for m, n in [(1, 1), (3, 8), (5, 2)]:

@@ -48,9 +48,11 @@ def test_control_flow(tmp_path, body):
 
 def test_local_functions_nest_and_pass_attributes(tmp_path):
     header = '<domain: "local", opset_import: ["" : 20, "local" : 1]>'
-    text = f"""g (float[n, 3] x) => (float[] y) {{ a = local.Twice<slope=0.3>(x) y = local.Twice<slope=2.0>(a) }}
+    text = f"""g (float[n, 3] x) => (float[] y) {{ a = local.Twice<slope=0.3>(x)
+        y = local.Twice<slope=2.0>(a) }}
         {header} Leak <rate> (v) => (w) {{ w = LeakyRelu<alpha: float = @rate>(v) }}
-        {header} Twice <slope> (v) => (w) {{ t = local.Leak<rate: float = @slope>(v) w = Add(t, v) }}"""
+        {header} Twice <slope> (v) => (w) {{ t = local.Leak<rate: float = @slope>(v)
+        w = Add(t, v) }}"""
     assert_matches_reference(write_onnx(tmp_path / "m.onnx", text), [[noise(1, 3)], [noise(7, 3)]])
 
 
@@ -94,7 +96,8 @@ def test_old_opsets(tmp_path, opset, body):
 def test_recurrent_layers_on_padded_batches(tmp_path, op, gates, direction):
     ways = 2 if direction == "bidirectional" else 1
     text = f"""g (float[n, b, 5] x, int32[b] lengths) => (float[] y, float[] h) {{
-        y, h = {op if "<" in op else op + "<"}hidden_size=6, direction="{direction}">(x, w, r, bias, lengths) }}"""
+        y, h = {op if "<" in op else op + "<"}hidden_size=6,
+        direction="{direction}">(x, w, r, bias, lengths) }}"""
     model = onnx.load(path := write_onnx(tmp_path / "m.onnx", text))
     for name, shape in {"w": (6 * gates, 5), "r": (6 * gates, 6), "bias": (12 * gates,)}.items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(noise(ways, *shape) / 2, name))
@@ -104,12 +107,14 @@ def test_recurrent_layers_on_padded_batches(tmp_path, op, gates, direction):
 
 
 def test_a_name_shared_by_sizes_that_never_meet(tmp_path):
-    text = """g (float[n, 3] x, float[n, 3] z) => (float[n, n] y) { t = Transpose(z) y = MatMul(x, t) }"""
+    text = """g (float[n, 3] x, float[n, 3] z) => (float[n, n] y) { t = Transpose(z)
+        y = MatMul(x, t) }"""
     assert_matches_reference(write_onnx(tmp_path / "m.onnx", text), [[noise(2, 3), noise(5, 3)]])
 
 
 def test_stale_shapes_and_an_initializer_among_the_inputs(tmp_path):
-    text = """g (float[n, 3] x, float[3] w) => (float[1, 3] y) <float[3] w = {1, 2, 3}, float[1, 3] t>
+    text = """g (float[n, 3] x, float[3] w) => (float[1, 3] y) <float[3] w = {1, 2, 3},
+        float[1, 3] t>
         { t = Mul(x, w) y = Neg(t) }"""
     program = supple.load(write_onnx(tmp_path / "m.onnx", text))
     assert [given.name for given in program.inputs] == ["x"]

@@ -154,7 +154,7 @@ class Tracer(TorchDispatchMode):
     def add_control_flow(self, op: Any, arguments: list[Any], like: Any) -> Any:
         """Record the op, whose results have the structure and the types of `like`."""
         leaves, structure = pytree.tree_flatten(like)
-        values = (map_items(self.value_of, arguments), {})
+        values: tuple[Any, dict[str, Any]] = (map_items(self.value_of, arguments), {})
         return pytree.tree_unflatten(self._record(op, values, self.blank_like(leaves)), structure)
 
     @contextlib.contextmanager

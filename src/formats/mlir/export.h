@@ -8,6 +8,6 @@
 namespace supple::mlir {
 
 /// Needs attention expanded, lists unpacked and weights unpacked.
-std::string export_module(const Graph& graph);
+std::string export_module(const Graph& source);
 
 }  // namespace supple::mlir

@@ -37,12 +37,11 @@ Data branch(Call& call) {
   RegionBuilder other = taken.sibling();
   const Values second = tensors_in(call.scope().inline_graph(*graphs[1], {}, &other));
   if (known && !std::ranges::equal(first, second, {}, &Value::rank, &Value::rank)) {
-    if (call.scope().session().may_keep) fail("its branches differ in rank");
     // Exporters squeeze an axis if it is 1. Ranks are fixed, so calls must go the way of large
     // sizes.
     const Expr usual = sym::substitute(*known, [](Expr) { return Expr(64); });
-    call.graph().require({sym::Relation::equal, *known, usual},
-                         [] { return "its other branch would change the result's rank"; });
+    call.scope().require_for_rank({sym::Relation::equal, *known, usual},
+                                  [] { return "its other branch would change the result's rank"; });
     return take_only(usual);
   }
   return Results(taken.branch(condition, first, other, second)).items;

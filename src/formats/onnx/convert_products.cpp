@@ -106,8 +106,10 @@ Term contract(Term a, Term b, const std::string& needed) {
   std::string depth;
   std::string rows;
   std::string columns;
-  for (const char letter : a.letters)
-    (!b.has(letter) ? rows : needed.find(letter) == std::string::npos ? depth : batch) += letter;
+  for (const char letter : a.letters) {
+    std::string& shared = needed.find(letter) == std::string::npos ? depth : batch;
+    (b.has(letter) ? shared : rows) += letter;
+  }
   std::ranges::copy_if(b.letters, std::back_inserter(columns), [&](char x) { return !a.has(x); });
   const std::string order = batch + rows + columns;
   const auto sizes = [](const Term& term, const std::string& letters) {

@@ -120,7 +120,8 @@ Values squeeze(Call& call) {
                        axis, x.type());
     };
     if (goes) call.graph().require({Relation::equal, size, 1}, reason);
-    if (!goes && !given && size != 0) call.graph().require({Relation::at_most, 2, size}, reason);
+    if (!goes && !given && size != 0)
+      call.scope().require_for_rank({Relation::at_most, 2, size}, reason);
     if (!goes) kept.push_back(size);
   }
   return {ops::reshape(x, std::move(kept))};

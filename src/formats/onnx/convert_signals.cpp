@@ -60,9 +60,8 @@ Value dft(Call& call) {
   const bool is_one_sided = call.flag("onesided");
   const bool gives_reals = is_inverse && is_one_sided;
   const Expr samples = x.shape()[axis];
-  const Expr length = call.optional_input(1) ? call.size(1, Sign::nonnegative)
-                      : gives_reals          ? 2 * (samples - 1)
-                                             : samples;
+  const Expr usual = gives_reals ? 2 * (samples - 1) : samples;
+  const Expr length = call.optional_input(1) ? call.size(1, Sign::nonnegative) : usual;
   const Expr half = sym::floor_div(length, 2) + 1;
   if (gives_reals) {
     // Each term but the first and the middle one stands for its mirror image too.
@@ -79,9 +78,8 @@ Value stft(Call& call) {
   const Value signal =
       widen(call.input(0).rank() == 2 ? unsqueeze(call.input(0), 2) : call.input(0, 3));
   const Value window = call.optional_input(2);
-  const Expr length = call.optional_input(3) ? call.size(3, Sign::nonnegative)
-                      : window               ? size_along(window, 0)
-                                             : signal.shape()[1];
+  const Expr usual = window ? size_along(window, 0) : signal.shape()[1];
+  const Expr length = call.optional_input(3) ? call.size(3, Sign::nonnegative) : usual;
   const Sliding sliding{{length}, {call.size(1, Sign::nonnegative)}, {1}, {0}, {0}};
   Value frames = windows(transpose(signal), sliding, full(signal, {}, 0));
   if (window) frames = frames * widen(window);

@@ -129,8 +129,10 @@ std::vector<Datum> Keeper::keep(Graph& graph, const NodeProto& node, int64_t ops
                                 std::span<const Datum> operands,
                                 std::vector<std::optional<Type>> types) {
   if (!can_keep(node, opset, operands)) {
+    const int64_t nearest = std::max(opset, oldest_export_opset);
+    const bool would_suit = opset == nearest || carries_over(node.op_type, opset, nearest);
     fail("it cannot be kept, as it may differ between opset {} and opset {}{}", opset, opset_,
-         opset < oldest_export_opset ? "" : strformat("; write opset {}", opset));
+         would_suit && nearest != opset_ ? strformat("; try opset {}", nearest) : "");
   }
   for_each_node(node, [&](const NodeProto& part) {
     refuse_external_data(part);
@@ -153,7 +155,8 @@ std::vector<Datum> Keeper::keep(Graph& graph, const NodeProto& node, int64_t ops
   types.resize(node.outputs.size());
   for (size_t i = 0; i < types.size(); ++i) {
     using enum KeptNode::Output;
-    kept.outputs.push_back(node.outputs[i].empty() ? absent : types[i] ? typed : opaque);
+    kept.outputs.push_back(types[i] ? typed : opaque);
+    if (node.outputs[i].empty()) kept.outputs[i] = absent;
   }
   source_.ir_version = model_.ir_version;
   return add(graph, std::move(kept), std::move(values), types);

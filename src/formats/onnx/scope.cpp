@@ -208,7 +208,7 @@ std::vector<std::optional<Type>> Scope::infer_types(const NodeProto& node) {
   const bool rounds_up = std::ranges::any_of(node.attributes, [](const AttributeProto& attribute) {
     return attribute.name == "ceil_mode" && attribute.integers == Axes{1};
   });
-  Session session{session_.model, session_.tensors};
+  Session session{.model = session_.model, .tensors = session_.tensors, .only_types = true};
   ops::RegionBuilder region(graph_);
   Scope inner(session, region.graph());
   inner.opset_ = opset_;
@@ -279,6 +279,12 @@ void Scope::add_node(const NodeProto& node) {
     if (result.value) result.value = ops::settle(result.value);
     define(node.outputs[position], std::move(result));
   }
+}
+
+void Scope::require_for_rank(sym::Constraint constraint, FunctionRef<std::string()> reason) const {
+  if ((session_.may_keep || session_.only_types) && !sym::provably_holds(constraint))
+    fail("{}", reason());
+  graph_.require(constraint, reason);
 }
 
 Shape Scope::sizes_in(Value value, Sign sign) {

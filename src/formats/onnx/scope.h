@@ -33,8 +33,8 @@ struct Session {
   const Model& model;
   TensorLoader& tensors;
   Keeper* keeper = nullptr;  ///< Set when the graph is to be written as ONNX again.
-  /// Whether the node in hand is better kept than given sizes from data, or stricter checks.
-  bool may_keep = false;
+  bool may_keep = false;     ///< Whether the node in hand can be kept if its converter throws.
+  bool only_types = false;   ///< Whether its nodes and checks will be dropped.
   int64_t random_streams = 0;
 };
 
@@ -53,6 +53,9 @@ class Scope {
   /// there is one.
   std::vector<Datum> inline_graph(const GraphProto& proto, std::span<const Datum> arguments,
                                   ops::RegionBuilder* region = nullptr);
+
+  /// Settles a result's rank by a check that ONNX does not make. Throws if the node is better kept.
+  void require_for_rank(sym::Constraint constraint, FunctionRef<std::string()> reason) const;
 
   /// The elements of an integer tensor. Those that depend on data are read in each call.
   Shape sizes_in(Value value, Sign sign);

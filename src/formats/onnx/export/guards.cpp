@@ -25,7 +25,7 @@ void learn_from_ops(const Graph& graph, Transplant& copy) {
     copy.assign(value, learner.add_input(strformat("value {}", learner.inputs().size()), plain));
   };
   for (const Input& input : graph.inputs()) {
-    input.symbol ? void(copy.copy(input)) : stand_in(input.value, signature_of(input));
+    input.symbol ? void(copy.copy(input)) : stand_in(input.value, input.value.type());
   }
   for (const Node& node : graph.nodes()) {
     if (node.op == Op::input) continue;

@@ -118,7 +118,11 @@ Names emit_kept(Exporter& out, const Node& node) {
       .op = kept.op, .fields = kept.fields, .name = kept.name, .captures = kept.captures};
   auto operand = node.operands.begin();
   for (const bool is_given : kept.has_input) copy.inputs.push_back(is_given ? out[*operand++] : "");
-  for (const Name& name : kept.captures) draft.publish(out[*operand++], name);
+  for (const Name& name : kept.captures) {
+    const Value value = *operand++;
+    if (std::ranges::count(out.graph().inputs(), name, &Input::name) == 0)
+      draft.publish(out[value], name);
+  }
   for (size_t i = 0; i < kept.outputs.size(); ++i) {
     using enum KeptNode::Output;
     copy.outputs.push_back(kept.outputs[i] == absent ? "" : draft.catalogue().new_name(kept.op));

@@ -32,9 +32,8 @@ std::optional<Axes> constant_shape(const Shape& from, const Shape& to) {
   for (size_t axis = 0; axis < to.size(); ++axis) {
     const bool is_positive = sym::provably_less(0, to[axis]);
     const bool is_copied = axis < from.size() && from[axis] == to[axis];
-    shape.push_back(to[axis].is_constant() && is_positive ? to[axis].constant()
-                    : is_copied                           ? 0
-                                                          : -1);
+    shape.push_back(is_copied ? 0 : -1);
+    if (to[axis].is_constant() && is_positive) shape.back() = to[axis].constant();
     may_be_empty = may_be_empty || (shape.back() == 0 && !is_positive);
   }
   const auto inferred = std::ranges::count(shape, -1);
