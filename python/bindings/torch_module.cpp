@@ -113,10 +113,17 @@ nb::tuple export_program(const std::string& json, const nb::callable& hosts,
   }
   std::vector<Tensor> inputs;
   for (const nb::handle example : examples) inputs.push_back(share(example));
-  std::shared_ptr<const Program::State> state;
+  std::shared_ptr<Program::State> state;
   {
     const nb::gil_scoped_release unlocked;
     state = compile(std::move(imported.graph), Settings({.threads = threads}), "exported graph");
+  }
+  // A trace declares every size dynamic, so the signature shows those that the model fixes.
+  for (size_t i = 0; i < state->inputs.size(); ++i) {
+    const Shape& shape = state->graph.inputs()[i].value.shape();
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis].is_constant()) state->inputs[i].shape[axis] = shape[axis].constant();
+    }
   }
   // A trace may hold for all sizes but those of its own example, if some are 0 or 1.
   Executor::Call(*state->routine->parts()[0].block->general().executor).bind(inputs, Misfit::raise);

@@ -32,11 +32,11 @@ Value expanded(Value value) {
   if (keep) scores = where(keep, scores, at.fill);
   Value weights = apply(Op::softmax, {scores}, {.axis = -1});
   if (at.zero_nan) weights = where(is_nan(weights), 0, weights);
-  Value y = matmul(weights, widen(value.operand(2)));
   if (at.zero_masked && !at.zero_nan) {
-    if (const Value is_seen = sees_something(bias, keep, at.fill)) y = where(is_seen, y, 0);
+    if (const Value is_seen = sees_something(bias, keep, at.fill))
+      weights = where(is_seen, weights, 0);
   }
-  return cast(y, value.dtype());
+  return cast(matmul(weights, widen(value.operand(2))), value.dtype());
 }
 
 }  // namespace

@@ -9,7 +9,7 @@ namespace supple {
 ///   attention(q, k, v, bias)  =>  softmax(q @ k.mT * scale + bias) @ v
 ///
 /// With `zero_masked`, the rows that see nothing are found from the masks alone, which the layers
-/// of a model share.
+/// of a model share. That can differ only where a query or a key is not finite.
 [[nodiscard]] Graph expand_attention(const Graph& graph);
 
 }  // namespace supple

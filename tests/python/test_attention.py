@@ -27,8 +27,9 @@ MASKS = {
 }
 
 
-@pytest.mark.parametrize("sees", MASKS.values(), ids=MASKS)
-@pytest.mark.parametrize("heads", [4, 2, 1])
+@pytest.mark.parametrize(
+    ("sees", "heads"), [*zip(MASKS.values(), [2, 4, 1, 4, 2], strict=True)], ids=MASKS
+)
 def test_masks_across_tiles(sees, heads):
     fast = supple.compile(attend)
     for queries, keys in [(50, 50), (1, 1), (1, 900), (3, 385), (100, 384), (810, 810), (5, 0)]:

@@ -15,7 +15,7 @@ import supple
 
 CASES = {case["name"]: case for case in ALL_CASES}
 # IREE takes seconds for each, so it runs a slice unless this is "all".
-EXECUTED = list(CASES)[:: 1 if os.environ.get("SUPPLE_TEST_MODELS") == "all" else 16]
+EXECUTED = list(CASES) if os.environ.get("SUPPLE_TEST_MODELS") == "all" else list(CASES)[5::15]
 NOT_EXPORTABLE = "in place|random numbers|returns no tensor|supple\\.compile"
 
 
