@@ -59,11 +59,11 @@ def archive(tmp_path_factory):
 
 def test_export_keeps_sizes_dynamic_and_takes_a_snapshot(tmp_path):
     model = Model().eval()
-    program = supple.export(model, inputs(1))
+    program = supple.export(model, inputs(2))
     assert [(i.name, len(i.shape)) for i in program.inputs] == [("images", 4), ("scale", 2)]
     assert [isinstance(size, str) for size in program.inputs[0].shape] == [True, False, True, True]
     program.save(tmp_path / "model.sir")
-    given = inputs(1)
+    given = inputs(3, 6, 12)
     before = program(images=given[0], scale=given[1])
     torch.testing.assert_close(supple.load(tmp_path / "model.sir")(*given), before)
     torch.testing.assert_close(before, model(*given), rtol=1e-4, atol=1e-5)
