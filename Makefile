@@ -13,13 +13,14 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 PACKAGES := $(shell grep -v '^\#' apt-packages.txt)
 # Folders are listed too, so that adding or removing a file counts as a change.
 SOURCES := CMakeLists.txt pyproject.toml $(shell find cmake include src python -name __pycache__ -prune -o -print)
-CPP_FILES := $(shell find include src python tests examples bench -name '*.cpp' -o -name '*.[ch]')
+CPP_FILES := $(shell find include src python tests examples bench -name '*.cpp' -o -name '*.[ch]' -o -name '*.cuh')
+NVIDIA_PATH = $(shell printf %s: $(wildcard .venv/lib/python*/site-packages/nvidia/*/lib))
 
-.PHONY: help packages setup demo build test sanitize lint format bench coverage wheel clean
+.PHONY: help packages setup demo build test test-gpu sanitize lint format bench bench-gpu coverage wheel clean
 .NOTPARALLEL:
 
 help:
-	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 10
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 11
 
 packages: ## Install the Debian packages that are missing
 	@missing=$$(for name in $(PACKAGES); do \
@@ -54,6 +55,12 @@ test: setup build ## Run the C++ and Python tests
 	ctest --preset release --parallel $$(nproc)
 	$(BIN)/pytest -q --numprocesses $$(nproc) --dist loadfile
 
+test-gpu: setup build ## Run the CUDA tests on a real GPU, some of them under compute-sanitizer
+	$(BIN)/pytest -q --numprocesses 4 tests/gpu
+	SUPPLE_CUDA_PATH=$(NVIDIA_PATH) ctest --preset release --parallel 4 --tests-regex Gpu
+	for tool in memcheck racecheck; do SUPPLE_CUDA_PATH=$(NVIDIA_PATH) compute-sanitizer --tool $$tool \
+	  --report-api-errors no --error-exitcode 1 build/release/supple_tests --gtest_filter='Gpu.*' || exit; done
+
 sanitize: packages ## Run the C++ tests under ASan and UBSan
 	cmake --preset sanitize --log-level=WARNING
 	cmake --build --preset sanitize
@@ -79,6 +86,9 @@ bench: setup ## Measure speed, cold start and memory beside the peers; takes abo
 	$(BIN)/python bench/scaling.py
 	$(BIN)/python bench/optimisers.py
 	$(BIN)/python bench/race.py fusion small model
+
+bench-gpu: setup ## Measure speed on a GPU beside eager and Inductor
+	$(BIN)/python bench/gpu.py
 
 coverage: setup ## Run ONNX's node tests and PyTorch's OpInfo database, and write the coverage pages
 	$(BIN)/python tests/python/onnx_nodes.py --write

@@ -1,5 +1,6 @@
-file(GLOB sources CONFIGURE_DEPENDS base/*.cpp sym/*.cpp runtime/*.cpp ir/*.cpp ops/*.cpp
-     passes/*.cpp fusion/*.cpp formats/*/*.cpp formats/*/*/*.cpp driver/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS base/*.cpp sym/*.cpp runtime/*.cpp runtime/cuda/*.cpp
+     runtime/saved/*.cpp ir/*.cpp ops/*.cpp passes/*.cpp fusion/*.cpp codegen/cuda/*.cpp
+     formats/*/*.cpp formats/*/*/*.cpp driver/*.cpp)
 file(GLOB codegen_sources CONFIGURE_DEPENDS codegen/cpu/*.cpp)
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 
@@ -11,7 +12,8 @@ add_library(supple SHARED ${sources})
 add_library(supple::supple ALIAS supple)
 target_compile_features(supple PUBLIC cxx_std_20)
 target_include_directories(supple PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_libraries(supple PRIVATE supple_internals Threads::Threads ${minizip_library} ZLIB::ZLIB)
+target_link_libraries(supple PRIVATE supple_internals Threads::Threads ${CMAKE_DL_LIBS}
+  ${minizip_library} ZLIB::ZLIB)
 # The pool's workers outlive any dlclose, hence nodelete.
 target_link_options(supple PRIVATE
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map
@@ -33,9 +35,21 @@ target_include_directories(supple_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(supple_codegen PRIVATE supple_internals)
 target_link_libraries(supple PRIVATE supple_codegen ${llvm_libraries})
 
+# The headers that CUDA kernels include go into the library as text.
+file(GLOB device_headers CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} codegen/cuda/device/*)
+list(APPEND device_headers base/philox.h runtime/grid.h runtime/cuda/arguments.h)
+foreach(header ${device_headers})
+  file(READ ${header} text)
+  string(REPLACE codegen/cuda/device/ "" name ${header})
+  string(APPEND embedded "Header{\"${name}\", R\"cuda(${text})cuda\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT cuda_headers.inc CONTENT "@embedded@" @ONLY)
+set_source_files_properties(codegen/cuda/compile.cpp PROPERTIES
+  INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
+
 # Cached code is keyed on all that decides what a kernel's text compiles to.
-file(GLOB code_deciders CONFIGURE_DEPENDS codegen/cpu/* base/philox.h runtime/kernel_abi.*
-     runtime/math_coefficients.h)
+file(GLOB code_deciders CONFIGURE_DEPENDS codegen/cpu/* codegen/cuda/compile.cpp
+     runtime/kernel_abi.* runtime/math_coefficients.h ${device_headers})
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${code_deciders})
 set(generator_id ${LLVM_PACKAGE_VERSION})
 foreach(file ${code_deciders})

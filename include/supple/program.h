@@ -31,6 +31,7 @@ struct Options {
   /// The most threads that one call uses. 0 means `SUPPLE_NUM_THREADS`, or else every CPU that the
   /// process may run on.
   int threads = 0;
+  /// "cpu", "cuda", or one such as "cuda:1".
   std::string device = "cpu";
   /// Optional passes to leave out, by name.
   std::vector<std::string> disabled_passes;
@@ -39,6 +40,8 @@ struct Options {
 struct SaveOptions {
   /// For an `.onnx` file: 17 or later.
   int opset = 20;
+  /// For a `.supple` file: such as "x86-64-v3" or "sm_90". By default, the program's own.
+  std::vector<std::string> targets;
 };
 
 /// Copies share one compiled model. Any number of threads may call it at once.
@@ -49,19 +52,20 @@ class Program {
 
   [[nodiscard]] const std::vector<TensorInfo>& inputs() const;
   [[nodiscard]] const std::vector<TensorInfo>& outputs() const;
+  [[nodiscard]] Device device() const;
   /// The position of the input with this name. Throws if there is none.
   [[nodiscard]] std::size_t input_position(std::string_view name) const;
 
   /// Runs the model on one tensor for each input, of any strides. The outputs are fresh and
-  /// row-major.
+  /// row-major. They are on the program's GPU if an input is, and otherwise in host memory.
   [[nodiscard]] std::vector<Tensor> operator()(const std::vector<Tensor>& inputs) const;
   /// The same, assigning to one slot for each output, so that nothing else is allocated.
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const;
 
   /// The kernels, what each fused, and memory as a formula.
   [[nodiscard]] std::string explain() const;
-  /// Writes the simplified graph and its weights as an `.onnx`, `.mlir` or `.sir` file. If it
-  /// throws, it has written nothing.
+  /// Writes the simplified graph and its weights as an `.onnx`, `.mlir` or `.sir` file, or with
+  /// its code as a `.supple` file. If it throws, it has written nothing.
   void save(const std::filesystem::path& path) const;
   void save(const std::filesystem::path& path, const SaveOptions& options) const;
 
@@ -70,7 +74,7 @@ class Program {
 };
 
 /// Reads and compiles an `.onnx`, `.pt2` or `.sir` file. The program does not depend on the file
-/// afterwards.
+/// afterwards. A `.supple` file needs no compiling and stays mapped: replace it only by renaming.
 Program load(const std::filesystem::path& path, const Options& options = {});
 
 }  // namespace supple

@@ -1,4 +1,4 @@
-// Tensors in host memory: what a program takes and returns.
+// Tensors: what a program takes and returns.
 #pragma once
 
 #include <array>
@@ -9,6 +9,7 @@
 #include <span>
 #include <string>
 
+#include "supple/device.h"
 #include "supple/dtype.h"
 
 namespace supple {
@@ -47,11 +48,11 @@ class Tensor {
   static Tensor empty(DType dtype, const Dims& shape);
   /// Views row-major memory. It must outlive the tensor, unless `owner` keeps it alive.
   static Tensor borrow(DType dtype, const Dims& shape, const void* data,
-                       std::shared_ptr<const void> owner = {});
+                       std::shared_ptr<const void> owner = {}, Device device = {});
 
   /// Another view of the same memory. `strides` and `offset` count elements and are not checked.
   [[nodiscard]] Tensor view(const Dims& shape, const Dims& strides, std::int64_t offset = 0) const;
-  /// A row-major copy that owns its memory.
+  /// A row-major copy that owns its memory. This and `copy_to` throw for a tensor on a GPU.
   [[nodiscard]] Tensor clone() const;
   /// This tensor if it `is_dense`, else a clone.
   [[nodiscard]] Tensor dense() const { return is_dense() ? *this : clone(); }
@@ -59,6 +60,7 @@ class Tensor {
   void copy_to(void* destination) const;
 
   [[nodiscard]] DType dtype() const { return dtype_; }
+  [[nodiscard]] Device device() const { return device_; }
   [[nodiscard]] const Dims& shape() const { return shape_; }
   [[nodiscard]] const Dims& strides() const { return strides_; }
   [[nodiscard]] std::size_t rank() const { return shape_.size(); }
@@ -75,6 +77,7 @@ class Tensor {
 
  private:
   DType dtype_ = DType::f32;
+  Device device_;
   Dims shape_;
   Dims strides_;
   void* data_ = nullptr;

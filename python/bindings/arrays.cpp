@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "torch_tensors.h"
 
 namespace supple::python {
 namespace {
@@ -60,6 +61,8 @@ Tensor borrow_input(nb::handle object, const TensorInfo& info, HeldArray& held) 
         python_helper("prepare_input")(object, to_text(info.name), long_name(info.dtype)));
     const auto name = nb::cast<std::string>(prepared[1]);
     const auto* found = std::ranges::find(all_dtypes, name, long_name);
+    if (found != all_dtypes.end() && is_torch_tensor(object) && object.attr("is_cuda").is(Py_True))
+      return share(prepared[0]);
     if (found == all_dtypes.end() || !nb::try_cast(prepared[0], held, false)) {
       fail("input {} should be {}, but its dtype is {}", quote(info.name), long_name(info.dtype),
            name);
@@ -75,6 +78,7 @@ Tensor borrow_input(nb::handle object, const TensorInfo& info, HeldArray& held) 
 }
 
 nb::object wrap_output(const Tensor& tensor, bool as_torch) {
+  if (tensor.device().is_gpu()) return to_torch(tensor);
   using Owner = std::shared_ptr<const void>;
   const nb::capsule owner(new Owner(tensor.owner()),
                           [](void* kept) noexcept { delete static_cast<Owner*>(kept); });

@@ -13,6 +13,7 @@
 #include "runtime/seed.h"
 #include "supple/supple.h"
 #include "torch_module.h"
+#include "torch_tensors.h"
 
 namespace supple::python {
 namespace {
@@ -55,6 +56,16 @@ nb::object call(const Program& program, const nb::args& positional, const nb::kw
   match_arguments(program, positional, named, objects);
   for (size_t i = 0; i < count; ++i)
     inputs[i] = borrow_input(objects[i], program.inputs()[i], held[i]);
+  std::optional<ScopedStream> stream;
+  if (program.device().is_gpu()) {
+    for (size_t i = 0; i < count; ++i) {
+      if (!inputs[i].device().is_gpu()) continue;
+      if (inputs[i].device() != program.device())
+        fail("input {} is on {}, and the program on {}", quote(program.inputs()[i].name),
+             inputs[i].device(), program.device());
+      if (!stream) follow_torch(program.device(), stream);
+    }
+  }
   {
     const nb::gil_scoped_release unlocked;
     program.run(inputs, outputs);
@@ -124,6 +135,7 @@ void define(nb::module_& module) {
   nb::class_<Program>(module, "Program", "A model compiled once, to run on any shape.")
       .def("__call__", call,
            "Run on arrays, given in order or by name. One output is an array, several a tuple.")
+      .def_prop_ro("device", [](const Program& program) { return to_string(program.device()); })
       .def_prop_ro("inputs", &Program::inputs, nb::rv_policy::copy)
       .def_prop_ro("outputs", &Program::outputs, nb::rv_policy::copy)
       .def(
@@ -131,12 +143,11 @@ void define(nb::module_& module) {
           "The kernels, what each fused, and memory as a formula.")
       .def(
           "save",
-          [](const Program& program, const std::filesystem::path& path, int opset) {
-            program.save(path, {opset});
-          },
+          [](const Program& program, const std::filesystem::path& path, int opset,
+             std::vector<std::string> targets) { program.save(path, {opset, std::move(targets)}); },
           "path"_a, nb::kw_only(), "opset"_a = SaveOptions().opset,
-          nb::call_guard<nb::gil_scoped_release>(),
-          "Write the simplified graph and its weights as an .onnx, .mlir or .sir file.")
+          "targets"_a = std::vector<std::string>(), nb::call_guard<nb::gil_scoped_release>(),
+          "Write an .onnx, .mlir or .sir file, or a .supple file with code for `targets`.")
       .def("__repr__", [](const Program& program) {
         return to_text(strformat("<supple.Program ({}) -> ({})>", join(program.inputs()),
                                  join(program.outputs())));

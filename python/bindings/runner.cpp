@@ -47,8 +47,14 @@ decltype(HostFunction::run) host_function(nb::object function) {
     const nb::gil_scoped_acquire locked;
     nb::list arguments;
     // PyTorch may keep what it is given, and the caller's memory is ours only for this call.
-    for (const Tensor& operand : operands)
-      arguments.append(to_torch(operand.owner() ? operand : operand.clone()));
+    for (const Tensor& operand : operands) {
+      if (operand.owner()) {
+        arguments.append(to_torch(operand));
+      } else {
+        arguments.append(operand.device().is_gpu() ? to_torch(operand).attr("clone")()
+                                                   : to_torch(operand.clone()));
+      }
+    }
     std::vector<Tensor> results;
     for (const nb::handle result : (*function)(arguments)) results.push_back(share(result));
     return results;
@@ -56,11 +62,11 @@ decltype(HostFunction::run) host_function(nb::object function) {
 }
 
 /// Returns false if the object is not of the input's kind.
-bool read_input(CallInput& input, const Type& type, Tensor& tensor, Number& number) {
+bool read_input(CallInput& input, const Type& type, Device device, Tensor& tensor, Number& number) {
   if (!type.is_scalar()) {
     const dlpack::View* view = input.look();
     if (view != nullptr) tensor = borrow(*view);
-    return view != nullptr;
+    return view != nullptr && tensor.device() == device;
   }
   const nb::handle object = input.object;
   if (type.dtype == DType::f64) {
@@ -113,12 +119,19 @@ aten::Imported import_captured(const std::string& json, const nb::callable& host
   return aten::import_model(aten::read_model(json), options);
 }
 
+Device device_of(const aten::Imported& imported) {
+  const std::set<int>& gpus = imported.gpus;
+  if (gpus.size() > 1)
+    fail("a graph runs on one GPU, and this one has tensors on cuda:{}", join(gpus, " and cuda:"));
+  return gpus.empty() ? Device() : Device{Device::Kind::cuda, *gpus.begin()};
+}
+
 Runner::Runner(const std::string& json, const nb::callable& hosts, bool freezes)
     : imported_(import_captured(json, hosts, {.keep_layouts = true})),
-      settings_(Options()),
-      may_freeze_(freezes),
+      settings_({.device = to_string(device_of(imported_))}),
+      may_freeze_(freezes && imported_.gpus.empty()),
       is_weight_(imported_.graph.inputs().size()),
-      is_light_(is_light(imported_.graph)) {
+      is_light_(imported_.gpus.empty() && is_light(imported_.graph)) {
   const std::vector<Input>& inputs = imported_.graph.inputs();
   for (const std::string& name : imported_.changed_inputs)
     changed_inputs_.push_back(std::ranges::find(inputs, name, &Input::name) - inputs.begin());
@@ -143,7 +156,9 @@ bool Runner::statistics_are_unchanged(std::span<CallInput> inputs) {
   bool unchanged = true;
   for (auto& [input, noted] : statistics_) {
     const dlpack::View* view = inputs[input].look();
-    const Tensor now = view != nullptr ? borrow(*view).dense() : Tensor::empty(DType::u8, {0});
+    const Tensor now = view != nullptr && !device_of(*view).is_gpu()
+                           ? borrow(*view).dense()
+                           : Tensor::empty(DType::u8, {0});
     const std::string_view bytes(now.data<char>(), now.byte_count());
     if (bytes == noted) continue;
     noted = bytes;
@@ -218,7 +233,8 @@ Runner::State Runner::choose_program(std::span<CallInput> inputs, bool& is_froze
     if (inputs[i].look() == nullptr) return nullptr;
     const Tensor weight = share(inputs[i].object);
     const Type& declared = imported_.graph.inputs()[i].declared;
-    if (weight.dtype() != declared.dtype || shape_of(weight.shape()) != declared.shape)
+    if (weight.device().is_gpu() || weight.dtype() != declared.dtype ||
+        shape_of(weight.shape()) != declared.shape)
       return nullptr;
     constants[i] = weight;
   }
@@ -265,18 +281,23 @@ Runner::Outcome Runner::run(std::span<CallInput> inputs, std::pmr::vector<nb::ob
   int64_t element_total = 0;
   for (size_t i = 0, next = 0; i < inputs.size(); ++i) {
     if (is_frozen && is_weight_[i]) continue;
-    if (!read_input(inputs[i], graph.inputs()[i].declared, tensors[next], numbers[next]))
+    if (!read_input(inputs[i], graph.inputs()[i].declared, imported_.input_devices[i],
+                    tensors[next], numbers[next]))
       return decline("input " + quote(graph.inputs()[i].name));
     element_total += tensors[next++].element_count();
   }
   const auto results = std::span(tensors).subspan(state->inputs.size());
+  std::optional<ScopedStream> stream;
+  if (state->machine.device.is_gpu()) follow_torch(state->machine.device, stream);
+  const size_t count = imported_.layouts.size();
   {
     std::optional<nb::gil_scoped_release> unlocked;
     if (!is_light_ || element_total > max_light_elements) unlocked.emplace();
     if (!state->routine->run(std::span(tensors).first(state->inputs.size()), results, misfit))
       return Outcome::misfit;
+    for (size_t i = 0; stream && i < count; ++i)
+      results[i] = to_device(results[i], imported_.output_devices[i]);
   }
-  const size_t count = imported_.layouts.size();
   for (size_t i = 0; i < count; ++i)
     outputs.push_back(
         write_output(results[i], graph.outputs()[i].value.type(), imported_.layouts[i]));

@@ -14,8 +14,11 @@ namespace supple::python {
 aten::Imported import_captured(const std::string& json, const nb::callable& hosts,
                                aten::ImportOptions options);
 
-/// Parameters are compiled in as constants, so that they are folded and packed, and compiled in
-/// again when one changes. While they keep changing, they are passed as inputs instead.
+/// The GPU on which PyTorch had any of its tensors, or else the CPU. Throws if there are several.
+Device device_of(const aten::Imported& imported);
+
+/// On the CPU, parameters are compiled in as constants, so that they are folded and packed, and
+/// compiled in again when one changes. While they keep changing, they are passed as inputs instead.
 class Runner {
  public:
   enum class Outcome : std::uint8_t { done, misfit, overlap };

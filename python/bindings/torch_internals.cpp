@@ -79,8 +79,10 @@ std::optional<Word> dispatch_keys(nb::handle tensor) {
 
 std::optional<int> mode_key() {
   constexpr std::int8_t cpu = 0;
+  constexpr std::int8_t cuda = 1;
   const ShortCuts& torch = short_cuts();
-  if (!torch.has_modes || torch.is_autocast_enabled(cpu)) return std::nullopt;
+  if (!torch.has_modes || torch.is_autocast_enabled(cpu) || torch.is_autocast_enabled(cuda))
+    return std::nullopt;
   return 2 * torch.default_dtype() + (torch.is_grad_enabled() ? 1 : 0);
 }
 

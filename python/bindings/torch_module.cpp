@@ -104,8 +104,12 @@ nb::list run_all(Runner& runner, const nb::list& given) {
 nb::tuple export_program(const std::string& json, const nb::callable& hosts,
                          const nb::dict& constants, const nb::list& examples, int threads) {
   aten::ImportOptions options;
-  for (const auto& [name, tensor] : constants)
-    options.constants[nb::cast<std::string>(name)] = share(tensor).clone();
+  for (const auto& [name, tensor] : constants) {
+    const Tensor weight = share(tensor);
+    std::optional<ScopedStream> stream;
+    if (weight.device().is_gpu()) follow_torch(weight.device(), stream);
+    options.constants[nb::cast<std::string>(name)] = to_device(weight, {}).clone();
+  }
   aten::Imported imported = import_captured(json, hosts, std::move(options));
   if (!imported.changed_inputs.empty()) {
     fail("the model changes {} in place, and a program changes nothing; use supple.compile",
@@ -116,7 +120,9 @@ nb::tuple export_program(const std::string& json, const nb::callable& hosts,
   std::shared_ptr<Program::State> state;
   {
     const nb::gil_scoped_release unlocked;
-    state = compile(std::move(imported.graph), Settings({.threads = threads}), "exported graph");
+    state = compile(std::move(imported.graph),
+                    Settings({.threads = threads, .device = to_string(device_of(imported))}),
+                    "exported graph");
   }
   // A trace declares every size dynamic, so the signature shows those that the model fixes.
   for (size_t i = 0; i < state->inputs.size(); ++i) {
@@ -126,14 +132,15 @@ nb::tuple export_program(const std::string& json, const nb::callable& hosts,
     }
   }
   // A trace may hold for all sizes but those of its own example, if some are 0 or 1.
-  Executor::Call(*state->routine->parts()[0].block->general().executor).bind(inputs, Misfit::raise);
+  Executor::Call(*state->parts[0].block->general().executor).bind(inputs, Misfit::raise);
   ++counters().captures;
   return nb::make_tuple(Program(state), imported.host_ops);
 }
 
 nb::list stride_order_of(nb::handle tensor) {
   dlpack::View view;
-  if (!look_at(tensor, view)) fail("it is not a dense CPU tensor that holds its own values");
+  if (!look_at(tensor, view))
+    fail("it is not a dense CPU or CUDA tensor that holds its own values");
   nb::list axes;
   for (int place = 0; place < view.ndim; ++place)
     axes.append(stride_order(view) >> (4 * place) & 15);

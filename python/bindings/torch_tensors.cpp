@@ -63,6 +63,24 @@ bool is_lazy(nb::handle tensor) {
   return false;
 }
 
+nb::dlpack::device dlpack_device(Device device) {
+  return {device.is_gpu() ? dlpack::cuda : dlpack::cpu, device.ordinal};
+}
+
+std::shared_ptr<void> allocate_with_torch(Device device, std::int64_t bytes) {
+  dlpack::View like{
+      .device = dlpack_device(device), .ndim = 1, .dtype = to_dlpack(DType::u8), .shape = &bytes};
+  dlpack::Managed* made = nullptr;
+  std::string reason;
+  const auto report = [](void* text, const char* /*kind*/, const char* message) {
+    *static_cast<std::string*>(text) = message;
+  };
+  if (torch().exchange->allocate(&like, &made, &reason, report) != 0)
+    fail("cannot allocate {} bytes on {}: {}", bytes, device, reason);
+  return {static_cast<std::byte*>(made->view.data) + made->view.byte_offset,
+          [made](void* /*data*/) { made->deleter(made); }};
+}
+
 struct Exported {
   dlpack::Managed managed;
   Tensor tensor;
@@ -93,8 +111,20 @@ bool look_at(nb::handle object, dlpack::View& view) {
     PyErr_Clear();
     return false;
   }
-  return view.device.device_type == dlpack::cpu && view.ndim < static_cast<int>(max_rank) &&
-         !is_lazy(object);
+  return (view.device.device_type == dlpack::cpu || view.device.device_type == dlpack::cuda) &&
+         view.ndim < static_cast<int>(max_rank) && !is_lazy(object);
+}
+
+Device device_of(const dlpack::View& view) {
+  return view.device.device_type == dlpack::cuda ? Device{Device::Kind::cuda, view.device.device_id}
+                                                 : Device();
+}
+
+void follow_torch(Device gpu, std::optional<ScopedStream>& scope) {
+  void* stream = nullptr;
+  if (torch().exchange->current_stream(dlpack::cuda, gpu.ordinal, &stream) != 0)
+    nb::raise_python_error();
+  scope.emplace(stream, allocate_with_torch);
 }
 
 Tensor borrow(const dlpack::View& view) {
@@ -107,8 +137,9 @@ Tensor borrow(const dlpack::View& view) {
     shape.push_back(width);
     strides.push_back(1);
   }
-  Tensor tensor = Tensor::borrow(dtype.value_or(DType::u8), shape,
-                                 static_cast<std::byte*>(view.data) + view.byte_offset);
+  Tensor tensor =
+      Tensor::borrow(dtype.value_or(DType::u8), shape,
+                     static_cast<std::byte*>(view.data) + view.byte_offset, {}, device_of(view));
   if (tensor.strides() != strides) tensor = tensor.view(shape, strides);
   return tensor;
 }
@@ -118,9 +149,9 @@ Tensor share(nb::handle object) {
   const nb::object detached = object.attr("detach")();
   dlpack::View view;
   if (!look_at(detached, view))
-    fail("{} is not a dense CPU tensor", nb::repr(object.type()).c_str());
+    fail("{} is not a dense CPU or CUDA tensor", nb::repr(object.type()).c_str());
   const Tensor seen = borrow(view);
-  return Tensor::borrow(seen.dtype(), seen.shape(), seen.data(), keep(detached))
+  return Tensor::borrow(seen.dtype(), seen.shape(), seen.data(), keep(detached), seen.device())
       .view(seen.shape(), seen.strides());
 }
 
@@ -132,7 +163,7 @@ nb::object to_torch(const Tensor& tensor) {
   };
   exported->managed.view = {
       .data = tensor.data(),
-      .device = {dlpack::cpu, 0},
+      .device = dlpack_device(tensor.device()),
       .ndim = static_cast<std::int32_t>(tensor.rank()),
       .dtype = to_dlpack(tensor.dtype()),
       .shape = const_cast<std::int64_t*>(exported->tensor.shape().begin()),

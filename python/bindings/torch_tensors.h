@@ -5,6 +5,7 @@
 
 #include "arrays.h"
 #include "dlpack.h"
+#include "supple/gpu.h"
 
 namespace supple::python {
 
@@ -15,20 +16,24 @@ bool requires_grad(nb::handle tensor);
 /// Counts in-place changes. Tensors made in inference mode have no such count.
 std::optional<std::int64_t> version_of(nb::handle tensor);
 
-/// Describes a plain tensor whose elements are in CPU memory as they are, and says whether it is
-/// one. The view is valid until the tensor is next changed.
+/// Describes a plain tensor whose elements are in CPU or CUDA memory as they are, and says whether
+/// it is one. The view is valid until the tensor is next changed.
 bool look_at(nb::handle object, dlpack::View& view);
 /// One of a call's inputs. A tensor is looked at only once.
 struct CallInput {
   nb::object object;
   std::optional<dlpack::View> view;
 
-  /// Null if it is no plain tensor in CPU memory.
+  /// Null if it is no such tensor.
   const dlpack::View* look() {
     if (!view && !look_at(object, view.emplace())) view.reset();
     return view ? &*view : nullptr;
   }
 };
+
+Device device_of(const dlpack::View& view);
+/// Has work on a GPU go on PyTorch's current stream there, with memory from PyTorch's allocator.
+void follow_torch(Device gpu, std::optional<ScopedStream>& scope);
 
 /// The elements of a dtype that Supple lacks are given as bytes, along one more axis.
 Tensor borrow(const dlpack::View& view);

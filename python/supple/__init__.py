@@ -29,11 +29,12 @@ def load(
     device: str = "cpu",
     disabled_passes: Sequence[str] = (),
 ) -> Program:
-    """Read and compile an `.onnx`, `.pt2` or `.sir` file. A new size compiles nothing.
+    """Read and compile an `.onnx`, `.pt2` or `.sir` file, or open a `.supple` file.
 
+    A new size compiles nothing. `device` is "cpu", "cuda" or one such as "cuda:1".
     `threads` defaults to `SUPPLE_NUM_THREADS`, or else to every CPU that the process may use.
     `disabled_passes` names optional passes to leave out. The program keeps its own copy of the
-    weights, so the file may change afterwards.
+    weights, so the file may change afterwards; only a `.supple` file is mapped and used in place.
     """
     if not isinstance(path, str | os.PathLike):
         raise Error(f"load takes the path of a model file, not {type(path).__name__}")

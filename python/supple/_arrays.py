@@ -19,9 +19,9 @@ def prepare_input(value: Any, name: str, wanted: str) -> tuple[Any, str]:
     """
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
-        if value.device.type != "cpu" or value.layout != torch.strided:
+        if value.device.type not in ("cpu", "cuda") or value.layout != torch.strided:
             found = f"{value.layout} on {value.device}"
-            raise Error(f'input "{name}" must be a dense CPU tensor, but is {found}')
+            raise Error(f'input "{name}" must be a dense CPU or CUDA tensor, but is {found}')
         return value.detach().resolve_neg(), str(value.dtype).removeprefix("torch.")
     try:
         is_plain = type(value) in (list, tuple, bool, int, float)

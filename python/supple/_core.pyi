@@ -1,5 +1,5 @@
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypedDict
 
 __version__: str
@@ -16,12 +16,16 @@ class TensorInfo:
 
 class Program:
     @property
+    def device(self) -> str: ...
+    @property
     def inputs(self) -> list[TensorInfo]: ...
     @property
     def outputs(self) -> list[TensorInfo]: ...
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
     def explain(self) -> str: ...
-    def save(self, path: str | os.PathLike[str], *, opset: int = 20) -> None: ...
+    def save(
+        self, path: str | os.PathLike[str], *, opset: int = 20, targets: Sequence[str] = ()
+    ) -> None: ...
 
 class _Stats(TypedDict):
     captures: int

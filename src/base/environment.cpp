@@ -34,7 +34,8 @@ int threads() {
 }  // namespace
 
 Environment read_environment() {
-  return {cache_dir(), variable("SUPPLE_DUMP"), variable("SUPPLE_ISA"), threads()};
+  return {cache_dir(), variable("SUPPLE_DUMP"), variable("SUPPLE_ISA"), threads(),
+          variable("SUPPLE_CUDA_PATH")};
 }
 
 }  // namespace supple

@@ -11,6 +11,7 @@ struct Environment {
   std::filesystem::path dump_dir;   ///< Empty unless the IR is to be dumped.
   std::string isa;                  ///< Empty unless the instruction set is capped.
   int threads = 0;                  ///< 0 unless given.
+  std::string cuda_path;            ///< Folders to try first for NVIDIA's libraries, with colons.
 };
 
 /// Reads the variables afresh. Throws on a value that makes no sense.

@@ -75,8 +75,9 @@ Tensor Tensor::empty(DType dtype, const Dims& shape) {
 }
 
 Tensor Tensor::borrow(DType dtype, const Dims& shape, const void* data,
-                      std::shared_ptr<const void> owner) {
+                      std::shared_ptr<const void> owner, Device device) {
   Tensor tensor;
+  tensor.device_ = device;
   tensor.dtype_ = dtype;
   tensor.shape_ = tensor.strides_ = shape;
   tensor.data_ = const_cast<void*>(data);
@@ -93,7 +94,7 @@ Tensor Tensor::borrow(DType dtype, const Dims& shape, const void* data,
 
 Tensor Tensor::view(const Dims& shape, const Dims& strides, int64_t offset) const {
   if (shape.size() != strides.size()) fail("the shape {} cannot have strides {}", shape, strides);
-  Tensor result = borrow(dtype_, shape, data() + offset * size_of(dtype_), owner_);
+  Tensor result = borrow(dtype_, shape, data() + offset * size_of(dtype_), owner_, device_);
   result.strides_ = strides;
   return result;
 }
@@ -106,6 +107,7 @@ Tensor Tensor::clone() const {
 
 void Tensor::copy_to(void* destination) const {
   if (element_count() == 0) return;
+  if (device_.is_gpu()) fail("{} is on {}; `to_device` copies it from there", *this, device_);
   if (is_row_major(*this)) {
     std::memcpy(destination, data_, byte_count());
   } else {

@@ -67,7 +67,7 @@ void run(const Arguments& arguments) {
 
 void bench(const Arguments& arguments) {
   Clock::time_point start = Clock::now();
-  const auto state = compile(read_model(arguments.model), Settings(arguments.options));
+  const auto state = load_state(arguments.model, arguments.options);
   const Program program(state);
   const double load_time = milliseconds_since(start);
   const std::vector<Tensor> inputs = read_or_make_inputs(program, arguments);
@@ -93,6 +93,7 @@ void bench(const Arguments& arguments) {
                          cold.kernels_launched)
             << strformat("median      {:10.4f} ms  (of {} calls; best {:.4f} ms)\n",
                          times[times.size() / 2], times.size(), times[0]);
+  if (state->saved) return;
   const MemoryUse memory = memory_use(*state, inputs);
   std::cout << strformat("arena       {:10} bytes  ({} live at the peak)\n", memory.arena,
                          memory.live);

@@ -23,7 +23,8 @@ int dispatch(int count, char** words) {
                                const std::string& help) {
     CLI::App* command =
         app.add_subcommand(name, help)->callback([&arguments, action] { action(arguments); });
-    command->add_option("MODEL", arguments.model, "An .onnx, .pt2 or .sir file")->required();
+    command->add_option("MODEL", arguments.model, "An .onnx, .pt2, .supple or .sir file")
+        ->required();
     add_list(command, "--disable-passes", arguments.options.disabled_passes, "A,B",
              "Optional passes to leave out")
         ->delimiter(',')
@@ -31,6 +32,8 @@ int dispatch(int count, char** words) {
     if (action != opt) {
       command->add_option("--threads", arguments.options.threads,
                           "Default: SUPPLE_NUM_THREADS, or every CPU");
+      command->add_option("--device", arguments.options.device, "cpu, cuda, or one such as cuda:1")
+          ->capture_default_str();
     }
     return command;
   };
@@ -52,7 +55,12 @@ int dispatch(int count, char** words) {
   add_command("explain", explain, "Show the kernels, what each fused, and the memory");
 
   CLI::App* converting = add_command("convert", convert, "Simplify a model and write it out");
-  converting->add_option("OUT", arguments.output, "An .onnx, .mlir or .sir file")->required();
+  converting->add_option("OUT", arguments.output, "An .onnx, .mlir, .supple or .sir file")
+      ->required();
+  add_list(converting, "--target", arguments.saving.targets, "A,B",
+           "For .supple: x86-64-v3, x86-64-v4, sm_90 and so on; default: this CPU")
+      ->delimiter(',')
+      ->allow_extra_args(false);
   converting->add_option("--opset", arguments.saving.opset, "For ONNX: 17 or later")
       ->capture_default_str();
   converting->add_flag("--check", arguments.checks,

@@ -9,10 +9,9 @@ namespace supple {
 
 Block::Block(const Graph& graph, Settings settings, Pipeline& pipeline)
     : settings_(std::move(settings)) {
-  // With sizes of its own, it shares nothing that changes with the graph that it came from.
-  graph_ = freeze_inputs(graph, std::vector<std::optional<Tensor>>(graph.inputs().size()));
+  graph_ = with_own_sizes(graph);
   general_.graph = pipeline.lower(graph_);
-  Blueprint blueprint = plan_graph(general_.graph, settings_.isa);
+  Blueprint blueprint = plan_graph(general_.graph, settings_.machine.target);
   concretizer_.emplace(general_.graph, blueprint.plan);
   finish(general_, std::move(blueprint));
   if (concretizer_->may_broadcast()) concretize({});
@@ -25,11 +24,12 @@ void Block::finish(Variant& variant, Blueprint blueprint) const {
       write_file(folder / strformat("kernel-{}.txt", digest(text).substr(0, 8)), text);
     }
   }
-  ExecutableCode code(settings_.code->obtain(blueprint.kernels, settings_.threads));
+  std::vector<std::string> images =
+      settings_.code->obtain(blueprint.kernels, settings_.machine.threads);
   variant.notes = std::move(blueprint.notes);
   variant.lifetimes = std::move(blueprint.lifetimes);
   variant.executor =
-      std::make_unique<Executor>(std::move(blueprint.plan), std::move(code), settings_.threads);
+      std::make_unique<Executor>(std::move(blueprint.plan), std::move(images), settings_.machine);
   ++counters().concretizations;
 }
 
@@ -45,6 +45,12 @@ const Variant& Block::usual() const {
   return variant != nullptr && variant->executor ? *variant : general_;
 }
 
+std::vector<const Executor*> Block::plans() const {
+  const Executor* first = usual().executor.get();
+  const Executor* last = general_.executor.get();
+  return first == last ? std::vector{last} : std::vector{first, last};
+}
+
 const Variant* Block::concretize(std::string_view facts) const {
   if (variant_count_ == max_variants) return nullptr;
   const std::lock_guard lock(mutex_);
@@ -56,7 +62,7 @@ const Variant* Block::concretize(std::string_view facts) const {
     PipelineOptions quiet = settings_.passes;
     quiet.dump_dir.clear();
     variant->graph = Pipeline(quiet).lower(concretizer_->concretize(graph_, facts));
-    finish(*variant, plan_graph(variant->graph, settings_.isa));
+    finish(*variant, plan_graph(variant->graph, settings_.machine.target));
   } catch (const Error&) {
     // No call need have the facts that were asked for, and then they contradict the checks.
     variant->executor.reset();

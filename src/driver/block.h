@@ -10,14 +10,14 @@
 #include "driver/concretize.h"
 #include "driver/settings.h"
 #include "fusion/planner.h"
-#include "runtime/executor.h"
+#include "runtime/routine.h"
 
 namespace supple {
 
 /// One plan with its code, and what `explain` says of it.
 struct Variant {
   std::string facts;
-  Graph graph;  ///< Owns the expressions in the plan.
+  Graph graph;  ///< Owns the expressions in the lifetimes.
   std::vector<StepNote> notes;
   std::vector<Lifetime> lifetimes;
   /// Null if the general plan serves these facts.
@@ -25,13 +25,13 @@ struct Variant {
 };
 
 /// Any number of threads may call `run` at once.
-class Block {
+class Block : public Runnable {
  public:
   /// Takes a graph from `Pipeline::prepare_weights`, and compiles its general plan.
   Block(const Graph& graph, Settings settings, Pipeline& pipeline);
 
-  /// Returns false if it declined.
-  bool run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Misfit misfit) const;
+  bool run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Misfit misfit) const override;
+  [[nodiscard]] std::vector<const Executor*> plans() const override;
 
   [[nodiscard]] const Variant& general() const { return general_; }
   /// The plan that serves a call of which no fact holds.

@@ -63,7 +63,7 @@ Expr size_in(Graph& graph, const Size& size) {
   return at_place([&] { return "the size " + quote(text); },
                   [&] {
                     Scanner scanner(text);
-                    const Expr parsed = FieldParser(scanner, graph, {}).size();
+                    const Expr parsed = FieldParser(scanner, graph).size();
                     if (!scanner.at_end()) scanner.fail_expecting("the end of the size");
                     return parsed;
                   });
@@ -146,7 +146,7 @@ Values apply(std::string_view op, const Values& operands, std::string_view attri
   if (!known) fail("there is no op {}", quote(op));
   const GraphPointer graph = graph_of(operands);
   Scanner scanner(attributes);
-  FieldParser fields(scanner, *graph, {});
+  FieldParser fields(scanner, *graph);
   AttributeList list(*known);
   for (bool more = !scanner.at_end(); more; more = scanner.accept(",")) list.read(scanner, fields);
   if (!scanner.at_end()) scanner.fail_expecting("a comma");

@@ -1,6 +1,5 @@
 #include "driver/code_cache.h"
 
-#include <exception>
 #include <fstream>
 #include <iterator>
 
@@ -8,6 +7,8 @@
 #include "base/digest.h"
 #include "base/files.h"
 #include "codegen/cpu/compile.h"
+#include "codegen/cuda/compile.h"
+#include "codegen/cuda/emit_kernel.h"
 #include "runtime/thread_pool.h"
 
 namespace supple {
@@ -46,13 +47,13 @@ void write_entry(const fs::path& entry, const std::string& image) {
 
 }  // namespace
 
-std::string CodeCache::obtain(const Kernel& kernel) {
-  const std::string name = digest(strformat("{}\n{}\n{}", SUPPLE_GENERATOR_ID, isa_, kernel));
+std::string CodeCache::obtain(const std::string& text, FunctionRef<std::string()> compile) {
+  const std::string name = digest(strformat("{}\n{}\n{}", SUPPLE_GENERATOR_ID, target_, text));
   if (const std::lock_guard lock(mutex_); images_.contains(name)) return images_[name];
   const fs::path entry = folder_ / (name + ".kernel");
   std::string image = folder_.empty() ? "" : read_entry(entry);
   if (image.empty()) {
-    image = compile_kernel(kernel, isa_);
+    image = compile();
     ++counters().kernels_compiled;
     if (!folder_.empty()) write_entry(entry, image);
   }
@@ -62,17 +63,16 @@ std::string CodeCache::obtain(const Kernel& kernel) {
 
 std::vector<std::string> CodeCache::obtain(std::span<const Kernel> kernels, int threads) {
   std::vector<std::string> images(kernels.size());
-  std::vector<std::exception_ptr> errors(kernels.size());
-  parallel_for(std::ssize(kernels), threads, [&](int64_t kernel, int /*thread*/) {
-    try {
-      images[kernel] = obtain(kernels[kernel]);
-    } catch (...) {
-      errors[kernel] = std::current_exception();
-    }
+  std::vector<std::string> sources;
+  // Writing CUDA builds expressions, which only one thread may do at a time.
+  for (const Kernel& kernel : kernels.first(target_.is_gpu() ? kernels.size() : 0))
+    sources.push_back(cuda::emit_kernel(kernel));
+  parallel_try(std::ssize(kernels), threads, [&](int64_t i) {
+    images[i] = target_.is_gpu() ? obtain(cuda::compiler_version() + sources[i],
+                                          [&] { return cuda::compile(sources[i], target_); })
+                                 : obtain(to_string(kernels[i]),
+                                          [&] { return compile_kernel(kernels[i], target_.isa); });
   });
-  for (const std::exception_ptr& error : errors) {
-    if (error) std::rethrow_exception(error);
-  }
   return images;
 }
 

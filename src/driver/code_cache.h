@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "fusion/loop_ir.h"
-#include "runtime/isa.h"
+#include "runtime/target.h"
 
 namespace supple {
 
@@ -17,15 +17,17 @@ namespace supple {
 /// A damaged entry is compiled again, and a folder that cannot be written is done without.
 class CodeCache {
  public:
-  CodeCache(Isa isa, std::filesystem::path folder) : isa_(isa), folder_(std::move(folder)) {}
+  CodeCache(Target target, std::filesystem::path folder)
+      : target_(target), folder_(std::move(folder)) {}
 
   /// One image for each kernel. Those that are new are compiled on up to `threads` threads.
   std::vector<std::string> obtain(std::span<const Kernel> kernels, int threads);
 
  private:
-  std::string obtain(const Kernel& kernel);
+  /// `text` is all that decides the code, beside the generator and the target.
+  std::string obtain(const std::string& text, FunctionRef<std::string()> compile);
 
-  Isa isa_;
+  Target target_;
   std::filesystem::path folder_;
   std::mutex mutex_;
   std::unordered_map<std::string, std::string> images_;  ///< By the names of their entries.

@@ -6,10 +6,12 @@ namespace supple {
 
 std::shared_ptr<Program::State> compile(Graph graph, const Settings& settings, std::string source) {
   Pipeline pipeline(settings.passes);
-  auto state = std::make_shared<Program::State>();
-  state->source = std::move(source);
+  auto state = std::make_shared<Program::State>(std::move(source), settings.machine);
   state->graph = pipeline.prepare_weights(pipeline.simplify(std::move(graph)));
-  state->routine = std::make_unique<Routine>(state->graph, settings, pipeline);
+  std::optional<Graph> on_gpu;
+  if (settings.passes.is_for_gpu) on_gpu = pipeline.prepare_for_gpu(state->graph);
+  state->routine =
+      compile_routine(on_gpu ? *on_gpu : state->graph, settings, pipeline, state->parts);
   for (const Input& input : state->graph.inputs())
     state->inputs.push_back(describe_tensor(input.name, input.declared));
   for (const Output& output : state->graph.outputs())

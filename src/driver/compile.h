@@ -3,24 +3,35 @@
 
 #include <mutex>
 
-#include "driver/routine.h"
+#include "driver/stages.h"
 #include "formats/onnx/source.h"
+#include "runtime/saved/saved_program.h"
 
 namespace supple {
 
 struct Program::State {
+  State(std::string from, Machine on) : source(std::move(from)), machine(std::move(on)) {}
+
   std::string source;  ///< Where the model came from.
   onnx::Source metadata;
-  Graph graph;  ///< Simplified, with its weights packed.
+  Graph graph;  ///< Simplified. For a CPU, its weights are packed.
   /// Guards the graph's sizes, which change when any expression is built. Calls build none.
   mutable std::mutex graph_mutex;
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
-  std::unique_ptr<Routine> routine;
+  Machine machine;
+  std::shared_ptr<Routine> routine;
+  std::vector<RoutinePart> parts;
+  /// The `.supple` file that it came from, if it did. It then has no graph and no parts.
+  std::optional<saved::SavedProgram> saved;
 };
 
 /// Compiles plans that serve every valid input. `source` names the model in `explain`.
 std::shared_ptr<Program::State> compile(Graph graph, const Settings& settings,
                                         std::string source = "graph");
+
+/// What `load` makes its program from.
+std::shared_ptr<Program::State> load_state(const std::filesystem::path& path,
+                                           const Options& options);
 
 }  // namespace supple

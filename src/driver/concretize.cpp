@@ -209,7 +209,7 @@ void Concretizer::adapt(std::string_view facts, std::span<const Tensor> inputs,
       if (codes[axis] == unknown) add_size(input.strides().begin() + axis);
       span += (input.shape()[axis] - 1) * input.strides()[axis];
     }
-    adapted.push_back(Tensor::borrow(input.dtype(), {span}, input.data()));
+    adapted.push_back(Tensor::borrow(input.dtype(), {span}, input.data(), {}, input.device()));
     if (codes.empty()) adapted.back() = adapted.back().view(input.shape(), input.strides());
   }
 }

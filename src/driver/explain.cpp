@@ -34,7 +34,8 @@ std::string describe(const Block& block) {
   const std::lock_guard lock(block.mutex());
   const std::vector<PlanCheck>& checks = block.general().executor->plan().checks;
   std::string text = checks.empty() ? "" : "\nchecked at each call\n";
-  for (const PlanCheck& test : checks) text += strformat("  {}\n", test.check.constraint);
+  for (const PlanCheck& test : checks)
+    text += strformat("  {} {} {}\n", test.lhs_text, test.relation, test.rhs_text);
   text += "\nkernels\n";
   const Variant& variant = block.usual();
   for (size_t number = 0; number < variant.notes.size(); ++number) {
@@ -48,7 +49,7 @@ std::string describe(const Block& block) {
 }  // namespace
 
 MemoryUse memory_use(const Program::State& state, std::span<const Tensor> inputs) {
-  const Variant& variant = state.routine->parts()[0].block->general();
+  const Variant& variant = state.parts.at(0).block->general();
   const Plan& plan = variant.executor->plan();
   std::vector<int64_t> values = plan.sizes.blank_values();
   bind_sizes(plan, inputs, values);
@@ -61,24 +62,36 @@ MemoryUse memory_use(const Program::State& state, std::span<const Tensor> inputs
   return {lay_out_arena(plan, values, offsets), std::ranges::max(live)};
 }
 
-std::string explain(const Program::State& state) {
+std::string explain_plans(const Program::State& state) {
+  if (state.saved) {
+    const saved::Build& build = state.saved->choose(state.machine.target);
+    return std::string(state.saved->file.blob(build.explanation).bytes);
+  }
   size_t steps = 0;
   size_t generated = 0;
   std::string body;
-  for (const auto& [block, text] : state.routine->parts()) {
+  for (const auto& [block, text] : state.parts) {
     body += block != nullptr ? describe(*block) : "\n" + text + "\n";
     if (block == nullptr) continue;
     steps += block->usual().notes.size();
-    generated += block->usual().executor->code().size();
+    generated += block->usual().executor->images().size();
   }
-  const Executor& first = *state.routine->parts()[0].block->general().executor;
-  std::string text = strformat("{}: {} kernels in a call, from {} generated; {}, {} threads\n",
-                               state.source, steps, generated, first.plan().isa, first.threads());
-  text += "\ninputs\n";
+  std::string text =
+      strformat("{} kernels in a call, from {} generated\n\ninputs\n", steps, generated);
   for (const TensorInfo& input : state.inputs) text += strformat("  {}\n", input);
   text += "\noutputs\n";
   for (const TensorInfo& output : state.outputs) text += strformat("  {}\n", output);
   return text + body;
+}
+
+std::string explain(const Program::State& state) {
+  const Machine& machine = state.machine;
+  std::string text = explain_plans(state);
+  text.insert(text.find('\n'),
+              machine.target.is_gpu()
+                  ? strformat("; {}, {}", machine.target, machine.device)
+                  : strformat("; {}, {} threads", machine.target.isa, machine.threads));
+  return state.source + ": " + text;
 }
 
 }  // namespace supple

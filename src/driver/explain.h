@@ -9,6 +9,8 @@ namespace supple {
 
 /// Its inputs and checks, each step with the ops that it fused, and its memory as a formula.
 std::string explain(const Program::State& state);
+/// The part of that which holds on any machine of the program's target.
+std::string explain_plans(const Program::State& state);
 
 struct MemoryUse {
   int64_t arena = 0;

@@ -5,6 +5,7 @@
 
 #include "base/counters.h"
 #include "base/files.h"
+#include "driver/program_file.h"
 #include "formats/aten/archive.h"
 #include "formats/mlir/export.h"
 #include "formats/onnx/export/export.h"
@@ -23,7 +24,7 @@ void refuse_effects(const Graph& graph, Format format, const onnx::Source& sourc
   for (const Node& node : graph.nodes()) {
     if (const auto& host = node.attributes.host; host && !source.kept.contains(host))
       fail("{}: cannot save {}, which PyTorch runs for us", node.origin, host->name);
-    if (node.op == Op::seed && format != Format::sir)
+    if (node.op == Op::seed && (format == Format::onnx || format == Format::mlir))
       fail("{}: seed: cannot export an op that draws random numbers", node.origin);
     for (const Region& region : node.regions) refuse_effects(*region, format, source);
   }
@@ -32,7 +33,10 @@ void refuse_effects(const Graph& graph, Format format, const onnx::Source& sourc
 void check_target(const std::filesystem::path& path, const SaveOptions& options) {
   const Format format = format_of(path);
   if (format == Format::other || format == Format::pt2)
-    fail("cannot write {}: Supple writes .onnx, .mlir and .sir files", path.string());
+    fail("cannot write {}: Supple writes .onnx, .mlir, .supple and .sir files", path.string());
+  if (format != Format::supple && !options.targets.empty())
+    fail("cannot write {} for a target: only a .supple file holds code", path.string());
+  for (const std::string& target : options.targets) parse_target(target);
   if (format == Format::onnx) onnx::check_export_opset(options.opset);
 }
 
@@ -69,7 +73,8 @@ Format format_of(const std::filesystem::path& path) {
   static const std::map<std::string, Format> formats = {{".onnx", Format::onnx},
                                                         {".pt2", Format::pt2},
                                                         {".sir", Format::sir},
-                                                        {".mlir", Format::mlir}};
+                                                        {".mlir", Format::mlir},
+                                                        {".supple", Format::supple}};
   std::string extension = path.extension();
   for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   const auto found = formats.find(extension);
@@ -83,23 +88,31 @@ Graph read_model(const std::filesystem::path& path, onnx::Source* source) {
     case Format::onnx: graph = onnx::import_model(file, path, source); break;
     case Format::pt2: graph = aten::import_archive(file, path); break;
     case Format::sir: graph = parse(file.bytes, path); break;
-    default: fail("cannot read {}: Supple reads .onnx, .pt2 and .sir files", path.string());
+    case Format::supple:
+      graph = at_place([&] { return "cannot read " + path.string(); },
+                       [&] { return saved_graph(saved::SavedProgram(file), source); });
+      break;
+    default:
+      fail("cannot read {}: Supple reads .onnx, .pt2, .supple and .sir files", path.string());
   }
   ++counters().captures;
   return graph;
 }
 
 void write_model(const Graph& graph, const std::filesystem::path& path, const SaveOptions& options,
-                 const onnx::Source& source, const PipelineOptions& passes) {
+                 const onnx::Source& source, const PipelineOptions& passes,
+                 const Program::State* compiled) {
   check_target(path, options);
   const Format format = format_of(path);
   refuse_effects(graph, format, source);
   if (format == Format::sir) return write_file(path, print(graph, {.origins = true}));
+  if (format == Format::supple) {
+    return write_program_file(graph, path, options.targets, source,
+                              {.disabled_passes = passes.disabled}, compiled);
+  }
   PipelineOptions suited = passes;
   suited.keeps_dynamic_lists = format == Format::onnx;
-  // With sizes of its own, what the copy comes to assume stays with it.
-  const Graph plain = Pipeline(suited).prepare_export(
-      freeze_inputs(graph, std::vector<std::optional<Tensor>>(graph.inputs().size())));
+  const Graph plain = Pipeline(suited).prepare_export(with_own_sizes(graph));
   if (format == Format::mlir) return write_file(path, mlir::export_module(plain));
   onnx::export_model(plain, source, path, {.opset = options.opset});
 }

@@ -10,19 +10,19 @@
 
 namespace supple {
 
-enum class Format : std::uint8_t { other, onnx, pt2, sir, mlir };
+enum class Format : std::uint8_t { other, onnx, pt2, sir, mlir, supple };
 
 Format format_of(const std::filesystem::path& path);
 
-/// Reads an `.onnx`, `.pt2` or `.sir` file. The graph's constants may still be views of files.
-/// `source` receives an ONNX file's metadata.
+/// Reads an `.onnx`, `.pt2`, `.supple` or `.sir` file. The graph's constants may still be views of
+/// files. `source` receives an ONNX file's metadata.
 Graph read_model(const std::filesystem::path& path, onnx::Source* source = nullptr);
 
-/// Writes an `.onnx`, `.mlir` or `.sir` file from a graph whose weights are not packed. If it
-/// throws, it has written nothing.
+/// Writes an `.onnx`, `.mlir`, `.supple` or `.sir` file from a graph whose weights are not packed.
+/// `compiled` is as `write_program_file` has it. If it throws, it has written nothing.
 void write_model(const Graph& graph, const std::filesystem::path& path,
                  const SaveOptions& options = {}, const onnx::Source& source = {},
-                 const PipelineOptions& passes = {});
+                 const PipelineOptions& passes = {}, const Program::State* compiled = nullptr);
 
 using OpCounts = std::map<std::string, int64_t>;
 

@@ -5,16 +5,16 @@
 
 #include "driver/code_cache.h"
 #include "passes/pipeline.h"
-#include "supple/program.h"
+#include "runtime/machine.h"
 
 namespace supple {
 
 struct Settings {
-  /// Reads the environment. Throws on an option that makes no sense.
-  explicit Settings(const Options& options);
+  /// Reads the environment. Throws on an option that makes no sense. With a `target`, the program
+  /// is only for saving, and this machine need not be able to run it.
+  explicit Settings(const Options& options, std::optional<Target> target = {});
 
-  Isa isa = Isa::avx2;
-  int threads = 1;
+  Machine machine;
   PipelineOptions passes;
   std::shared_ptr<CodeCache> code;
 };

@@ -1,17 +1,79 @@
 #include "driver/stages.h"
 
 #include <algorithm>
+#include <map>
+#include <unordered_map>
+#include <unordered_set>
 
-#include "driver/barriers.h"
+#include "base/counters.h"
 #include "ir/constant.h"
+#include "ir/transplant.h"
 #include "sym/context.h"
 
 namespace supple {
+namespace {
+
+void call_host(const HostFunction& host, std::span<const Type> types,
+               std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+  count_fallback(host.name);
+  std::vector<Tensor> results = host.run(inputs);
+  if (results.size() != outputs.size())
+    fail("{} gave {} results, not {}", host.name, results.size(), outputs.size());
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (results[i].dtype() != types[i].dtype || results[i].rank() != types[i].shape.size()) {
+      fail("{} gave {}, where PyTorch's trace had {} of rank {}", host.name, results[i],
+           types[i].dtype, types[i].rank());
+    }
+  }
+  std::ranges::move(results, outputs.begin());
+}
+
+class StageBuilder {
+ public:
+  StageBuilder(Routine& routine, const Graph& graph, const Settings& settings, Pipeline& pipeline,
+               std::vector<RoutinePart>& parts)
+      : routine_(routine), graph_(graph), settings_(settings), pipeline_(pipeline), parts_(parts) {}
+
+  void build();
+
+ private:
+  /// A block as it is being put together.
+  struct Draft {
+    Transplant copy;
+    Stage stage;
+  };
+
+  void assign_levels();
+  [[nodiscard]] int level_of(Expr size) const;
+  [[nodiscard]] int level_of(const sym::Check& check) const;
+  void add_block(int level);
+  void add_symbols(Draft& draft) const;
+  Value import(Draft& draft, Value value);
+  void add_barrier(const Node& node);
+  Stage::Action action_of(const Node& node);
+  size_t tensor_of(Value value);
+  void measure(const Shape& shape, size_t tensor);
+  std::shared_ptr<Routine> compile_region(const Graph& region);
+  void free_after_last_reads();
+
+  Routine& routine_;
+  const Graph& graph_;
+  const Settings& settings_;
+  Pipeline& pipeline_;
+  std::vector<RoutinePart>& parts_;
+  int last_level_ = 0;
+  std::vector<int> levels_;    ///< By node: its block, or the block that a barrier follows.
+  std::vector<bool> is_free_;  ///< By node: a constant or a view of one, copied where it is used.
+  std::unordered_map<Expr, int> symbol_levels_;
+  std::unordered_set<Value> crossing_;  ///< Read outside the block that computes them.
+  std::unordered_map<Value, size_t> tensors_;
+  std::map<Expr, size_t> symbols_;  ///< Those bound so far, each with the tensor of its value.
+};
 
 void StageBuilder::build() {
   assign_levels();
-  for (const Input& input : graph_.inputs()) tensors_[input.value] = routine_.tensor_count_++;
-  routine_.outputs_.resize(graph_.outputs().size());
+  for (const Input& input : graph_.inputs()) tensors_[input.value] = routine_.tensor_count++;
+  routine_.outputs.resize(graph_.outputs().size());
   for (int level = 0; level <= last_level_; ++level) {
     add_block(level);
     for (const Input& input : level == 0 ? std::span(graph_.inputs()) : std::span<const Input>()) {
@@ -103,8 +165,8 @@ void StageBuilder::add_block(int level) {
     if (level_of(check) == level) draft.copy.copy(check);
   }
   const auto give = [&](Value value) {
-    graph.add_output(strformat("value {}", routine_.tensor_count_), import(draft, value));
-    return draft.stage.outputs.emplace_back(routine_.tensor_count_++);
+    graph.add_output(strformat("value {}", routine_.tensor_count), import(draft, value));
+    return draft.stage.outputs.emplace_back(routine_.tensor_count++);
   };
   const auto is_here = [&](const Node& node) {
     return levels_[node.position] == level && !is_barrier(node) && node.op != Op::input;
@@ -122,42 +184,35 @@ void StageBuilder::add_block(int level) {
     // Outputs are fresh, so the last block copies those that no block computes.
     const Node& node = graph_.outputs()[i].value.node();
     if (is_here(node) || (level == last_level_ && (is_barrier(node) || node.op == Op::input)))
-      routine_.outputs_[i] = give(graph_.outputs()[i].value);
+      routine_.outputs[i] = give(graph_.outputs()[i].value);
   }
   if (level > 0 && graph.outputs().empty() && graph.checks().size() == given_checks) return;
 
-  const Block* block =
-      routine_.blocks_.emplace_back(std::make_unique<Block>(graph, settings_, pipeline_)).get();
-  if (level > 0) {
-    draft.stage.run = [block](std::span<const Tensor> inputs, std::span<Tensor> outputs) {
-      block->run(inputs, outputs, Misfit::raise);
-    };
-  }
-  routine_.stages_.push_back(std::move(draft.stage));
-  routine_.parts_.push_back({block});
+  auto block = std::make_unique<Block>(graph, settings_, pipeline_);
+  parts_.push_back({block.get()});
+  draft.stage.action = action::RunBlock{routine_.blocks.size()};
+  routine_.blocks.push_back(std::move(block));
+  routine_.stages.push_back(std::move(draft.stage));
 }
 
 size_t StageBuilder::tensor_of(Value value) {
-  const auto [entry, is_new] = tensors_.try_emplace(value, routine_.tensor_count_);
+  const auto [entry, is_new] = tensors_.try_emplace(value, routine_.tensor_count);
   if (!is_new) return entry->second;
   SUPPLE_ASSERT(constant_of(value) != nullptr);
-  routine_.stages_.push_back(
-      {.outputs = {routine_.tensor_count_++},
-       .run = [constant = *constant_of(value)](auto, auto outputs) { outputs[0] = constant; }});
+  routine_.stages.push_back(
+      {.outputs = {routine_.tensor_count++}, .action = action::GiveConstant{*constant_of(value)}});
   return entry->second;
 }
 
 void StageBuilder::measure(const Shape& shape, size_t tensor) {
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis].kind() != sym::Kind::symbol || symbols_.contains(shape[axis])) continue;
-    symbols_[shape[axis]] = routine_.tensor_count_;
-    routine_.stages_.push_back({{tensor}, {routine_.tensor_count_++}, [axis](auto in, auto out) {
-                                  out[0] = supple::tensor_of(in[0].shape()[axis], DType::i64);
-                                }});
+    symbols_[shape[axis]] = routine_.tensor_count;
+    routine_.stages.push_back({{tensor}, {routine_.tensor_count++}, action::Measure{axis}});
   }
 }
 
-std::shared_ptr<const Routine> StageBuilder::compile_region(const Graph& region) {
+std::shared_ptr<Routine> StageBuilder::compile_region(const Graph& region) {
   Draft draft;
   add_symbols(draft);
   for (const Input& input : region.inputs()) {
@@ -167,41 +222,69 @@ std::shared_ptr<const Routine> StageBuilder::compile_region(const Graph& region)
     while (std::ranges::count(draft.copy.graph().inputs(), name, &Input::name) > 0) name += '\'';
     draft.copy.assign(input.value, draft.copy.graph().add_input(name, type));
   }
-  auto routine = std::make_shared<Routine>(draft.copy.finish(region), settings_, pipeline_);
-  routine_.parts_.push_back({.text = "{"});
-  std::ranges::copy(routine->parts(), std::back_inserter(routine_.parts_));
-  routine_.parts_.push_back({.text = "}"});
+  parts_.push_back({.text = "{"});
+  auto routine = compile_routine(draft.copy.finish(region), settings_, pipeline_, parts_);
+  parts_.push_back({.text = "}"});
   return routine;
+}
+
+Stage::Action StageBuilder::action_of(const Node& node) {
+  std::vector<std::shared_ptr<Routine>> regions;
+  for (const Region& region : node.regions) regions.push_back(compile_region(*region));
+  switch (node.op) {
+    case Op::if_: return action::Branch{symbols_.size(), std::move(regions)};
+    case Op::loop:
+      return action::Loop{symbols_.size(), static_cast<size_t>(node.attributes.size.constant()),
+                          regions[0]};
+    case Op::seed: return action::DrawSeed();
+    case Op::read_size: return action::ReadSize{place_of(node)};
+    default:
+      return action::CallHost{[host = node.attributes.host, types = node.types,
+                               place = place_of(node)](auto inputs, auto outputs) {
+        at_place([&] { return place; }, [&] { call_host(*host, types, inputs, outputs); });
+      }};
+  }
 }
 
 void StageBuilder::add_barrier(const Node& node) {
   const std::string detail = node.attributes.host ? " " + node.attributes.host->name : "";
-  routine_.parts_.push_back({.text = strformat("{}{}  {}", node.op, detail, node.origin)});
-  Routine::Stage stage;
-  Regions regions;
-  for (const Region& region : node.regions) regions.routines.push_back(compile_region(*region));
+  parts_.push_back({.text = strformat("{}{}  {}", node.op, detail, node.origin)});
+  Stage stage{.action = action_of(node)};
   if (!node.regions.empty()) {
     for (const auto& [symbol, tensor] : symbols_) stage.inputs.push_back(tensor);
-    regions.symbol_count = symbols_.size();
   }
   for (const Value operand : node.operands) stage.inputs.push_back(tensor_of(operand));
   for (const Value result : node.results())
-    stage.outputs.push_back(tensors_[result] = routine_.tensor_count_++);
-  stage.run = barrier_function(node, std::move(regions));
-  routine_.stages_.push_back(std::move(stage));
+    stage.outputs.push_back(tensors_[result] = routine_.tensor_count++);
+  routine_.stages.push_back(std::move(stage));
   if (node.op == Op::read_size) symbols_[node.attributes.size] = tensors_[node];
   for (const Value result : node.results()) measure(result.shape(), tensors_[result]);
 }
 
 void StageBuilder::free_after_last_reads() {
-  std::unordered_set<size_t> needed(routine_.outputs_.begin(), routine_.outputs_.end());
-  for (Routine::Stage& stage : routine_.stages_ | std::views::reverse) {
+  std::unordered_set<size_t> needed(routine_.outputs.begin(), routine_.outputs.end());
+  for (Stage& stage : routine_.stages | std::views::reverse) {
     for (const auto* touched : {&stage.outputs, &stage.inputs}) {
       for (const size_t tensor : *touched) {
         if (needed.insert(tensor).second) stage.last_reads.push_back(tensor);
       }
     }
   }
+}
+
+}  // namespace
+
+std::shared_ptr<Routine> compile_routine(const Graph& graph, const Settings& settings,
+                                         Pipeline& pipeline, std::vector<RoutinePart>& parts) {
+  auto routine = std::make_shared<Routine>();
+  if (std::ranges::any_of(graph.nodes(), is_barrier)) {
+    StageBuilder(*routine, graph, settings, pipeline, parts).build();
+    return routine;
+  }
+  auto block = std::make_unique<Block>(graph, settings, pipeline);
+  parts.push_back({block.get()});
+  routine->blocks.push_back(std::move(block));
+  return routine;
 }
 
 }  // namespace supple

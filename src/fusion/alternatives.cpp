@@ -12,11 +12,17 @@ using Kind = Statement::Kind;
 constexpr int64_t max_short_row = 6;
 /// With fewer rows than this, the lanes would be as empty across them.
 constexpr int64_t min_short_rows = 16;
-/// The terms in one block: along a row, and down columns, where each term is a stream to prefetch.
-constexpr int64_t row_block = 16384;
-constexpr int64_t column_block = 32;
-/// With as many rows as this, threads have enough to share already.
-constexpr int64_t max_long_rows = 64;
+
+struct Cuts {
+  /// The terms in one block: along a row, and down columns, where each term is a stream to
+  /// prefetch.
+  int64_t row_block;
+  int64_t column_block;
+  /// With as many rows as this, threads have enough to share already.
+  int64_t max_long_rows;
+};
+constexpr Cuts cpu_cuts = {16384, 32, 64};
+constexpr Cuts gpu_cuts = {8192, 64, 256};
 constexpr int64_t partial_width = 8;
 
 /// Whether only reductions use the inner variable, and none of them needs another.
@@ -84,7 +90,8 @@ std::array<Alternative, 2> halves(const Dataflow& flow, Lanes lanes, int64_t len
 
 }  // namespace
 
-std::vector<Alternative> alternatives_for(const Dataflow& flow) {
+std::vector<Alternative> alternatives_for(const Dataflow& flow, Target target) {
+  const auto [row_block, column_block, max_long_rows] = target.is_gpu() ? gpu_cuts : cpu_cuts;
   const Lanes lanes = preferred_lanes(flow);
   std::vector<Alternative> alternatives;
   Expr rest = flow.extent;
@@ -101,7 +108,7 @@ std::vector<Alternative> alternatives_for(const Dataflow& flow) {
     rest = sym::select(condition, 0, rest);
   };
   const bool is_along = lanes == Lanes::along_rows;
-  if (is_along && !flow.outer.empty()) {
+  if (is_along && !flow.outer.empty() && !target.is_gpu()) {
     offer(sym::min(max_short_row + 1 - volume(flow.inner),
                    sym::extent_of(flow.outer.back()) - min_short_rows + 1),
           [&] { alternatives.push_back({flow, Lanes::across_rows}); });

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fusion/schedule.h"
+#include "runtime/target.h"
 
 namespace supple {
 
@@ -17,8 +18,8 @@ struct Alternative {
 /// In each call, the `extent` of just one alternative is not 0, or those of two halves. The choice
 /// depends on sizes alone, so results do not depend on the number of threads.
 ///
-/// - Very short rows run side by side in the lanes.
+/// - On a CPU, very short rows run side by side in the lanes.
 /// - Very long rows, and long reductions down columns, are cut into blocks that threads can share.
-std::vector<Alternative> alternatives_for(const Dataflow& flow);
+std::vector<Alternative> alternatives_for(const Dataflow& flow, Target target);
 
 }  // namespace supple

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "fusion/storage.h"
 #include "sym/context.h"
 
 namespace supple {
@@ -20,6 +21,14 @@ class KernelPrinter {
                           // The runtime alone knows how far the first one goes.
                           return row == kernel.row_variables[0] ? text(row) : bounded(row);
                         }));
+    if (const auto& grid = kernel.grid) {
+      result_ +=
+          strformat("grid {}, packs of {}, {} kept, {} bits\n", static_cast<int>(grid->mapping),
+                    grid->pack, grid->kept_packs, kernel.is_wide ? 64 : 32);
+      // Here the kernel itself works out how far each variable goes.
+      if (!kernel.row_variables.empty()) result_ += bounded(kernel.row_variables[0]) + '\n';
+      result_ += strformat("{} by {}\n", text(kernel.rows), text(kernel.columns));
+    }
     print(kernel.prologue, "  once ");
     print(kernel.body, "  ");
   }
@@ -114,6 +123,31 @@ void Statement::rename(std::span<const Register> names) {
   if (guard) guard = names[*guard];
 }
 
-std::string to_string(const Kernel& kernel) { return KernelPrinter(kernel).take(); }
+std::string to_string(const Kernel& kernel) {
+  if (const auto& builtin = kernel.builtin)
+    return strformat("builtin {} {} {}\n", builtin->name, builtin->dtype, builtin->op);
+  return KernelPrinter(kernel).take();
+}
+
+std::vector<ScaledProduct> gather_terms(Expr expr) {
+  std::vector<ScaledProduct> gathered;
+  for (const sym::Term& term : expr.node().terms) {
+    ScaledProduct next{term.coefficient};
+    for (const Expr factor : term.factors) {
+      if (has_variables(factor)) {
+        next.factors.push_back(factor);
+      } else {
+        next.scale = next.scale * factor;
+      }
+    }
+    const auto same = std::ranges::find(gathered, next.factors, &ScaledProduct::factors);
+    if (same == gathered.end()) {
+      gathered.push_back(std::move(next));
+    } else {
+      same->scale = same->scale + next.scale;
+    }
+  }
+  return gathered;
+}
 
 }  // namespace supple

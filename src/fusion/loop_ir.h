@@ -8,6 +8,7 @@
 #include "base/number.h"
 #include "ir/op.h"
 #include "ir/type.h"
+#include "runtime/grid.h"
 
 namespace supple {
 
@@ -72,6 +73,13 @@ struct Statement {
   void rename(std::span<const Register> names);
 };
 
+/// A hand-written GPU kernel, for elements of one dtype, which it may fold with `op`.
+struct Builtin {
+  std::string_view name;
+  DType dtype = DType::u8;
+  Op op = Op::copy;
+};
+
 struct Kernel {
   /// A call runs the body for some rows. A row is one value of each of these, in row-major order.
   std::vector<Expr> row_variables;
@@ -79,7 +87,13 @@ struct Kernel {
   std::vector<Statement> prologue;
   std::vector<Statement> body;
   int buffer_count = 0;
-  std::vector<Expr> sizes;  ///< The symbols that it takes as arguments.
+  /// What it takes as arguments: symbols, and on a GPU all that depends on no variable.
+  std::vector<Expr> sizes;
+
+  // On a GPU.
+  std::optional<Grid> grid;
+  bool is_wide = true;             ///< Whether its offsets have 64 bits, and not 32.
+  std::optional<Builtin> builtin;  ///< If set, it has nothing else.
 
   // What the runtime needs in order to call it.
   Expr rows = 1;
@@ -90,6 +104,15 @@ struct Kernel {
 
 /// Everything that decides the kernel's code and nothing else, so equal text means equal code.
 std::string to_string(const Kernel& kernel);
+
+/// A term of a sum, with all that depends on no variable gathered in `scale`.
+struct ScaledProduct {
+  Expr scale;
+  std::vector<Expr> factors;
+};
+
+/// The terms of `expr`, which must be a sum, with one for each product of variables.
+std::vector<ScaledProduct> gather_terms(Expr expr);
 
 /// Calls `visit` on each statement, and then on those in its body.
 template <class Statements, class Visit>

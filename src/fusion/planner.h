@@ -1,4 +1,4 @@
-// From a lowered graph to a plan for the CPU, and the kernels that it needs compiled.
+// From a lowered graph to a plan, and the kernels that it needs compiled.
 #pragma once
 
 #include <string>
@@ -27,7 +27,7 @@ struct Blueprint {
 };
 
 /// Takes a graph from `Pipeline::lower` that has no effects and no regions. Throws, naming the
-/// node, on what the CPU back end lacks: other devices, and lists as outputs.
-Blueprint plan_graph(const Graph& graph, Isa isa);
+/// node, on a list as an output, and on a GPU's tensor in a plan for the CPU.
+Blueprint plan_graph(const Graph& graph, Target target);
 
 }  // namespace supple

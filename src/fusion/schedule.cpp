@@ -55,8 +55,8 @@ int lane_multiple(Expr length) {
 
 class Scheduler {
  public:
-  Scheduler(const Dataflow& flow, Lanes lanes)
-      : flow_(flow), along_rows_(lanes == Lanes::along_rows) {
+  Scheduler(const Dataflow& flow, Lanes lanes, Keep keep)
+      : flow_(flow), along_rows_(lanes == Lanes::along_rows), keep_(keep) {
     kernel_.row_variables = flow.outer;
     if (along_rows_) {
       lane_variables_ = flow.inner;
@@ -161,7 +161,7 @@ class Scheduler {
 
   /// Finds the values that vary with the lanes alone, and that the rows would each compute again.
   void add_prologue() {
-    if (kernel_.row_variables.empty()) return;
+    if (kernel_.row_variables.empty() || keep_ != Keep::computed) return;
     const auto is_shared = [&](const Facts& facts) {
       return !facts.on_rows && is_on_lanes(facts) && (along_rows_ || !facts.on_inner);
     };
@@ -271,8 +271,11 @@ class Scheduler {
   void provide(Register wanted, Statements& body, std::set<Register>& present) {
     if (!facts_[wanted].on_inner || !present.insert(wanted).second) return;
     const Statement& statement = flow_.statements[wanted];
-    const bool is_kept = along_rows_ && statement.kind == Kind::apply &&
-                         !hoisted_.contains(wanted) && !computed_in_.emplace(wanted, &body).second;
+    const bool is_worth_keeping = statement.kind == Kind::load
+                                      ? keep_ == Keep::rows
+                                      : statement.kind == Kind::apply && keep_ != Keep::nothing;
+    const bool is_kept = along_rows_ && is_worth_keeping && !hoisted_.contains(wanted) &&
+                         !computed_in_.emplace(wanted, &body).second;
     if (is_kept && !kept_at_.contains(wanted))
       computed_in_.at(wanted)->push_back(scratch_access(Kind::store, wanted));
     if (is_kept || hoisted_.contains(wanted)) {
@@ -315,6 +318,7 @@ class Scheduler {
   const Dataflow& flow_;
   Kernel kernel_;
   bool along_rows_;
+  Keep keep_;
   Shape lane_variables_;      ///< The inner ones or the column; the last has the lanes.
   Expr column_;               ///< 0 if there is none.
   std::vector<Facts> facts_;  ///< By position in the dataflow.
@@ -333,6 +337,8 @@ Lanes preferred_lanes(const Dataflow& flow) {
   return is_along ? Lanes::along_rows : Lanes::across_rows;
 }
 
-Kernel schedule(const Dataflow& flow, Lanes lanes) { return Scheduler(flow, lanes).take(); }
+Kernel schedule(const Dataflow& flow, Lanes lanes, Keep keep) {
+  return Scheduler(flow, lanes, keep).take();
+}
 
 }  // namespace supple

@@ -1,4 +1,4 @@
-// Putting a dataflow's statements into loops for the CPU.
+// Putting a dataflow's statements into loops.
 #pragma once
 
 #include "fusion/dataflow.h"
@@ -17,7 +17,16 @@ enum class Lanes : std::uint8_t {
 /// The one along which more of the loads are contiguous.
 Lanes preferred_lanes(const Dataflow& flow);
 
+/// Which values go to scratch memory so as not to be computed again.
+enum class Keep : std::uint8_t {
+  nothing,
+  /// Those that two loops compute, and in a prologue those that all rows would.
+  computed,
+  /// Those that two loops compute or load.
+  rows,
+};
+
 /// Hoists each statement as far out as it can go.
-Kernel schedule(const Dataflow& flow, Lanes lanes);
+Kernel schedule(const Dataflow& flow, Lanes lanes, Keep keep = Keep::computed);
 
 }  // namespace supple

@@ -22,6 +22,15 @@ void bind_once(Expr symbol, size_t input, std::optional<size_t> axis, Plan& plan
     plan.symbols.push_back({slot, input, axis});
 }
 
+PlanCheck plan_check(const sym::Check& check, Plan& plan) {
+  const auto [relation, lhs, rhs] = check.constraint;
+  PlanCheck result{relation,       plan.sizes.slot(lhs), plan.sizes.slot(rhs),
+                   to_string(lhs), to_string(rhs),       check.reason};
+  for (const Expr symbol : sym::symbols_in(check.constraint))
+    result.symbols.emplace_back(to_string(symbol), plan.sizes.slot(symbol));
+  return result;
+}
+
 }  // namespace
 
 TensorInfo describe_tensor(const std::string& name, const Type& type) {
@@ -40,10 +49,7 @@ void plan_signature(const Graph& graph, Plan& plan) {
       if (size.kind() == sym::Kind::symbol) bind_once(size, position, axis, plan);
     }
   }
-  for (const sym::Check& check : graph.checks()) {
-    plan.checks.push_back(
-        {check, plan.sizes.slot(check.constraint.lhs), plan.sizes.slot(check.constraint.rhs)});
-  }
+  for (const sym::Check& check : graph.checks()) plan.checks.push_back(plan_check(check, plan));
   for (const Output& output : graph.outputs())
     plan.outputs.push_back(port(output.name, output.value.type(), plan));
 }

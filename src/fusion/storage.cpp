@@ -86,6 +86,12 @@ std::optional<size_t> Storage::output_holding(Value value) const {
 }
 
 StridedView Storage::view(Value value, const Shape& shape) {
+  return view(
+      value, shape, [](const Shape& /*strides*/) { return true; }, first_axes(value.rank()));
+}
+
+StridedView Storage::view(Value value, const Shape& shape, FunctionRef<bool(const Shape&)> suit,
+                          const Axes& order) {
   const Index variables = variables_for(value.graph().sizes(), shape);
   Index index = broadcast_index(variables, shape, value.shape());
   Value base = value;
@@ -100,13 +106,24 @@ StridedView Storage::view(Value value, const Shape& shape) {
     strides.push_back(variable == 0 ? 0 : sym::coefficient(rest, variable).value_or(variable));
     rest = rest - strides.back() * variable;
   }
-  if (has_variables(rest) || std::ranges::any_of(strides, has_variables)) {
-    SUPPLE_ASSERT(base != value);
-    store(value);
+  const bool is_strided = !has_variables(rest) && std::ranges::none_of(strides, has_variables);
+  SUPPLE_ASSERT(is_strided || base != value);
+  if (!is_stored(value) && !(is_strided && suit(strides))) {
+    store_in_order(value, order);
     return view(value, shape);
   }
   store(base);
   return {base, rest, std::move(strides)};
+}
+
+std::optional<Expr> merged_stride(std::span<const Expr> shape, std::span<const Expr> strides) {
+  std::optional<Expr> stride;
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    if (shape[axis] == 1) continue;
+    if (!stride) stride = strides[axis];
+    if (strides[axis] != *stride * element_count(shape.subspan(axis + 1))) return std::nullopt;
+  }
+  return stride.value_or(0);
 }
 
 Index variables_for(sym::Context& context, const Shape& shape, int64_t first) {

@@ -32,6 +32,10 @@ class Storage {
   /// `value`, broadcast to `shape`, as a library kernel can read it. Stores what that takes: the
   /// value under the views if they can be written as strides, and else `value` itself.
   StridedView view(Value value, const Shape& shape);
+  /// The same, but unless the strides suit, it stores `value` itself with its axes in `order`. A
+  /// value that is stored already keeps the strides that it has.
+  StridedView view(Value value, const Shape& shape, FunctionRef<bool(const Shape&)> suit,
+                   const Axes& order);
 
  private:
   void store_outputs(const Graph& graph);
@@ -40,6 +44,9 @@ class Storage {
   std::unordered_map<Value, Shape> strides_;
   std::unordered_map<Value, size_t> outputs_;
 };
+
+/// Whether the axes of `shape` can be walked as one, by the last stride that matters.
+std::optional<Expr> merged_stride(std::span<const Expr> shape, std::span<const Expr> strides);
 
 /// One variable for each axis of `shape`, numbered from `first`; 0 for an axis of size 1.
 Index variables_for(sym::Context& context, const Shape& shape, int64_t first = 0);

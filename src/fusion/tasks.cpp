@@ -93,6 +93,55 @@ Task library_task(const Node& node, Storage& storage, int64_t panel_width) {
   return task;
 }
 
+/// A matrix for cuBLASLt has one contiguous axis, and one stride for all of its batch.
+StridedView gpu_matrices(const Node& node, Value operand, Storage& storage) {
+  const Shape shape = batched(node, operand.shape().end()[-2], operand.shape().back());
+  const size_t batch = shape.size() - 2;
+  const auto suit = [&](const Shape& strides) {
+    const auto is_contiguous = [&](size_t axis) { return strides[axis] == 1 || shape[axis] == 1; };
+    return (is_contiguous(batch) || is_contiguous(batch + 1)) &&
+           merged_stride(std::span(shape).first(batch), strides);
+  };
+  return storage.view(operand, shape, suit, first_axes(operand.rank()));
+}
+
+/// A view that is dense once its axes are put in `order`.
+StridedView dense_view(Value value, const Axes& order, Storage& storage) {
+  const auto suit = [&](const Shape& strides) {
+    Shape sizes;
+    Shape steps;
+    for (const int64_t axis : order) {
+      sizes.push_back(value.shape()[axis]);
+      steps.push_back(strides[axis]);
+    }
+    return merged_stride(sizes, steps) == Expr(1);
+  };
+  return storage.view(value, value.shape(), suit, order);
+}
+
+/// These layouts spare the runtime a copy, which it makes of an operand that has any other.
+Task gpu_library_task(const Node& node, Storage& storage) {
+  const Values& operands = node.operands;
+  if (node.op == Op::matmul || node.op == Op::dense) {
+    const bool has_bias = node.op == Op::dense && operands[2];
+    return {node,
+            &node,
+            {gpu_matrices(node, operands[0], storage), gpu_matrices(node, operands[1], storage),
+             has_bias ? dense_view(operands[2], {0}, storage) : StridedView()}};
+  }
+  if (node.op == Op::convolve) {
+    return {node,
+            &node,
+            {dense_view(operands[0], first_axes(operands[0].rank()), storage),
+             dense_view(operands[1], {1, 0}, storage)},
+            is_packed(operands[1], 1)};
+  }
+  if (node.op == Op::attention) {
+    for (const Value operand : std::span(operands).first(3)) rows_of(operand, storage);
+  }
+  return library_task(node, storage, 1);
+}
+
 }  // namespace
 
 bool is_depthwise(const Node& node) {
@@ -113,11 +162,13 @@ Values Task::writes() const {
   return flow ? flow->touched_by(Statement::Kind::store) : Values{result};
 }
 
-std::vector<Task> make_tasks(const Graph& graph, Storage& storage, int64_t panel_width) {
+std::vector<Task> make_tasks(const Graph& graph, Storage& storage, Target target) {
+  const int64_t panel_width = microkernels_for(target.isa).panel_width;
   std::vector<Task> tasks;
   for (const Node& node : graph.nodes()) {
     if (has_trait(node.op, trait::library))
-      tasks.push_back(library_task(node, storage, panel_width));
+      tasks.push_back(target.is_gpu() ? gpu_library_task(node, storage)
+                                      : library_task(node, storage, panel_width));
   }
   int64_t next_variable = first_late_variable;
   for (const Group& group : partition(graph, storage)) {
@@ -126,7 +177,7 @@ std::vector<Task> make_tasks(const Graph& graph, Storage& storage, int64_t panel
     tasks.push_back({.result = group.root, .flow = std::move(flow)});
   }
   std::ranges::stable_sort(tasks, {}, [](const Task& task) { return task.result.node().position; });
-  attach_epilogues(tasks, storage);
+  if (!target.is_gpu()) attach_epilogues(tasks, storage);
   merge_kernels(tasks, storage);
   for (Task& task : tasks) {
     if (!task.flow) continue;

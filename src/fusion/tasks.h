@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fusion/dataflow.h"
+#include "runtime/target.h"
 
 namespace supple {
 
@@ -24,6 +25,6 @@ struct Task {
 bool is_depthwise(const Node& node);
 
 /// Decides all that is stored, and returns the tasks in the order in which they run.
-std::vector<Task> make_tasks(const Graph& graph, Storage& storage, int64_t panel_width);
+std::vector<Task> make_tasks(const Graph& graph, Storage& storage, Target target);
 
 }  // namespace supple

@@ -35,6 +35,8 @@ struct Attributes {
   bool zero_masked = false;
   bool zero_nan = false;
   bool descending = false;
+  bool relu = false;
+  bool gelu = false;
   std::shared_ptr<const HostFunction> host;
   std::vector<Type> results;
 };
@@ -66,6 +68,8 @@ void for_each_attribute(Visit visit) {
   visit("zero_masked", &Attributes::zero_masked);
   visit("zero_nan", &Attributes::zero_nan);
   visit("descending", &Attributes::descending);
+  visit("relu", &Attributes::relu);
+  visit("gelu", &Attributes::gelu);
   visit("host", &Attributes::host);
   visit("results", &Attributes::results);
 }

@@ -14,11 +14,13 @@ namespace {
 /// Parses one graph or region, from just after the word `graph`.
 class GraphParser {
  public:
-  GraphParser(Scanner& scanner, const std::filesystem::path& path, Graph graph, int depth)
+  GraphParser(Scanner& scanner, const std::filesystem::path& path, OpenFile open_file, Graph graph,
+              int depth)
       : scanner_(scanner),
         path_(path),
+        open_file_(open_file),
         graph_(std::move(graph)),
-        fields_(scanner, graph_, path.parent_path()),
+        fields_(scanner, graph_, open_file),
         depth_(depth) {}
 
   Graph parse() {
@@ -112,7 +114,7 @@ class GraphParser {
       if (name_comes_before("=")) {
         attributes.read(scanner_, fields_);
       } else if (scanner_.accept("graph")) {
-        GraphParser inner(scanner_, path_, graph_.new_region(), depth_ + 1);
+        GraphParser inner(scanner_, path_, open_file_, graph_.new_region(), depth_ + 1);
         regions.push_back(std::make_shared<Graph>(inner.parse()));
       } else {
         operands.push_back(operand());
@@ -166,13 +168,14 @@ class GraphParser {
 
   Scanner& scanner_;
   const std::filesystem::path& path_;
+  OpenFile open_file_;
   Graph graph_;
   FieldParser fields_;
   int depth_;
   std::map<std::string, Value> values_;
 };
 
-Graph parse_file(Scanner& scanner, const std::filesystem::path& path) {
+Graph parse_file(Scanner& scanner, const std::filesystem::path& path, OpenFile open_file) {
   if (scanner.accept("sir")) {
     const int64_t version = scanner.integer();
     if (version < 1 || version > sir_version) {
@@ -181,7 +184,7 @@ Graph parse_file(Scanner& scanner, const std::filesystem::path& path) {
     }
   }
   scanner.expect("graph");
-  Graph graph = GraphParser(scanner, path, Graph(), 0).parse();
+  Graph graph = GraphParser(scanner, path, open_file, Graph(), 0).parse();
   if (!scanner.at_end()) scanner.fail_expecting("the end of the text");
   return graph;
 }
@@ -189,9 +192,17 @@ Graph parse_file(Scanner& scanner, const std::filesystem::path& path) {
 }  // namespace
 
 Graph parse(std::string_view text, const std::filesystem::path& path) {
+  return parse(text, path, [&](const std::string& name) {
+    if (name != std::filesystem::path(name).filename())
+      fail("{} is not a file in the graph's folder", quote(name));
+    return map_file(path.parent_path() / name);
+  });
+}
+
+Graph parse(std::string_view text, const std::filesystem::path& path, OpenFile open_file) {
   Scanner scanner(text);
   Graph graph = at_place([&] { return strformat("{}:{}", path.string(), scanner.line()); },
-                         [&] { return parse_file(scanner, path); });
+                         [&] { return parse_file(scanner, path, open_file); });
   at_place([&] { return path.string(); }, [&] { verify(graph); });
   return graph;
 }

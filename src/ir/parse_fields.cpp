@@ -142,10 +142,7 @@ Tensor FieldParser::listed_tensor(const Tensor& wanted) {
 Tensor FieldParser::raw_tensor(const Tensor& wanted) {
   MappedFile source;
   if (scanner_.accept("file")) {
-    const std::filesystem::path name = scanner_.quoted();
-    if (name != name.filename())
-      fail("{} is not a file in the graph's folder", quote(name.string()));
-    source = map_file(folder_ / name);
+    source = open_file_(scanner_.quoted());
   } else {
     scanner_.expect("hex");
     const std::string digits = scanner_.quoted();

@@ -1,10 +1,9 @@
 // The parts of `.sir` text that hold no values: sizes, types and attributes.
 #pragma once
 
-#include <filesystem>
 #include <set>
 
-#include "ir/graph.h"
+#include "ir/parse.h"
 #include "ir/scanner.h"
 
 namespace supple {
@@ -14,9 +13,12 @@ inline constexpr int max_nesting = 64;
 
 class FieldParser {
  public:
-  /// Sizes belong to `graph`. Tensors kept in files are looked for in `folder`.
-  FieldParser(Scanner& scanner, Graph& graph, std::filesystem::path folder)
-      : scanner_(scanner), graph_(graph), folder_(std::move(folder)) {}
+  /// Sizes belong to `graph`.
+  FieldParser(Scanner& scanner, Graph& graph, OpenFile open_file)
+      : scanner_(scanner), graph_(graph), open_file_(open_file) {}
+
+  /// For text that names no file.
+  FieldParser(Scanner& scanner, Graph& graph) : FieldParser(scanner, graph, no_file) {}
 
   Expr size();
   Type type();
@@ -48,9 +50,13 @@ class FieldParser {
   Tensor listed_tensor(const Tensor& wanted);
   Tensor raw_tensor(const Tensor& wanted);
 
+  static constexpr auto no_file = [](const std::string& name) -> MappedFile {
+    fail("cannot read the file {} here", quote(name));
+  };
+
   Scanner& scanner_;
   Graph& graph_;
-  std::filesystem::path folder_;
+  OpenFile open_file_;
   int depth_ = 0;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numbers>
 
 #include "ir/arithmetic.h"
 #include "ir/promotion.h"
@@ -244,6 +245,14 @@ Tensor spread_batch(const Tensor& matrices, Dims like) {
   return broadcast(matrices, like);
 }
 
+Number finish_dense(const Call& call, double x, int64_t column) {
+  const Attributes& at = call.node.attributes;
+  if (call.node.operands[2]) x += as_real(element_at(call.operands[2], column));
+  if (at.relu) return apply_elementwise(Op::max, x, 0.0);
+  const double inner = (x + 0.044715 * x * x * x) * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  return at.gelu ? x / 2 * (std::tanh(inner) + 1) : x;
+}
+
 Tensor matmul(const Call& call) {
   const Dims shape = call.dims(call.node.types[0].shape);
   const Tensor lhs = spread_batch(call.operands[0], shape);
@@ -259,7 +268,8 @@ Tensor matmul(const Call& call) {
                                                element_at(rhs, corner + k * columns));
       total = apply_elementwise(Op::add, total, product);
     }
-    return total;
+    return call.node.op == Op::dense ? finish_dense(call, as_real(total), position % columns)
+                                     : total;
   });
 }
 
@@ -359,6 +369,7 @@ Tensor compute(const Call& call) {
     case Op::gather: return gather(call);
     case Op::restride: return restride(call);
     case Op::argsort: return argsort(call);
+    case Op::dense:
     case Op::matmul: return matmul(call);
     case Op::convolve: return convolve(call);
     case Op::attention: return attention(call);

@@ -1,6 +1,7 @@
 // The meaning of `convolve`.
 #include <algorithm>
 
+#include "base/number.h"
 #include "ir/reference.h"
 
 namespace supple::reference {
@@ -41,13 +42,21 @@ class TapFinder {
   Dims pads_;
 };
 
+Tensor in_f32(const Tensor& tensor) {
+  if (tensor.dtype() == DType::f32) return tensor.dense();
+  Tensor wide = Tensor::empty(DType::f32, tensor.shape());
+  for (int64_t i = 0; i < tensor.element_count(); ++i)
+    wide.data<float>()[i] = static_cast<float>(as_real(element_at(tensor, i)));
+  return wide;
+}
+
 }  // namespace
 
 Tensor convolve(const Call& call) {
   const Attributes& at = call.node.attributes;
-  const Tensor x = call.operands[0].dense();
-  const Tensor filters = call.operands[1].dense();
-  const Tensor bias = call.node.operands[2] ? call.operands[2].dense() : Tensor();
+  const Tensor x = in_f32(call.operands[0]);
+  const Tensor filters = in_f32(call.operands[1]);
+  const Tensor bias = call.node.operands[2] ? in_f32(call.operands[2]) : Tensor();
   Tensor result = call.new_result();
   const TapFinder source(call, result.shape());
   const int64_t count = filters.shape()[1];
@@ -64,7 +73,8 @@ Tensor convolve(const Call& call) {
         total += element * filters.data<float>()[(first + channel) * count + filter];
       }
     }
-    result.data<float>()[position] = static_cast<float>(std::clamp(total, at.low, at.high));
+    write_number(result.dtype(), result.data() + position * size_of(result.dtype()),
+                 std::clamp(total, at.low, at.high));
   }
   return result;
 }

@@ -130,10 +130,26 @@ Types argsort(Node& node) {
 Types matmul(Node& node) {
   const Value lhs = node.operands[0];
   const Value rhs = node.operands[1];
-  Shape batch = batch_shape(node, node.operands);
+  Shape batch = batch_shape(node, std::span(node.operands).first(2));
   require(node, columns_of(lhs), Relation::equal, rows_of(rhs), "cannot contract {} with {}",
           lhs.type(), rhs.type());
   return {{lhs.dtype(), with_matrix(std::move(batch), rows_of(lhs), columns_of(rhs))}};
+}
+
+Types dense(Node& node) {
+  const Attributes& at = node.attributes;
+  expect_float(node.operands[0]);
+  Type type = matmul(node)[0];
+  if (at.dtype != type.dtype && at.dtype != computed_in(type.dtype))
+    fail("cannot give {} from {}", at.dtype, type.dtype);
+  if (at.relu && at.gelu) fail("takes `relu` or `gelu`, not both");
+  type.dtype = at.dtype;
+  if (const Value bias = node.operands[2]) {
+    constexpr std::string_view misfit = "the bias {} does not suit the result {}";
+    if (bias.rank() != 1 || bias.dtype() != at.dtype) fail(misfit, bias.type(), type);
+    require(node, bias.shape()[0], Relation::equal, type.shape.back(), misfit, bias.type(), type);
+  }
+  return {type};
 }
 
 Types attention(Node& node) {

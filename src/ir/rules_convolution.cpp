@@ -1,4 +1,5 @@
 // Inference for convolutions.
+#include "ir/promotion.h"
 #include "ir/rules.h"
 
 namespace supple::rules {
@@ -70,7 +71,7 @@ Types convolve(Node& node) {
   const Value x = node.operands[0];
   const Value filters = node.operands[1];
   const Attributes& at = node.attributes;
-  if (x.dtype() != DType::f32 || filters.dtype() != DType::f32 || filters.rank() != 2 ||
+  if (computed_in(x.dtype()) != DType::f32 || filters.dtype() != x.dtype() || filters.rank() != 2 ||
       at.groups < 1 || x.rank() < 3 || x.rank() > 5 || std::ssize(at.shape) != x.rank() - 2) {
     fail(mismatch, x.type(), filters.type(), at.groups);
   }

@@ -44,4 +44,9 @@ Expr add_size_input(Graph& graph, const std::string& name, sym::Range range);
 /// `graph` with constants in place of the inputs that `values` has a tensor for.
 Graph freeze_inputs(const Graph& graph, std::span<const std::optional<Tensor>> values);
 
+/// A copy that shares nothing that changes with `graph`, so what it comes to assume stays with it.
+inline Graph with_own_sizes(const Graph& graph) {
+  return freeze_inputs(graph, std::vector<std::optional<Tensor>>(graph.inputs().size()));
+}
+
 }  // namespace supple

@@ -6,10 +6,6 @@
 
 namespace supple {
 
-std::string to_string(Device device) {
-  return device.kind == Device::Kind::cpu ? "cpu" : strformat("cuda:{}", device.ordinal);
-}
-
 std::string to_string(const Type& type) {
   std::string text(to_string(type.dtype));
   if (type.is_scalar()) return text;

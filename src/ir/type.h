@@ -15,16 +15,6 @@ using sym::Expr;
 using Shape = std::vector<Expr>;
 using Axes = std::vector<int64_t>;
 
-struct Device {
-  enum class Kind : std::uint8_t { cpu, cuda };
-  Kind kind = Kind::cpu;
-  int ordinal = 0;
-  bool operator==(const Device&) const = default;
-};
-
-/// "cpu" or "cuda:0".
-std::string to_string(Device device);
-
 struct Type {
   enum class Kind : std::uint8_t {
     tensor,

@@ -35,12 +35,9 @@ Value arg_reduce(Op extreme, Value x, int64_t axis) {
 Values layer_norm(const Node& node, Value x) {
   Axes axes = first_axes(x.rank());
   axes.erase(axes.begin(), axes.begin() + node.attributes.axis);
-  // Two passes, not E[x^2] - E[x]^2, which loses a small spread on a large mean.
-  const Value centre = mean(x, axes);
-  const Value centred = x - centre;
-  const Value variance = mean(centred * centred, axes);
+  const auto [centre, variance] = Moments(x, axes);
   const Value scale = 1 / apply(Op::sqrt, {variance + node.attributes.epsilon});
-  Value y = centred * scale;
+  Value y = (x - centre) * scale;
   if (const Value weight = node.operands[1]) y = y * cast(weight, x.dtype());
   if (const Value bias = node.operands[2]) y = y + cast(bias, x.dtype());
   return {y, centre, scale};

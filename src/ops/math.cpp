@@ -60,4 +60,12 @@ Expr count_along(Value x, const Axes& axes) {
   return count;
 }
 
+Moments::Moments(Value x, const Axes& axes) {
+  const Value rough = mean(x, axes);
+  const Value offsets = x - rough;
+  const Value error = mean(offsets, axes);
+  centre = rough + error;
+  variance = max(mean(offsets * offsets, axes) - error * error, 0);
+}
+
 }  // namespace supple::ops

@@ -48,6 +48,15 @@ Value remainder(Value a, Value b);
 Value sum(Value x, Axes axes);
 Value mean(Value x, const Axes& axes);
 
+/// In two passes, as E[x^2] - E[x]^2 loses a small spread on a large mean. The second also measures
+/// the first one's rounding and takes it out, so that equal numbers have no spread at all.
+struct Moments {
+  Moments(Value x, const Axes& axes);
+
+  Value centre;
+  Value variance;
+};
+
 /// How many elements a reduction over `axes` folds into each result.
 Expr count_along(Value x, const Axes& axes);
 

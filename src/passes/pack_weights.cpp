@@ -1,12 +1,10 @@
 #include "passes/pack_weights.h"
 
-#include <algorithm>
-#include <cstring>
 #include <unordered_map>
 
 #include "base/files.h"
 #include "base/memory.h"
-#include "ir/interpreter.h"
+#include "base/panels.h"
 #include "ir/rewrite.h"
 #include "ops/build.h"
 
@@ -23,30 +21,7 @@ const Tensor* weight_of(const Node& node) {
 
 Tensor panels_at(const void* address, const Tensor& weight, int64_t width,
                  std::shared_ptr<const void> owner = {}) {
-  const Dims shape = {divide_up(weight.shape()[1], width), weight.shape()[0], width};
-  return Tensor::borrow(DType::f32, shape, address, std::move(owner));
-}
-
-void pack(const Tensor& weight, const Tensor& panels) {
-  const int64_t depth = weight.shape()[0];
-  const int64_t width = panels.shape()[2];
-  for (int64_t panel = 0; panel < panels.shape()[0]; ++panel) {
-    const int64_t first = panel * width;
-    const int64_t columns = std::min(width, weight.shape()[1] - first);
-    const Tensor block =
-        weight.view({depth, columns}, weight.strides(), first * weight.strides()[1]);
-    float* rows = panels.data<float>() + first * depth;
-    if (columns == width) {
-      block.copy_to(rows);
-      continue;
-    }
-    std::fill_n(rows, depth * width, 0.0F);
-    const Tensor narrow = block.dense();
-    for (int64_t k = 0; k < depth; ++k) {
-      std::copy_n(narrow.data<float>() + k * columns, columns, rows + k * width);
-    }
-  }
-  release_mapped_pages(weight);
+  return Tensor::borrow(DType::f32, panel_shape(weight.shape(), width), address, std::move(owner));
 }
 
 }  // namespace
@@ -74,7 +49,8 @@ Graph pack_weights(const Graph& graph, int64_t panel_width) {
     if (!matrix) {
       const std::byte* address = block.get() + offsets.at(node.operands[1]);
       const Tensor panels = panels_at(address, *weight, panel_width, block);
-      pack(*weight, panels);
+      pack_panels(*weight, panels);
+      release_mapped_pages(*weight);
       const Value stored = ops::constant(copier.graph(), panels, node.types[0].device);
       matrix = ops::apply(Op::from_panels, {stored}, {.size = weight->shape()[1]});
     }
@@ -93,7 +69,7 @@ Graph unpack_weights(const Graph& graph) {
     }
     const Tensor* panels = value.op() == Op::from_panels ? constant_of(value.operand(0)) : nullptr;
     if (panels == nullptr || !value.attributes().size.is_constant()) return {};
-    return ops::constant(value.graph(), interpret_node(value.node(), {*panels}),
+    return ops::constant(value.graph(), unpack_panels(*panels, value.attributes().size.constant()),
                          value.type().device);
   });
 }

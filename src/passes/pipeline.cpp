@@ -16,12 +16,15 @@
 #include "passes/fold_constants.h"
 #include "passes/fold_convolution_scales.h"
 #include "passes/fold_views.h"
+#include "passes/fuse_epilogues.h"
 #include "passes/group_query_heads.h"
 #include "passes/isolate_outputs.h"
 #include "passes/keep_channels_last.h"
 #include "passes/lower_convolutions.h"
+#include "passes/lower_gpu_library_ops.h"
 #include "passes/lower_library_ops.h"
 #include "passes/merge_sibling_matmuls.h"
+#include "passes/narrow_products.h"
 #include "passes/pack_weights.h"
 #include "passes/raise_convolutions.h"
 #include "passes/recognize_attention.h"
@@ -33,6 +36,7 @@
 #include "passes/snapshot_constants.h"
 #include "passes/split_heads_once.h"
 #include "passes/transform_filters.h"
+#include "passes/transpose_filters.h"
 #include "passes/unpack_static_lists.h"
 #include "passes/widen_products.h"
 
@@ -69,12 +73,15 @@ constexpr std::array passes = {
     Pass{"fold-constants", plain<fold_constants>, optional},
     Pass{"fold-convolution-scales", plain<fold_convolution_scales>, optional},
     Pass{"fold-views", plain<fold_views>, optional},
+    Pass{"fuse-epilogues", plain<fuse_epilogues>, optional},
     Pass{"group-query-heads", plain<group_query_heads>, optional},
     Pass{"isolate-outputs", plain<isolate_outputs>, required},
     Pass{"keep-channels-last", plain<keep_channels_last>, optional},
     Pass{"lower-convolutions", plain<lower_convolutions>, optional},
+    Pass{"lower-gpu-library-ops", plain<lower_gpu_library_ops>, required},
     Pass{"lower-library-ops", plain<lower_library_ops>, required},
     Pass{"merge-sibling-matmuls", plain<merge_sibling_matmuls>, optional},
+    Pass{"narrow-products", plain<narrow_products>, optional},
     Pass{"pack-weights", pack, optional},
     Pass{"raise-convolutions", plain<raise_convolutions>, required},
     Pass{"recognize-attention", plain<recognize_attention>, optional},
@@ -86,6 +93,7 @@ constexpr std::array passes = {
     Pass{"snapshot-constants", plain<snapshot_constants>, required},
     Pass{"split-heads-once", plain<split_heads_once>, optional},
     Pass{"transform-filters", plain<transform_filters>, optional},
+    Pass{"transpose-filters", plain<transpose_filters>, optional},
     Pass{"unpack-static-lists", unpack, required},
     Pass{"widen-products", plain<widen_products>, optional},
 };
@@ -162,7 +170,14 @@ Graph Pipeline::prepare_export(Graph graph) {
                                 "fold-views", "eliminate-common-subexpressions"});
 }
 
+Graph Pipeline::prepare_for_gpu(const Graph& graph) {
+  return run(remove_dead_code(graph),
+             {"lower-convolutions", "narrow-products", "fold-views", "fold-constants",
+              "fuse-epilogues", "transpose-filters", "snapshot-constants"});
+}
+
 Graph Pipeline::prepare_weights(Graph graph) {
+  if (options_.is_for_gpu) return run(std::move(graph), {"snapshot-constants"});
   return run(std::move(graph),
              {"group-query-heads", "lower-convolutions", "widen-products", "fold-constants",
               "pack-weights", "transform-filters", "snapshot-constants"});
@@ -170,8 +185,9 @@ Graph Pipeline::prepare_weights(Graph graph) {
 
 Graph Pipeline::lower(const Graph& graph) {
   return run(remove_dead_code(graph),
-             {"remove-empty", "expand-convolutions", "lower-library-ops", "expand-composites",
-              "keep-channels-last", "fold-constants", "fold-views",
+             {"remove-empty", "expand-convolutions",
+              options_.is_for_gpu ? "lower-gpu-library-ops" : "lower-library-ops",
+              "expand-composites", "keep-channels-last", "fold-constants", "fold-views",
               "eliminate-common-subexpressions", "snapshot-constants", "isolate-outputs"});
 }
 

@@ -18,6 +18,7 @@ struct PipelineOptions {
   int64_t panel_width = 16;
   /// Whether a list stays whole if its length changes from call to call.
   bool keeps_dynamic_lists = false;
+  bool is_for_gpu = false;
 };
 
 /// The names of all passes.
@@ -37,8 +38,11 @@ class Pipeline {
   Graph simplify(Graph graph);
   /// Turns a simplified graph, or a prepared one that is unpacked, into what exporters take.
   Graph prepare_export(Graph graph);
-  /// Prepares a simplified graph's constants for the CPU. The result owns all its memory.
+  /// Prepares a simplified graph's constants, and for a CPU packs them. The result owns all its
+  /// memory.
   Graph prepare_weights(Graph graph);
+  /// Goes on from there to the forms that only a GPU's libraries want.
+  Graph prepare_for_gpu(const Graph& graph);
   /// Turns a prepared graph into the primitives that fusion takes.
   Graph lower(const Graph& graph);
 

@@ -119,6 +119,18 @@ void run_on(const AxisJob& job, const Workers& workers) {
 
 }  // namespace
 
+AxisJob axis_job(const AxisWork& work, const Frame& frame) {
+  return {work.options,
+          frame.values[work.outer],
+          frame.values[work.length],
+          frame.values[work.inner],
+          frame.values[work.count],
+          frame.buffers[work.source],
+          reinterpret_cast<const int64_t*>(frame.buffers[work.positions]),
+          frame.buffers[work.updates],
+          frame.buffers[work.result]};
+}
+
 void run_axis_op(const AxisJob& job, const Workers& workers) {
   if (job.options.kind == AxisOptions::Kind::scatter) {
     for (const int64_t position : std::span(job.positions, job.count)) {

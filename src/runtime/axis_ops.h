@@ -1,8 +1,7 @@
 // Scans, sorts and scatters: the ops that walk an axis in order, which generated kernels cannot.
 #pragma once
 
-#include "runtime/library.h"
-#include "runtime/plan.h"
+#include "runtime/steps.h"
 
 namespace supple {
 
@@ -18,6 +17,8 @@ struct AxisJob {
   const void* updates = nullptr;       ///< [outer, count, inner]
   void* result = nullptr;
 };
+
+AxisJob axis_job(const AxisWork& work, const Frame& frame);
 
 /// The scratch bytes that each thread needs for a sort.
 inline sym::Expr sort_scratch_bytes(sym::Expr length) { return length * 16; }

@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "base/number.h"
+#include "supple/gpu.h"
 
 namespace supple {
 namespace {
@@ -18,6 +19,11 @@ std::string type_text(const TensorInfo& info) {
 [[noreturn]] void fail_input(const Port& port, const Tensor& given, const std::string& detail) {
   fail("input {} should be {}, but is {}: {}", quote(port.info.name), type_text(port.info), given,
        detail);
+}
+
+/// A plan for a GPU copies its inputs there.
+bool can_reach(const Plan& plan, const Tensor& input) {
+  return plan.target.is_gpu() || !input.device().is_gpu();
 }
 
 void check_dtypes_and_ranks(const Plan& plan, std::span<const Tensor> inputs) {
@@ -39,6 +45,8 @@ void check_dtypes_and_ranks(const Plan& plan, std::span<const Tensor> inputs) {
     }
     if (given.data() == nullptr && given.element_count() > 0)
       fail_input(port, given, "it has no data");
+    if (!can_reach(plan, given))
+      fail_input(port, given, strformat("it is on {}, and the program on the CPU", given.device()));
   }
 }
 
@@ -66,24 +74,28 @@ void check_sizes(const Plan& plan, std::span<const Tensor> inputs,
 bool evaluate(const Plan& plan, std::span<const Tensor> inputs, std::span<int64_t> values) {
   for (const SymbolSource& source : plan.symbols) {
     const Tensor& input = inputs[source.input];
-    values[source.slot] =
-        source.axis ? input.shape()[*source.axis] : std::get<int64_t>(element_at(input, 0));
+    values[source.slot] = source.axis ? input.shape()[*source.axis] : integer_in(input);
   }
   return plan.sizes.run(values);
 }
 
 bool holds(const PlanCheck& test, std::span<const int64_t> values) {
-  return sym::holds(test.check.constraint.relation, values[test.lhs], values[test.rhs]);
+  return sym::holds(test.relation, values[test.lhs], values[test.rhs]);
 }
 
 }  // namespace
 
+int64_t integer_in(const Tensor& scalar) {
+  return std::get<int64_t>(scalar.device().is_gpu() ? element_at(to_device(scalar, {}), 0)
+                                                    : element_at(scalar, 0));
+}
+
 std::string to_string(const TensorInfo& info) { return info.name + ": " + type_text(info); }
 
 bool try_bind_sizes(const Plan& plan, std::span<const Tensor> inputs, std::span<int64_t> values) {
-  const auto is_of_kind = [](const Tensor& given, const Port& port) {
+  const auto is_of_kind = [&](const Tensor& given, const Port& port) {
     return given.dtype() == port.info.dtype && given.rank() == port.shape.size() &&
-           (given.data() != nullptr || given.element_count() == 0);
+           (given.data() != nullptr || given.element_count() == 0) && can_reach(plan, given);
   };
   const auto has_sizes = [&](const Tensor& given, const Port& port) {
     return std::ranges::equal(given.shape(), port.shape, {}, {},
@@ -100,10 +112,10 @@ void bind_sizes(const Plan& plan, std::span<const Tensor> inputs, std::span<int6
   const bool fits = evaluate(plan, inputs, values);
   check_sizes(plan, inputs, values);
   for (const PlanCheck& test : plan.checks) {
-    if (!holds(test, values)) {
-      sym::fail_check(test.check,
-                      [&](sym::Expr symbol) { return values[plan.sizes.find(symbol)]; });
-    }
+    if (holds(test, values)) continue;
+    std::vector<std::pair<std::string, int64_t>> symbols;
+    for (const auto& [name, slot] : test.symbols) symbols.emplace_back(name, values[slot]);
+    sym::fail_check(test.reason, test.relation, test.lhs_text, test.rhs_text, symbols);
   }
   if (!fits) fail("the sizes that follow from the inputs {} overflow 64 bits", join(inputs));
 }

@@ -7,6 +7,9 @@
 
 namespace supple {
 
+/// The one element of an integer or bool tensor. If it is on a GPU, this waits for the stream.
+int64_t integer_in(const Tensor& scalar);
+
 /// Fills `values`, a copy of the plan's blank values, from the inputs. Returns false if an input
 /// has the wrong dtype, rank or size, or if the sizes fail a check or overflow.
 bool try_bind_sizes(const Plan& plan, std::span<const Tensor> inputs, std::span<int64_t> values);

@@ -6,6 +6,7 @@
 #include "base/counters.h"
 #include "base/memory.h"
 #include "runtime/bind.h"
+#include "runtime/cuda/plan_runner.h"
 #include "runtime/steps.h"
 
 namespace supple {
@@ -40,8 +41,14 @@ int64_t staged_bytes(const Tensor& input) {
 
 }  // namespace
 
-Executor::Executor(Plan plan, ExecutableCode code, int threads)
-    : plan_(std::move(plan)), code_(std::move(code)), threads_(threads) {}
+Executor::Executor(Plan plan, std::vector<std::string> images, const Machine& machine)
+    : plan_(std::move(plan)), images_(std::move(images)), threads_(machine.threads) {
+  if (plan_.target.is_gpu()) {
+    gpu_ = std::make_unique<cuda::PlanRunner>(plan_, images_, machine);
+  } else {
+    code_ = ExecutableCode(images_);
+  }
+}
 
 Executor::~Executor() = default;
 
@@ -81,6 +88,7 @@ void Executor::Call::run(std::span<const Tensor> inputs, std::span<Tensor> outpu
   const int threads = executor_.threads_;
   Workspace& workspace = *workspace_;
   Frame& frame = workspace.frame;
+  if (executor_.gpu_) return executor_.gpu_->run(frame, workspace.offsets, inputs, outputs);
 
   const int64_t scratch = scratch_bytes(plan, frame);
   const int64_t arena_start = checked_mul(scratch, threads);
@@ -107,15 +115,14 @@ void Executor::Call::run(std::span<const Tensor> inputs, std::span<Tensor> outpu
           ++counters().kernels_launched;
         }
         break;
-      case Buffer::Home::output: {
-        Dims shape;
-        for (const Slot size : plan.outputs[position].shape) shape.push_back(frame.values[size]);
-        outputs[position] = Tensor::empty(plan.outputs[position].info.dtype, shape);
+      case Buffer::Home::output:
+        outputs[position] = Tensor::empty(plan.outputs[position].info.dtype,
+                                          frame.dims(plan.outputs[position].shape));
         frame.buffers[id] = outputs[position].data();
-      }
     }
   }
-  run_steps(plan, executor_.code_, frame, {microkernels_for(plan.isa), threads, memory, scratch});
+  run_steps(plan, executor_.code_, frame,
+            {microkernels_for(plan.target.isa), threads, memory, scratch});
 }
 
 }  // namespace supple

@@ -7,9 +7,13 @@
 #include <vector>
 
 #include "runtime/executable_code.h"
+#include "runtime/machine.h"
 #include "runtime/plan.h"
 
 namespace supple {
+namespace cuda {
+class PlanRunner;
+}
 
 /// What to do with inputs that do not fit a program: of another dtype, rank or size.
 enum class Misfit : std::uint8_t { raise, decline };
@@ -41,7 +45,8 @@ class Executor {
     std::unique_ptr<Workspace> workspace_;
   };
 
-  Executor(Plan plan, ExecutableCode code, int threads);
+  /// Takes an image for each of the plan's kernels. Nothing touches a GPU before the first call.
+  Executor(Plan plan, std::vector<std::string> images, const Machine& machine);
   ~Executor();
 
   /// Returns false if it declined.
@@ -49,12 +54,15 @@ class Executor {
            Misfit misfit = Misfit::raise) const;
 
   [[nodiscard]] const Plan& plan() const { return plan_; }
+  [[nodiscard]] const std::vector<std::string>& images() const { return images_; }
   [[nodiscard]] const ExecutableCode& code() const { return code_; }
   [[nodiscard]] int threads() const { return threads_; }
 
  private:
   Plan plan_;
-  ExecutableCode code_;
+  std::vector<std::string> images_;
+  ExecutableCode code_;                    ///< For a CPU.
+  std::unique_ptr<cuda::PlanRunner> gpu_;  ///< For a GPU.
   int threads_;
   mutable std::mutex mutex_;
   mutable std::unique_ptr<Workspace> idle_;  ///< The head of a list.

@@ -55,11 +55,13 @@ bool Launcher::call_once(const KernelWork& kernel, KernelRange range, void* cons
 }
 
 void Launcher::throw_if_failed() const {
-  if (!first_fault_) return;
-  const KernelFailure& failure = *first_fault_->failure;
+  if (first_fault_) throw_failure(*first_fault_->failure, first_fault_->value, frame_);
+}
+
+void throw_failure(const KernelFailure& failure, int64_t value, const Frame& frame) {
   if (!failure.limit) fail("{}: integer division by zero", failure.place);
-  fail("{}: index {} is out of range for size {}", failure.place, first_fault_->value,
-       frame_.values[*failure.limit]);
+  fail("{}: index {} is out of range for size {}", failure.place, value,
+       frame.values[*failure.limit]);
 }
 
 }  // namespace supple

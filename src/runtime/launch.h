@@ -10,6 +10,9 @@ namespace supple {
 
 inline constexpr size_t max_moved_buffers = 32;
 
+/// `value` is the index that was at fault.
+[[noreturn]] void throw_failure(const KernelFailure& failure, int64_t value, const Frame& frame);
+
 /// Serves the kernels of one step. Threads may use it at once.
 class Launcher {
  public:

@@ -6,7 +6,9 @@
 #include <variant>
 #include <vector>
 
+#include "runtime/grid.h"
 #include "runtime/microkernels/microkernels.h"
+#include "runtime/target.h"
 #include "supple/program.h"
 #include "sym/constraint.h"
 #include "sym/evaluator.h"
@@ -47,6 +49,8 @@ struct KernelWork {
   size_t arguments = 0;   ///< Where a call keeps its buffers and sizes. Later kernels' are later.
   bool has_rows = false;  ///< Otherwise its columns are its outermost loop, if it has one.
   bool is_tiled = false;
+  /// On a GPU, `rows` counts its packs, tiles or cells, and `columns` the packs in a cell.
+  Grid grid;
 };
 
 /// A library kernel's operand. The offset and strides count elements.
@@ -55,6 +59,8 @@ struct Strided {
   Slot offset = 0;
   std::vector<Slot> strides;
 };
+
+enum class Activation : std::uint8_t { none, relu, gelu };
 
 struct MatmulWork {
   std::vector<Slot> batch;
@@ -66,6 +72,12 @@ struct MatmulWork {
   bool rhs_is_packed = false;
   BufferId result = 0;
   std::optional<KernelWork> epilogue;  ///< Rewrites the result in place, block by block.
+
+  // The rest is for a GPU.
+  DType dtype = DType::f32;  ///< Of the operands.
+  DType result_dtype = DType::f32;
+  std::optional<Strided> bias;
+  Activation activation = Activation::none;
 };
 
 /// `Convolution` describes the fields.
@@ -95,6 +107,7 @@ struct ConvolutionWork {
   int64_t tile_side = 0;
   BufferId result = 0;
   std::optional<KernelWork> epilogue;
+  DType dtype = DType::f32;  ///< A GPU takes others too.
 };
 
 struct AttentionWork {
@@ -110,6 +123,10 @@ struct AttentionWork {
   std::optional<Strided> keep;
   Strided result;
   ScoreOptions options;
+
+  // The rest is for a GPU.
+  DType dtype = DType::f32;
+  size_t code = 0;  ///< The kernel for the calls that cuDNN declines.
 };
 
 struct AxisOptions {
@@ -135,12 +152,15 @@ struct AxisWork {
   BufferId updates = 0;
   BufferId result = 0;
   std::string place;
+  /// On a GPU: a scan's kernel, a sort's, or a scatter's to check, to sort and to write.
+  std::vector<size_t> codes;
 };
 
 /// Writes a size as one i64. It is no kernel.
 struct SizeWork {
   Slot size = 0;
   BufferId result = 0;
+  bool is_read = true;  ///< By a later step.
 };
 
 struct Part {
@@ -174,15 +194,20 @@ struct SymbolSource {
   std::optional<size_t> axis;
 };
 
+/// A `sym::Check`, with its expressions as slots and as text.
 struct PlanCheck {
-  sym::Check check;
+  sym::Relation relation = sym::Relation::equal;
   Slot lhs = 0;
   Slot rhs = 0;
+  std::string lhs_text;
+  std::string rhs_text;
+  std::string reason;
+  std::vector<std::pair<std::string, Slot>> symbols;
 };
 
-/// Its expressions belong to the context of the graph that it was made from, which must outlive it.
+/// On a GPU, its first kernel is the one that makes a dense copy of any tensor.
 struct Plan {
-  Isa isa = Isa::avx2;
+  Target target;
   sym::Evaluator sizes;
   std::vector<Port> inputs;
   std::vector<Port> outputs;

@@ -91,7 +91,7 @@ class StepRunner {
 
   void operator()(const AttentionWork& step) const {
     run_attention(
-        {dims(step.batch), value(step.queries), value(step.keys), value(step.depth),
+        {frame_.dims(step.batch), value(step.queries), value(step.keys), value(step.depth),
          value(step.width), matrices<float>(step.q), matrices<float>(step.k),
          matrices<float>(step.v), step.bias ? matrices<float>(*step.bias) : Matrices<float>(),
          step.keep ? matrices<std::uint8_t>(*step.keep) : Matrices<std::uint8_t>(),
@@ -100,16 +100,7 @@ class StepRunner {
   }
 
   void operator()(const AxisWork& step) const {
-    const AxisJob job{step.options,
-                      value(step.outer),
-                      value(step.length),
-                      value(step.inner),
-                      value(step.count),
-                      frame_.buffers[step.source],
-                      reinterpret_cast<const int64_t*>(frame_.buffers[step.positions]),
-                      frame_.buffers[step.updates],
-                      frame_.buffers[step.result]};
-    at_place([&] { return step.place; }, [&] { run_axis_op(job, workers_); });
+    at_place([&] { return step.place; }, [&] { run_axis_op(axis_job(step, frame_), workers_); });
   }
 
   void operator()(const SizeWork& step) const {
@@ -168,7 +159,7 @@ class StepRunner {
   }
 
   [[nodiscard]] Matmul job_of(const MatmulWork& step) const {
-    return {dims(step.batch),          value(step.rows),
+    return {frame_.dims(step.batch),   value(step.rows),
             value(step.columns),       value(step.depth),
             matrices<float>(step.lhs), matrices<float>(step.rhs),
             step.rhs_is_packed,        start_of<float>(step.result)};
@@ -223,12 +214,6 @@ class StepRunner {
 
   [[nodiscard]] int64_t value(Slot slot) const { return frame_.values[slot]; }
 
-  [[nodiscard]] Dims dims(std::span<const Slot> slots) const {
-    Dims result;
-    for (const Slot slot : slots) result.push_back(value(slot));
-    return result;
-  }
-
   template <class Element>
   [[nodiscard]] Element* start_of(BufferId buffer) const {
     return reinterpret_cast<Element*>(frame_.buffers[buffer]);
@@ -243,7 +228,7 @@ class StepRunner {
   [[nodiscard]] Matrices<Element> matrices(const Strided& operand) const {
     const std::span<const Slot> strides = operand.strides;
     return {{start_of<Element>(operand), value(strides.end()[-2]), value(strides.end()[-1])},
-            dims(strides.first(strides.size() - 2))};
+            frame_.dims(strides.first(strides.size() - 2))};
   }
 
   Launcher launcher_;

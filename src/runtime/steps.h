@@ -13,6 +13,12 @@ namespace supple {
 struct Frame {
   explicit Frame(const Plan& plan);
 
+  [[nodiscard]] Dims dims(std::span<const Slot> slots) const {
+    Dims result;
+    for (const Slot slot : slots) result.push_back(values[slot]);
+    return result;
+  }
+
   std::vector<int64_t> values;      ///< By slot.
   std::vector<std::byte*> buffers;  ///< By id.
   /// Room for the arguments of each kernel.

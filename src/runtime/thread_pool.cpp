@@ -10,6 +10,7 @@
 #include <chrono>
 #include <system_error>
 #include <thread>
+#include <vector>
 
 #include "base/memory.h"
 
@@ -155,6 +156,20 @@ void parallel_for(int64_t count, int threads, Task task) {
   threads = static_cast<int>(std::min<int64_t>({threads, max_threads, count}));
   if (threads > 1 && pool().try_run(count, threads, task)) return;
   for (int64_t number = 0; number < count; ++number) task(number, 0);
+}
+
+void parallel_try(int64_t count, int threads, FunctionRef<void(int64_t)> task) {
+  std::vector<std::exception_ptr> errors(count);
+  parallel_for(count, threads, [&](int64_t number, int /*thread*/) {
+    try {
+      task(number);
+    } catch (...) {
+      errors[number] = std::current_exception();
+    }
+  });
+  for (const std::exception_ptr& error : errors) {
+    if (error) std::rethrow_exception(error);
+  }
 }
 
 int threads_for(double work, int threads) {

@@ -22,6 +22,9 @@ using Task = FunctionRef<void(std::int64_t task, int thread)>;
 /// alone. Tasks must not throw. Nothing is allocated once the workers exist.
 void parallel_for(std::int64_t count, int threads, Task task);
 
+/// The same for tasks that may throw. All of them run, and the first one's error is thrown.
+void parallel_try(std::int64_t count, int threads, FunctionRef<void(std::int64_t)> task);
+
 /// How many of `threads` are worth waking for `work`, counted in vector instructions.
 int threads_for(double work, int threads);
 

@@ -46,17 +46,30 @@ void assume(const Constraint& constraint) {
   if (relation == Relation::at_most) context.assume_at_most(lhs, rhs);
 }
 
-void fail_check(const Check& check, FunctionRef<int64_t(Expr)> value_of) {
-  const auto [relation, lhs, rhs] = check.constraint;
+std::vector<Expr> symbols_in(const Constraint& constraint) {
   std::set<Expr> symbols;
-  for (const Expr side : {lhs, rhs}) {
+  for (const Expr side : {constraint.lhs, constraint.rhs}) {
     for (const Expr symbol : symbols_in(side)) symbols.insert(symbol);
   }
-  const std::string need = relation == Relation::expands ? strformat("{} to be 1 or {}", lhs, rhs)
-                                                         : to_string(check.constraint);
-  fail("{}: it needs {}, but {}", check.reason, need, join(symbols, " and ", [&](Expr symbol) {
-         return strformat("{} is {}", symbol, value_of(symbol));
+  return {symbols.begin(), symbols.end()};
+}
+
+void fail_check(std::string_view reason, Relation relation, std::string_view lhs,
+                std::string_view rhs, const std::vector<std::pair<std::string, int64_t>>& symbols) {
+  const std::string need = relation == Relation::expands
+                               ? strformat("{} to be 1 or {}", lhs, rhs)
+                               : strformat("{} {} {}", lhs, relation, rhs);
+  fail("{}: it needs {}, but {}", reason, need, join(symbols, " and ", [](const auto& symbol) {
+         return strformat("{} is {}", symbol.first, symbol.second);
        }));
+}
+
+void fail_check(const Check& check, FunctionRef<int64_t(Expr)> value_of) {
+  std::vector<std::pair<std::string, int64_t>> symbols;
+  for (const Expr symbol : symbols_in(check.constraint))
+    symbols.emplace_back(to_string(symbol), value_of(symbol));
+  const auto [relation, lhs, rhs] = check.constraint;
+  fail_check(check.reason, relation, to_string(lhs), to_string(rhs), symbols);
 }
 
 }  // namespace supple::sym

@@ -43,7 +43,14 @@ struct Check {
   std::string reason;  ///< The place and the op, and what goes wrong without it.
 };
 
-/// Throws the error for a failed check. `value_of` gives the call's value for each symbol.
+/// The symbols on either side, in order.
+std::vector<Expr> symbols_in(const Constraint& constraint);
+
+/// Throws the error for a failed check, from the text of its sides and its symbols' values.
+[[noreturn]] void fail_check(std::string_view reason, Relation relation, std::string_view lhs,
+                             std::string_view rhs,
+                             const std::vector<std::pair<std::string, int64_t>>& symbols);
+/// The same. `value_of` gives the call's value for each symbol.
 [[noreturn]] void fail_check(const Check& check, FunctionRef<int64_t(Expr)> value_of);
 
 }  // namespace supple::sym

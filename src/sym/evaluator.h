@@ -15,16 +15,6 @@ using Slot = std::uint32_t;
 /// Straight-line code for a set of expressions, with shared parts computed once.
 class Evaluator {
  public:
-  /// The slot of `expr`, added if it is new.
-  Slot slot(Expr expr);
-  /// The slot of an expression added before.
-  [[nodiscard]] Slot find(Expr expr) const { return slots_.at(expr); }
-  /// An array for `run`, with the constants in place. The caller fills in the symbols.
-  [[nodiscard]] const std::vector<int64_t>& blank_values() const { return blank_; }
-  /// Fills every other slot. Returns false if something overflowed.
-  [[nodiscard]] bool run(std::span<int64_t> values) const;
-
- private:
   enum class Code : std::uint8_t { add, multiply, floor_div, mod, min, max, broadcast, select };
   struct Instruction {
     Code code;
@@ -34,6 +24,20 @@ class Evaluator {
     Slot c;
   };
 
+  Evaluator() = default;
+  /// One that was saved. No expression may be added to it.
+  Evaluator(std::vector<Instruction> instructions, std::vector<int64_t> blank)
+      : instructions_(std::move(instructions)), blank_(std::move(blank)) {}
+
+  /// The slot of `expr`, added if it is new.
+  Slot slot(Expr expr);
+  /// An array for `run`, with the constants in place. The caller fills in the symbols.
+  [[nodiscard]] const std::vector<int64_t>& blank_values() const { return blank_; }
+  [[nodiscard]] const std::vector<Instruction>& instructions() const { return instructions_; }
+  /// Fills every other slot. Returns false if something overflowed.
+  [[nodiscard]] bool run(std::span<int64_t> values) const;
+
+ private:
   Slot fresh(int64_t value = 0);
   Slot emit(Code code, Slot a, Slot b, Slot c = 0);
   Slot fold(Code code, const std::vector<Expr>& operands);

@@ -39,12 +39,11 @@ Tensors run_guarded(const Executor& executor, const Tensors& inputs, Guard guard
     if (buffer.home == Buffer::Home::constant) plan.constants[buffer.position].copy_to(block.get());
     if (buffer.home != Buffer::Home::output) continue;
     const Port& port = plan.outputs[buffer.position];
-    Dims shape;
-    for (const Slot size : port.shape) shape.push_back(frame.values[size]);
-    outputs[buffer.position] = Tensor::borrow(port.info.dtype, shape, block.get(), block);
+    outputs[buffer.position] =
+        Tensor::borrow(port.info.dtype, frame.dims(port.shape), block.get(), block);
   }
   const auto scratch = guarded(scratch_bytes(plan, frame), guard);
-  run_steps(plan, executor.code(), frame, {microkernels_for(plan.isa), 1, scratch.get(), 0});
+  run_steps(plan, executor.code(), frame, {microkernels_for(plan.target.isa), 1, scratch.get(), 0});
   return outputs;
 }
 

@@ -21,8 +21,7 @@ class Kernels : public testing::TestWithParam<Isa> {
     const Graph graph = parse(text);
     const auto single = compile(parse(text), Settings({.threads = 1}));
     const Program threaded = compile_text(text, {.threads = 5});
-    EXPECT_EQ(single->routine->parts()[0].block->usual().notes.size(), kernels)
-        << threaded.explain();
+    EXPECT_EQ(single->parts[0].block->usual().notes.size(), kernels) << threaded.explain();
     for (const Sizes& sizes : calls) {
       const Tensors inputs = random_inputs(random, graph, sizes);
       SCOPED_TRACE(join(inputs));

@@ -1,4 +1,5 @@
-// Compiled kernels against the interpreter, on guarded buffers, for each instruction set.
+// Compiled kernels against the interpreter, on guarded buffers, for each instruction set and for a
+// GPU.
 #include "random_graph.h"
 
 #include <gtest/gtest.h>
@@ -72,32 +73,39 @@ void vary_layouts(Random& random, Tensors& inputs) {
 std::string compare_call(const RandomGraph& made, const Program::State& state,
                          const Tensors& inputs, const Tensors& expected) {
   Tensors pooled(expected.size());
-  state.routine->run(inputs, pooled, Misfit::raise);
+  const Device device = state.machine.device;
+  Tensors placed;
+  for (const Tensor& input : inputs) placed.push_back(strided_copy(input, device));
+  state.routine->run(placed, pooled, Misfit::raise);
   for (size_t i = 0; i < expected.size(); ++i) {
-    const std::string fault = difference(pooled[i], expected[i], made.tolerances[i]);
+    const std::string fault = difference(to_device(pooled[i], {}), expected[i], made.tolerances[i]);
     if (!fault.empty()) return strformat("output {} of the concretized plan: {}", i, fault);
   }
-  if (state.routine->parts().size() > 1) return "";
-  general_executor(state).run(inputs, pooled);
+  if (state.parts.size() > 1) return "";
+  general_executor(state).run(placed, pooled);
   for (const Guard guard : {Guard::before, Guard::after}) {
-    const Tensors guarded = run_guarded(general_executor(state), inputs, guard);
+    // The emulator guards all its memory, so there the second run only has to repeat the first.
+    Tensors guarded =
+        device.is_gpu() ? pooled : run_guarded(general_executor(state), inputs, guard);
+    if (device.is_gpu() && guard == Guard::after) general_executor(state).run(inputs, guarded);
     for (size_t i = 0; i < expected.size(); ++i) {
-      std::string fault = difference(guarded[i], expected[i], made.tolerances[i]);
-      if (fault.empty()) fault = difference(pooled[i], guarded[i], 0);
+      const Tensor output = to_device(guarded[i], {});
+      std::string fault = difference(output, expected[i], made.tolerances[i]);
+      if (fault.empty()) fault = difference(to_device(pooled[i], {}), output, 0);
       if (!fault.empty()) return strformat("output {}: {}", i, fault);
     }
   }
   return "";
 }
 
-Outcome try_graph(int seed, int step_count) {
+Outcome try_graph(int seed, int step_count, const std::string& device) {
   const RandomGraph made = random_graph(seed, step_count);
   Outcome outcome;
   Sizes sizes;
   const std::string text = print(made.graph);
   current_case = strformat("seed {} in\n{}", seed, text);
   const std::string error = error_of([&] {
-    const auto state = compile(rebuild(made.graph), Settings({.threads = 3}));
+    const auto state = compile(rebuild(made.graph), Settings({.threads = 3, .device = device}));
     Random random(seed);
     for (int call = 0; call < 8 && outcome.fault.empty(); ++call) {
       const int64_t shared = random.between(2, 20);
@@ -128,25 +136,35 @@ Outcome try_graph(int seed, int step_count) {
   return outcome;
 }
 
+void try_shard(int shard, int seeds, const std::string& device) {
+  std::signal(SIGSEGV, report_fault);
+  int graphs = 0;
+  int calls = 0;
+  for (int seed = shard; seed < seed_count(seeds); seed += shards, ++graphs) {
+    const Outcome outcome = try_graph(seed, steps, device);
+    calls += outcome.compared_calls;
+    if (outcome.fault.empty()) continue;
+    std::string smallest;
+    for (int fewer = 1; smallest.empty() && fewer <= steps; ++fewer)
+      smallest = try_graph(seed, fewer, device).fault;
+    ADD_FAILURE() << smallest;
+  }
+  EXPECT_GT(calls, 4 * graphs) << "too few calls were valid for the test to mean much";
+}
+
 class RandomGraphs : public testing::TestWithParam<std::tuple<Isa, int>> {};
 
 TEST_P(RandomGraphs, MatchTheInterpreter) {
   const auto [isa, shard] = GetParam();
   const ScopedVariable cap("SUPPLE_ISA", std::string(to_string(isa)));
-  std::signal(SIGSEGV, report_fault);
-  int graphs = 0;
-  int calls = 0;
-  for (int seed = shard; seed < seed_count(400); seed += shards, ++graphs) {
-    const Outcome outcome = try_graph(seed, steps);
-    calls += outcome.compared_calls;
-    if (outcome.fault.empty()) continue;
-    std::string smallest;
-    for (int fewer = 1; smallest.empty() && fewer <= steps; ++fewer)
-      smallest = try_graph(seed, fewer).fault;
-    ADD_FAILURE() << smallest;
-  }
-  EXPECT_GT(calls, 4 * graphs) << "too few calls were valid for the test to mean much";
+  try_shard(shard, 400, "cpu");
 }
+
+class GpuRandomGraphs : public testing::TestWithParam<int> {};
+
+TEST_P(GpuRandomGraphs, MatchTheInterpreter) { try_shard(GetParam(), 24, "cuda"); }
+
+INSTANTIATE_TEST_SUITE_P(EachShard, GpuRandomGraphs, testing::Range(0, shards));
 
 INSTANTIATE_TEST_SUITE_P(EachIsa, RandomGraphs,
                          testing::Combine(testing::ValuesIn(host_isas()),

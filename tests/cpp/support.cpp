@@ -112,12 +112,20 @@ std::string difference(const Tensor& actual, const Tensor& expected, double tole
   return "";
 }
 
+Tensor strided_copy(const Tensor& tensor, Device device) {
+  if (tensor.element_count() == 0) return to_device(tensor, device);
+  int64_t span = 1;
+  for (size_t axis = 0; axis < tensor.rank(); ++axis)
+    span += (tensor.shape()[axis] - 1) * tensor.strides()[axis];
+  return to_device(tensor.view({span}, {1}), device).view(tensor.shape(), tensor.strides());
+}
+
 Tensors expected_outputs(const Graph& graph, const Tensors& inputs) {
   return interpret(expand_composites(graph), inputs);
 }
 
 const Executor& general_executor(const Program::State& state) {
-  return *state.routine->parts()[0].block->general().executor;
+  return *state.parts[0].block->general().executor;
 }
 
 Program compile_text(std::string_view text, const Options& options) {

@@ -70,6 +70,8 @@ Tensor tensor(DType dtype, const Dims& shape, const std::vector<double>& values)
 std::vector<double> values_of(const Tensor& tensor);
 /// Small values. With `extremes`, a few are NaN, infinite, -0 or the ends of an integer's range.
 Tensor random_tensor(Random& random, DType dtype, const Dims& shape, bool extremes = false);
+/// The tensor on `device`, with the strides that it has here. None is negative.
+Tensor strided_copy(const Tensor& tensor, Device device);
 int64_t evaluate(Expr size, const Sizes& sizes);
 /// One for each input. A size that `sizes` does not name is 3.
 Tensors random_inputs(Random& random, const Graph& graph, const Sizes& sizes = {},

@@ -176,7 +176,7 @@ TEST(SymProperty, TheEvaluatorAgrees) {
     std::vector<int64_t> values = evaluator.blank_values();
     for (size_t point = 0; point < world.size(); ++point) {
       for_each_atom(x.expr, [&](Expr atom) {
-        if (atom.kind() == Kind::symbol) values[evaluator.find(atom)] = world.at(atom, point);
+        if (atom.kind() == Kind::symbol) values[evaluator.slot(atom)] = world.at(atom, point);
       });
       ASSERT_TRUE(evaluator.run(values));
       ASSERT_EQ(values[result], x.values[point]) << seed << ": " << to_string(x.expr);
@@ -227,7 +227,7 @@ TEST_F(Sym, OverflowIsReported) {
   Evaluator evaluator;
   evaluator.slot(a * a);
   std::vector<int64_t> values = evaluator.blank_values();
-  values[evaluator.find(a)] = int64_t{1} << 32;
+  values[evaluator.slot(a)] = int64_t{1} << 32;
   EXPECT_FALSE(evaluator.run(values));
 }
 

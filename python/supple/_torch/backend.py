@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch._dynamo.backends.common import aot_autograd
 
+from supple._torch import overrides
 from supple._torch.fx import GraphCompiler
 from supple._torch.weights import follow_optimizers
 
@@ -15,4 +16,5 @@ _warned: set[str] = set()
 def backend(module: torch.fx.GraphModule, examples: list[Any]) -> Callable[..., Any]:
     """Compile one graph that Dynamo has captured."""
     follow_optimizers()
-    return aot_autograd(**GraphCompiler(_warned).autograd_options())(module, examples)
+    with overrides.for_autograd(examples):
+        return aot_autograd(**GraphCompiler(_warned).autograd_options())(module, examples)

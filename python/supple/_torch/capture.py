@@ -8,7 +8,7 @@ from torch._functorch.aot_autograd import aot_function
 
 from supple import _core
 from supple._core import Error
-from supple._torch import control_flow, guards
+from supple._torch import control_flow, guards, overrides
 from supple._torch.fx import GraphCompiler
 from supple._torch.outputs import Outputs
 from supple._torch.recorder import Recorder
@@ -17,7 +17,7 @@ from supple._torch.state import State
 from supple._torch.structure import Kind
 from supple._torch.trace import Arguments, NotCapturableError, Results, call_with
 from supple._torch.tracer import Tracer, tracing
-from supple._torch.values import Value
+from supple._torch.values import DEVICE_TYPES, Value
 
 
 class Trace:
@@ -59,7 +59,7 @@ class Trace:
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:
-    is_dense = tensor.layout == torch.strided and tensor.device.type == "cpu"
+    is_dense = tensor.layout == torch.strided and tensor.device.type in DEVICE_TYPES
     return type(tensor) in (torch.Tensor, torch.nn.Parameter) and is_dense
 
 
@@ -163,7 +163,7 @@ def capture_training(
     compiled = aot_function(flat_function, **(options | stoppers), dynamic=True)
     is_capturing = True
     try:
-        with tracing(sizes):
+        with tracing(sizes), overrides.for_autograd(fakes):
             compiled(*fakes)
     except _CompiledError:
         pass

@@ -11,7 +11,8 @@ from supple import _core
 
 # Outside PyTorch's table for Core ATen, yet they too come down to ops that Supple has.
 _FURTHER = """
-    _addmm_activation aminmax bucketize cauchy dist exponential geometric log_normal mish_backward
+    _addmm_activation aminmax bucketize cauchy cudnn_batch_norm cudnn_batch_norm_backward dist
+    exponential _fused_rms_norm_backward geometric log_normal mish_backward
     rrelu_with_noise_backward special_i0e_backward tril_indices triu_indices
 """.split()
 

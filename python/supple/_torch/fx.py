@@ -81,7 +81,7 @@ def _resolved(given: Any) -> Any:
     if type(given) is not torch.Tensor:
         return given
     if given._is_zerotensor():
-        return torch.zeros(given.shape, dtype=given.dtype)
+        return torch.zeros(given.shape, dtype=given.dtype, device=given.device)
     return given.resolve_neg().resolve_conj() if given.is_neg() or given.is_conj() else given
 
 

@@ -12,6 +12,7 @@ from torch.autograd import forward_ad
 from supple._core import Error
 from supple._torch.state import State
 from supple._torch.structure import Kind, Node
+from supple._torch.values import DEVICE_TYPES
 
 _COMPARED_BY_VALUE = (
     bytes,
@@ -73,8 +74,9 @@ def probes() -> list[tuple[Any, Any]]:
     """Functions that tell PyTorch's modes, and what they say now. Grad mode is the first."""
     if forward_ad._current_level >= 0:
         raise Error("forward-mode differentiation is not supported")
-    is_autocast_on = functools.partial(torch.is_autocast_enabled, "cpu")
-    functions: list[Any] = [torch.is_grad_enabled, is_autocast_on, torch.get_default_dtype]
-    if is_autocast_on():
-        functions.append(functools.partial(torch.get_autocast_dtype, "cpu"))
+    functions: list[Any] = [torch.is_grad_enabled, torch.get_default_dtype]
+    for device in DEVICE_TYPES:
+        functions.append(functools.partial(torch.is_autocast_enabled, device))
+        if torch.is_autocast_enabled(device):
+            functions.append(functools.partial(torch.get_autocast_dtype, device))
     return [(function, function()) for function in functions]

@@ -16,7 +16,8 @@ class _Operand:
     """Stands for an argument that each call gives: a tensor of `dtype`, or else a number."""
 
     dtype: torch.dtype | None
-    is_written: bool
+    device: torch.device | None = None
+    is_written: bool = False
 
 
 class HostOp:
@@ -26,9 +27,9 @@ class HostOp:
         def describe(name: str) -> Any:
             def blank(item: Any) -> Any:
                 if isinstance(item, Value):
-                    return _Operand(item.dtype, name in writes)
+                    return _Operand(item.dtype, item.device, name in writes)
                 is_given = not formulas.is_constant(item)
-                return _Operand(None, False) if is_given else formulas.constant(item)
+                return _Operand(None) if is_given else formulas.constant(item)
 
             return map_items(blank, arguments[name])
 
@@ -44,7 +45,7 @@ class HostOp:
                 return item
             if item.dtype is None:
                 return next(given).item()
-            tensor = from_bytes(next(given), item.dtype)
+            tensor = from_bytes(next(given).to(item.device), item.dtype)
             if item.is_written:
                 written.append(tensor := tensor.clone())
             return tensor
@@ -53,7 +54,7 @@ class HostOp:
         schema = self._op._schema.arguments
         # `self` and `from` cannot be passed by name, so all that can go by position do.
         positional = [arguments.pop(a.name, a.default_value) for a in schema if not a.kwarg_only]
-        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+        with torch.no_grad(), torch._C._DisableAutocast():
             results = [r for r in items_of(self._op(*positional, **arguments)) if r is not None]
             return [as_bytes(_as_tensor(result)) for result in results + written]
 

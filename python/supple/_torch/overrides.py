@@ -7,6 +7,7 @@ from unittest import mock
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import _disable_current_modes
 
 aten = torch.ops.aten
@@ -47,6 +48,12 @@ def for_inference() -> Iterator[None]:
         yield
 
 
+def for_autograd(inputs: Sequence[Any]) -> contextlib.AbstractContextManager[None]:
+    """On a GPU, PyTorch would choose among kernels of its own, which only it can run."""
+    is_on_gpu = any(isinstance(x, torch.Tensor) and x.is_cuda for x in inputs)
+    return _whole_attention() if is_on_gpu else contextlib.nullcontext()
+
+
 def _whole_attention() -> contextlib.AbstractContextManager[None]:
     """PyTorch spells attention out unless it can prove that its fused kernel suits the mask."""
     op = aten.scaled_dot_product_attention.default
@@ -67,6 +74,7 @@ def _whole_attention() -> contextlib.AbstractContextManager[None]:
         )
         if (
             is_plain_mask
+            and not (attn_mask is not None and attn_mask.requires_grad and torch.is_grad_enabled())
             and dropout_p == 0
             and q.is_floating_point()
             and all(x.dim() == 4 and x.dtype == q.dtype for x in (q, k, v))
@@ -77,7 +85,8 @@ def _whole_attention() -> contextlib.AbstractContextManager[None]:
             fused = aten._scaled_dot_product_flash_attention_for_cpu.default
             return fused(q, k, v, 0.0, is_causal, attn_mask=attn_mask, scale=scale)[0]
         settings = {"scale": scale, "enable_gqa": enable_gqa}
-        return op._op_dk(_COMPOSITE, q, k, v, attn_mask, dropout_p, is_causal, **settings)
+        with sdpa_kernel(SDPBackend.MATH) if q.is_cuda else contextlib.nullcontext():
+            return op._op_dk(_COMPOSITE, q, k, v, attn_mask, dropout_p, is_causal, **settings)
 
     return _overriding(op, attention)
 

@@ -191,7 +191,7 @@ class _Writer:
             "sizes": [self._size(size) for size in sizes],
             "strides": [self._size(stride) for stride in strides],
             "storage_offset": self._size(value.offset),
-            "device": {"type": "cpu"},
+            "device": {"type": value.device.type, "index": value.device.index},
             "layout": _STRIDED,
         }
 

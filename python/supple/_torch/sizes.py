@@ -103,14 +103,16 @@ class Sizes:
             order = _core.stride_order(example)
         except Error:
             found = f"{type(example).__name__} ({example.layout} on {example.device})"
-            raise Error(f"{name} must be a plain, dense CPU tensor, but is a {found}") from None
+            raise Error(
+                f"{name} must be a plain, dense CPU or CUDA tensor, but is a {found}"
+            ) from None
         strides: list[Any] = [0] * len(sizes)
         stride: Any = 1
         for axis in reversed(order):
             strides[axis] = stride
             stride = stride * sizes[axis]
         with self.fake_mode, self.tracing():
-            fake = torch.empty_strided(sizes, strides, dtype=example.dtype, device="cpu")
+            fake = torch.empty_strided(sizes, strides, dtype=example.dtype, device=example.device)
             if isinstance(example, torch.nn.Parameter):
                 fake._is_param = True
             return fake.requires_grad_(example.requires_grad)

@@ -149,7 +149,7 @@ class Tracer(TorchDispatchMode):
         if not all(isinstance(fake, torch.Tensor) for fake in fakes):
             raise Error("control flow can only pass tensors on")
         with _disable_current_modes(), self._sizes.fake_mode:
-            return [torch.empty(fake.shape, dtype=fake.dtype) for fake in fakes]
+            return [torch.empty(fake.shape, dtype=fake.dtype, device=fake.device) for fake in fakes]
 
     def add_control_flow(self, op: Any, arguments: list[Any], like: Any) -> Any:
         """Record the op, whose results have the structure and the types of `like`."""

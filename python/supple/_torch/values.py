@@ -10,6 +10,8 @@ import torch
 
 from supple._core import Error
 
+DEVICE_TYPES = ("cpu", "cuda")
+
 # PyTorch's codes for the dtypes that Supple has.
 DTYPE_CODES = {
     torch.uint8: 1,
@@ -42,10 +44,11 @@ class Value:
     def __init__(self, name: str, example: torch.Tensor, view: View | None = None) -> None:
         if example.layout != torch.strided or example.is_quantized or example.is_nested:
             raise Error(f"only dense tensors are supported, and {name} is {example.layout}")
-        if example.device.type != "cpu":
-            raise Error(f"only the CPU can run programs, and {name} is on {example.device}")
+        if example.device.type not in DEVICE_TYPES:
+            raise Error(f"programs run on the CPU or on CUDA, and {name} is on {example.device}")
         self.name = name
         self.dtype = example.dtype
+        self.device = example.device
         self.sizes = tuple(example.shape)
         self.strides = example.stride()
         self.offset = example.storage_offset()
@@ -70,7 +73,7 @@ def from_bytes(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     if dtype in DTYPE_CODES:
         return tensor
     if tensor.numel() == 0:
-        return torch.empty(tensor.shape[:-1], dtype=dtype)
+        return torch.empty(tensor.shape[:-1], dtype=dtype, device=tensor.device)
     return tensor.contiguous().view(dtype).squeeze(-1)
 
 

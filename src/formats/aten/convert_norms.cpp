@@ -33,16 +33,6 @@ Value affine(Value x, Value weight, Value bias) {
   return bias ? x + bias : x;
 }
 
-struct Moments {
-  Moments(Value x, const Axes& axes) : centre(mean(x, axes)) {
-    const Value centred = x - centre;
-    variance = mean(centred * centred, axes);
-  }
-
-  Value centre;
-  Value variance;
-};
-
 /// Saved statistics have the dtype of the parameters if there are any, which may be the wider.
 DType statistics_dtype(Call& call) {
   for (const Call::Name name : {"weight", "bias", "running_mean"}) {

@@ -102,13 +102,11 @@ Converter spread_of(bool takes_root) {
     const Value x = widen(call.input());
     const Folding folding(call, x);
     const Value correction = call.value("correction", int64_t{call.flag("unbiased", true)});
-    // Two passes, not E[x^2] - E[x]^2, which loses a small spread on a large mean.
-    const Value centre = mean(x, folding.axes);
-    const Value centred = x - centre;
-    const Value freedom = max(size(x.graph(), count_along(x, folding.axes)) - correction, 0);
-    const Value variance = sum(centred * centred, folding.axes) / freedom;
+    const Value count = size(x.graph(), count_along(x, folding.axes));
+    const Value squares = where(eq(count, 0), 0, Moments(x, folding.axes).variance * count);
+    const Value variance = squares / max(count - correction, 0);
     return {cast(folding.shaped(takes_root ? sqrt(variance) : variance), dtype),
-            cast(folding.shaped(centre), dtype)};
+            cast(folding.shaped(mean(x, folding.axes)), dtype)};
   };
 }
 

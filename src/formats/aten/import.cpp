@@ -66,6 +66,7 @@ class Importer {
     if (input.kind == Kind::number && !input.text.empty()) {
       const DType dtype = input.dtype.value_or(DType::i64);
       const Value scalar = graph.add_input(input.text, scalar_type(dtype));
+      result_.input_devices.emplace_back();
       if (dtype == DType::i64)
         return note_size(input.number, graph.sizes().symbol(input.text), input.text);
       if (!scope_.symbols.knows(input.number)) scope_.symbols.bind(input.number, scalar);
@@ -77,13 +78,14 @@ class Importer {
     Value value;
     if (const auto stored = options_.constants.find(input.text);
         stored != options_.constants.end()) {
-      value = ops::constant(graph, stored->second, meta.device);
+      value = ops::constant(graph, stored->second);
     } else {
       if (!meta.dtype) fail("its dtype or its layout is not supported");
-      Type type{.dtype = *meta.dtype, .device = meta.device};
+      Type type{.dtype = *meta.dtype};
       for (const Formula& size : meta.sizes)
         type.shape.push_back(input_size(size, input.text, type));
       value = graph.add_input(input.text, std::move(type));
+      result_.input_devices.push_back(meta.device);
     }
     scope_.memory.define_input(input.text, value, meta);
     inputs_.emplace_back(input.text, value);
@@ -136,6 +138,8 @@ class Importer {
     }
     scope_.graph.add_output(default_output_name(result_.layouts.size()), value);
     result_.layouts.push_back(std::move(order));
+    result_.output_devices.push_back(output.kind == Kind::tensor ? scope_.meta(output.text).device
+                                                                 : Device());
   }
 
   struct PendingSize {
@@ -160,6 +164,9 @@ Imported import_model(const Model& model, const ImportOptions& options) {
     for (const auto& [name, value] : node.arguments) {
       if (name == "running_mean" || name == "running_var") imported.statistics.insert(value.text);
     }
+  }
+  for (const auto& [name, meta] : model.graph.tensors) {
+    if (meta.device.is_gpu()) imported.gpus.insert(meta.device.ordinal);
   }
   return imported;
 }

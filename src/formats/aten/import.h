@@ -26,6 +26,11 @@ struct Imported {
   std::vector<std::string> changed_inputs;
   /// For each of the model's outputs, the axes by which the graph's is permuted from it.
   std::vector<Axes> layouts;
+  /// The graph says nothing of devices, so that any can run it. These are where PyTorch had its
+  /// inputs and the model's outputs, and the GPUs on which it had any tensor.
+  std::vector<Device> input_devices;
+  std::vector<Device> output_devices;
+  std::set<int> gpus;
   StorageUse storage_use = StorageUse::none;
   std::vector<std::string> host_ops;
   /// The names of the tensors that batch norms take as running statistics.

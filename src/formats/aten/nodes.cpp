@@ -122,8 +122,6 @@ void NodeImporter::expect_recorded_type(const Argument& result, Value& value) {
   const TensorMeta& meta = scope_.meta(result.text);
   if (!value || !meta.dtype) throw Unsupported{"it has a result that we cannot give"};
   if (value.type().is_scalar()) value = ops::cast(value, *meta.dtype);
-  if (value.type().device != meta.device)
-    fail("only the CPU can run programs, and its result is on {}", meta.device);
   if (value.dtype() != meta.dtype || value.shape().size() != meta.sizes.size()) {
     throw Unsupported{strformat("we would give {}, where PyTorch gives {} of rank {}", value.type(),
                                 *meta.dtype, meta.sizes.size())};
@@ -191,7 +189,7 @@ void NodeImporter::call_host(const NodeSpec& node) {
     if (result.kind != Kind::tensor) continue;
     const TensorMeta& meta = scope_.meta(result.text);
     if (!meta.dtype) fail("its result's dtype or layout is not supported");
-    Type& type = attributes.results.emplace_back(Type{.dtype = *meta.dtype, .device = meta.device});
+    Type& type = attributes.results.emplace_back(Type{.dtype = *meta.dtype});
     for (const Formula& size : meta.sizes) {
       if (!scope_.symbols.knows(size)) scope_.symbols.bind(size, scope_.graph.new_symbol());
       type.shape.push_back(scope_.symbols.size(size));

@@ -96,9 +96,8 @@ Values batch_norm(Call& call) {
 Value mean_variance_norm(Call& call) {
   const Value x = widen(call.input(0));
   const Axes axes = sorted_axes(call.integers("axes").value_or(Axes{0, 2, 3}), x.rank());
-  const Value centred = x - mean(x, axes);
-  return cast(centred / (sqrt(mean(centred * centred, axes)) + call.real("epsilon", 1e-9F)),
-              call.input(0).dtype());
+  const auto [centre, variance] = Moments(x, axes);
+  return cast((x - centre) / (sqrt(variance) + call.real("epsilon", 1e-9F)), call.input(0).dtype());
 }
 
 Value lp_norm(Call& call) {

@@ -1,0 +1,100 @@
+#include "ops/library.h"
+
+#include <cmath>
+
+#include "ir/promotion.h"
+#include "ops/expand.h"
+#include "ops/indexing.h"
+#include "ops/math.h"
+
+namespace supple::ops {
+namespace {
+
+Value matmul_by_sums(Value lhs, Value rhs) {
+  return apply(Op::reduce_sum, {unsqueeze(lhs, -1) * unsqueeze(rhs, -3)}, {.axes = {-2}});
+}
+
+Values widened_operands(const Node& node) {
+  Values operands = node.operands;
+  for (Value& operand : operands) {
+    if (operand) operand = widen(operand);
+  }
+  return operands;
+}
+
+Value attention_by(Value (*product)(Value, Value), const Values& operands, const Attributes& at) {
+  Graph& graph = operands[0].graph();
+  Value scores = product(operands[0], transpose(operands[1])) * at.scale;
+  if (operands[3]) scores = scores + operands[3];
+  if (operands[4]) scores = where(operands[4], scores, literal(graph, at.fill));
+  Value weights = expand_softmax(scores, -1);
+  if (at.zero_masked) {
+    const Value is_masked = binary(Op::eq, reduce(Op::reduce_max, scores, {-1}), -INFINITY);
+    weights = where(is_masked, literal(graph, 0.0), weights);
+  }
+  if (at.zero_nan) {
+    weights = where(apply(Op::is_nan, {weights}), literal(graph, 0.0), weights);
+  }
+  return product(weights, operands[2]);
+}
+
+Value widened_product(const Values& operands) {
+  return (operands[0].dtype() == DType::f32 ? matmul : matmul_by_sums)(operands[0], operands[1]);
+}
+
+Value widened_dense(const Values& operands, const Attributes& at) {
+  const Value y = operands[2] ? widened_product(operands) + operands[2] : widened_product(operands);
+  if (at.relu) return apply(Op::relu, {y});
+  return at.gelu ? apply(Op::gelu, {y}, {.approximate = true}) : y;
+}
+
+Value narrowed_constant(Value value, DType half) {
+  const Tensor wide = constant_of(value)->dense();
+  const Tensor narrow = Tensor::empty(half, wide.shape());
+  for (int64_t i = 0; i < wide.element_count(); ++i) {
+    const Number number = double{wide.data<float>()[i]};
+    write_number(half, narrow.data() + i * size_of(half), number);
+    if (read_number(half, narrow.data() + i * size_of(half)) != number) return {};
+  }
+  return constant(value.graph(), narrow, value.type().device);
+}
+
+}  // namespace
+
+Value widened_library_op(Value value) {
+  const Node& node = value.node();
+  if (has_trait(node.op, trait::scatters)) return flat_scatter(node);
+  switch (node.op) {
+    case Op::matmul: return widened_product(widened_operands(node));
+    case Op::dense: return widened_dense(widened_operands(node), node.attributes);
+    case Op::convolve:
+      return is_half(value.dtype()) ? apply(node.op, widened_operands(node), node.attributes)
+                                    : Value();
+    case Op::attention:
+      return value.dtype() == DType::f64
+                 ? attention_by(matmul_by_sums, node.operands, node.attributes)
+                 : apply(node.op, widened_operands(node), node.attributes);
+    default: return apply(node.op, {widest_of_kind(value.operand(0))}, node.attributes);
+  }
+}
+
+Value attention_by_products(const Node& attention) {
+  return attention_by(matmul, widened_operands(attention), attention.attributes);
+}
+
+Value finish_convolution(Value sums, Value bias, const Attributes& at) {
+  if (bias) sums = sums + bias;
+  if (at.low > -HUGE_VAL) sums = max(sums, at.low);
+  return at.high < HUGE_VAL ? min(sums, at.high) : sums;
+}
+
+Value narrowed(Value value, DType half) {
+  if (value.dtype() != DType::f32) return {};
+  if (value.op() == Op::constant) return narrowed_constant(value, half);
+  if (value.op() == Op::cast) return value.operand(0).dtype() == half ? value.operand(0) : Value();
+  const Value base =
+      has_trait(value.op(), trait::view) ? narrowed(value.operand(0), half) : Value();
+  return base ? apply(value.op(), {base}, value.attributes()) : base;
+}
+
+}  // namespace supple::ops

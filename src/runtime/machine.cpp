@@ -1,0 +1,26 @@
+#include "runtime/machine.h"
+
+#include "base/environment.h"
+#include "base/fail.h"
+#include "runtime/cuda/driver.h"
+#include "runtime/cuda/memory.h"
+#include "runtime/thread_pool.h"
+
+namespace supple {
+
+Machine::Machine(const Options& options) : device(parse_device(options.device)) {
+  const Environment environment = read_environment();
+  threads = options.threads != 0 ? options.threads : environment.threads;
+  if (threads < 0 || threads > max_threads)
+    fail("threads must be from 1 to {}, not {}", max_threads, threads);
+  if (threads == 0) threads = available_cpus();
+  if (!device.is_gpu()) {
+    target.isa = best_isa(environment.isa);
+    return;
+  }
+  at_place([&] { return strformat("the device {} is not available", device); },
+           [&] { target.capability = cuda::gpu_of(device).capability; });
+  weights = std::make_shared<cuda::Weights>();
+}
+
+}  // namespace supple

@@ -1,0 +1,25 @@
+// The processor that a program runs on, and how much of it the program may use.
+#pragma once
+
+#include <memory>
+
+#include "runtime/target.h"
+#include "supple/program.h"
+
+namespace supple {
+namespace cuda {
+class Weights;
+}
+
+struct Machine {
+  /// Reads the environment. Throws on an option that makes no sense, or if the device is missing.
+  explicit Machine(const Options& options);
+
+  Device device;
+  Target target;
+  int threads = 1;
+  /// The copies on the GPU of the constants that a program's plans share.
+  std::shared_ptr<cuda::Weights> weights;
+};
+
+}  // namespace supple

@@ -1,0 +1,34 @@
+#include "runtime/target.h"
+
+#include <charconv>
+
+#include "base/fail.h"
+
+namespace supple {
+
+bool Target::runs_on(Target machine) const {
+  // A cubin runs on the later minor versions of its own major version.
+  return capability / 10 == machine.capability / 10 && *this <= machine;
+}
+
+std::string to_string(Target target) {
+  if (target.is_gpu()) return strformat("sm_{}", target.capability);
+  return target.isa == Isa::avx512 ? "x86-64-v4" : "x86-64-v3";
+}
+
+Target parse_target(std::string_view name) {
+  constexpr std::string_view prefix = "sm_";
+  Target gpu;
+  if (name.starts_with(prefix))
+    std::from_chars(name.begin() + prefix.size(), name.end(), gpu.capability);
+  if (gpu.capability >= oldest_capability && to_string(gpu) == name) return gpu;
+  for (const Isa isa : {Isa::avx2, Isa::avx512}) {
+    if (to_string(Target{isa}) == name) return {isa};
+  }
+  fail(
+      "there is no target {}; there are x86-64-v3, x86-64-v4, and GPUs from sm_{} on, such as "
+      "sm_90",
+      quote(name), oldest_capability);
+}
+
+}  // namespace supple
