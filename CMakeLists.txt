@@ -5,7 +5,9 @@ string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
 # LLVM's package file probes for its dependencies in C.
 project(supple VERSION ${version} LANGUAGES C CXX)
 
+option(SUPPLE_COMPILER "Build the compiler, and not only the runtime" ON)
 option(SUPPLE_TESTS "Build the C++ tests" OFF)
+option(SUPPLE_FUZZ "Build for libFuzzer, which takes Clang" OFF)
 set(SUPPLE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 include(cmake/Settings.cmake)

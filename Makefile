@@ -16,7 +16,8 @@ SOURCES := CMakeLists.txt pyproject.toml $(shell find cmake include src python -
 CPP_FILES := $(shell find include src python tests examples bench -name '*.cpp' -o -name '*.[ch]' -o -name '*.cuh')
 NVIDIA_PATH = $(shell printf %s: $(wildcard .venv/lib/python*/site-packages/nvidia/*/lib))
 
-.PHONY: help packages setup demo build test test-gpu sanitize lint format bench bench-gpu coverage wheel clean
+.PHONY: help packages setup demo build aarch64 test test-gpu sanitize soak fuzz lint format bench \
+  bench-gpu coverage wheel test-wheel clean
 .NOTPARALLEL:
 
 help:
@@ -51,7 +52,11 @@ build: packages ## Build the C++ library, command and tests in build/release
 	cmake --preset release --log-level=WARNING
 	cmake --build --preset release
 
-test: setup build ## Run the C++ and Python tests
+aarch64: packages ## Cross-build the runtime in build/aarch64
+	cmake --preset aarch64 --log-level=WARNING
+	cmake --build --preset aarch64
+
+test: setup build aarch64 ## Run the C++ and Python tests
 	ctest --preset release --parallel $$(nproc)
 	$(BIN)/pytest -q --numprocesses $$(nproc) --dist loadfile
 
@@ -61,10 +66,21 @@ test-gpu: setup build ## Run the CUDA tests on a real GPU, some of them under co
 	for tool in memcheck racecheck; do SUPPLE_CUDA_PATH=$(NVIDIA_PATH) compute-sanitizer --tool $$tool \
 	  --report-api-errors no --error-exitcode 1 build/release/supple_tests --gtest_filter='Gpu.*' || exit; done
 
-sanitize: packages ## Run the C++ tests under ASan and UBSan
+sanitize: packages ## Run the C++ tests under ASan and UBSan, and the threaded ones under TSan
 	cmake --preset sanitize --log-level=WARNING
 	cmake --build --preset sanitize
 	ctest --preset sanitize --parallel $$(nproc)
+	cmake --preset races --log-level=WARNING
+	cmake --build --preset races
+	ctest --preset races --parallel $$(nproc)
+
+soak: build ## Make 100,000 calls over 10,000 shapes from 8 threads
+	SUPPLE_TEST_SEEDS=10000 build/release/supple_tests --gtest_filter='Soak.*'
+
+fuzz: setup ## Fuzz each reader for ten minutes
+	cmake --preset fuzz --log-level=WARNING
+	cmake --build --preset fuzz
+	$(BIN)/python tests/fuzz/run.py
 
 lint: setup build ## Run clang-format, clang-tidy, ruff and mypy
 	@clang-format-19 --dry-run --Werror $(CPP_FILES)
@@ -78,8 +94,9 @@ format: setup ## Reformat all code
 	$(BIN)/ruff check --quiet --select I --fix .
 	$(BIN)/ruff format .
 
-bench: setup ## Measure speed, cold start and memory beside the peers; takes about 90 minutes
+bench: setup build ## Measure speed, cold start and memory beside the peers; takes about 90 minutes
 	$(BIN)/python bench/published_model.py
+	$(BIN)/python bench/cold_start.py
 	$(BIN)/python bench/roofline.py
 	$(BIN)/python bench/training.py
 	$(BIN)/python bench/real_models.py
@@ -95,8 +112,13 @@ coverage: setup ## Run ONNX's node tests and PyTorch's OpInfo database, and writ
 	$(BIN)/python tests/python/opinfo.py --write
 	$(BIN)/python tests/python/opinfo.py --dtypes all --samples 2
 
-wheel: setup ## Build a wheel in dist/
-	$(BIN)/uv build --wheel --no-build-isolation --python $(BIN)/python
+wheel: setup ## Build a self-contained wheel in dist/
+	rm -rf build/unrepaired dist
+	$(BIN)/uv build --wheel --no-build-isolation --python $(BIN)/python --out-dir build/unrepaired
+	$(BIN)/auditwheel repair --patcher none --wheel-dir dist build/unrepaired/*.whl
+
+test-wheel: wheel ## Try that wheel in a minimal Debian root
+	$(SUDO) tests/slim/run.sh dist/*.whl
 
 clean: ## Remove all that was built
 	rm -rf build dist .venv

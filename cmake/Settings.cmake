@@ -1,7 +1,11 @@
 # Compiler and linker settings for every target.
 
-if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  message(FATAL_ERROR "Supple runs on x86-64 Linux only.")
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|aarch64")
+  message(FATAL_ERROR "Supple runs on Linux only, on x86-64 or aarch64.")
+endif()
+string(COMPARE NOTEQUAL ${CMAKE_SYSTEM_PROCESSOR} aarch64 is_x86)
+if(SUPPLE_COMPILER AND NOT is_x86)
+  message(FATAL_ERROR "Only the runtime runs on aarch64: configure with -DSUPPLE_COMPILER=OFF.")
 endif()
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -30,6 +34,10 @@ if(SUPPLE_SANITIZE)
   add_link_options(-fsanitize=${SUPPLE_SANITIZE})
 endif()
 
+if(SUPPLE_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION)
+endif()
+
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   # With paths relative to the checkout, the wheel's build and the tests' share their objects.
@@ -37,7 +45,7 @@ if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
 endif()
 
 find_program(LLD ld.lld HINTS /usr/lib/llvm-19/bin)
-if(LLD)
+if(LLD AND NOT CMAKE_CROSSCOMPILING)
   cmake_path(GET LLD PARENT_PATH lld_folder)
   add_link_options(-fuse-ld=lld -B${lld_folder})
 endif()

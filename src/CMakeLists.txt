@@ -1,34 +1,32 @@
-file(GLOB sources CONFIGURE_DEPENDS base/*.cpp sym/*.cpp runtime/*.cpp runtime/cuda/*.cpp
-     runtime/saved/*.cpp ir/*.cpp ops/*.cpp passes/*.cpp fusion/*.cpp codegen/cuda/*.cpp
+# Internal headers, for the libraries' parts, their shells and their tests.
+add_library(supple_internals INTERFACE)
+target_include_directories(supple_internals INTERFACE . ${PROJECT_SOURCE_DIR}/include)
+
+# Gives a shared library the public headers, and hides each symbol that the script does not name.
+function(export_only library script)
+  target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  # The pool's workers outlive any dlclose, hence nodelete.
+  target_link_options(${library} PRIVATE
+    LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/${script}
+    LINKER:--gc-sections,--as-needed,-Bsymbolic-functions,-z,nodelete)
+endfunction()
+
+add_subdirectory(runtime)
+if(NOT SUPPLE_COMPILER)
+  return()
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS ir/*.cpp ops/*.cpp passes/*.cpp fusion/*.cpp codegen/cuda/*.cpp
      formats/*/*.cpp formats/*/*/*.cpp driver/*.cpp)
 file(GLOB codegen_sources CONFIGURE_DEPENDS codegen/cpu/*.cpp)
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 
-# Internal headers, for the library's parts, its shells and its tests.
-add_library(supple_internals INTERFACE)
-target_include_directories(supple_internals INTERFACE . ${PROJECT_SOURCE_DIR}/include)
-
 add_library(supple SHARED ${sources})
 add_library(supple::supple ALIAS supple)
 target_compile_features(supple PUBLIC cxx_std_20)
-target_include_directories(supple PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_libraries(supple PRIVATE supple_internals Threads::Threads ${CMAKE_DL_LIBS}
+target_link_libraries(supple PRIVATE supple_internals $<LINK_LIBRARY:WHOLE_ARCHIVE,supple_core>
   ${minizip_library} ZLIB::ZLIB)
-# The pool's workers outlive any dlclose, hence nodelete.
-target_link_options(supple PRIVATE
-  LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map
-  LINKER:--gc-sections,--as-needed,-Bsymbolic-functions,-z,nodelete)
-
-function(add_microkernels isa highway_target)
-  add_library(supple_${isa} OBJECT runtime/microkernels/table.cpp)
-  target_link_libraries(supple_${isa} PRIVATE supple_internals)
-  target_compile_definitions(supple_${isa} PRIVATE HWY_DISABLE_PCLMUL_AES HWY_COMPILE_ONLY_STATIC
-    SUPPLE_MICROKERNELS=${isa}_microkernels SUPPLE_HIGHWAY_TARGET=${highway_target})
-  target_compile_options(supple_${isa} PRIVATE -O3 ${ARGN})
-  target_link_libraries(supple PRIVATE supple_${isa})
-endfunction()
-add_microkernels(avx2 HWY_AVX2 -march=x86-64-v3)
-add_microkernels(avx512 HWY_AVX3 -march=x86-64-v4)
+export_only(supple exports.map)
 
 add_library(supple_codegen OBJECT ${codegen_sources})
 target_include_directories(supple_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})

@@ -1,3 +1,11 @@
+add_executable(piped runtime/piped.cpp)
+target_link_libraries(piped PRIVATE supple::runtime)
+add_executable(serve ${PROJECT_SOURCE_DIR}/examples/c/serve.c)
+target_link_libraries(serve PRIVATE supple::runtime)
+if(NOT SUPPLE_COMPILER)
+  return()
+endif()
+
 find_package(GTest CONFIG REQUIRED)
 include(GoogleTest)
 
@@ -7,7 +15,7 @@ add_executable(supple_tests ${test_sources})
 target_compile_options(supple_tests PRIVATE -O0)
 target_compile_definitions(supple_tests PRIVATE SUPPLE_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}"
   SUPPLE_EMULATOR_DIR="${PROJECT_BINARY_DIR}/emulator")
-target_link_libraries(supple_tests PRIVATE supple supple_internals GTest::gmock)
+target_link_libraries(supple_tests PRIVATE supple supple_runtime supple_internals GTest::gmock)
 add_subdirectory(emulator)
 add_dependencies(supple_tests supple_emulator)
 gtest_discover_tests(supple_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
@@ -16,3 +24,12 @@ foreach(example embed rms_norm)
   add_executable(${example} ${PROJECT_SOURCE_DIR}/examples/cpp/${example}.cpp)
   target_link_libraries(${example} PRIVATE supple::supple)
 endforeach()
+
+# Other builds only compile it, so that it is linted and cannot rot.
+if(SUPPLE_FUZZ)
+  add_executable(supple_fuzz fuzz/readers.cpp ${PROJECT_SOURCE_DIR}/src/cli/npy.cpp)
+  target_link_options(supple_fuzz PRIVATE -fsanitize=fuzzer)
+else()
+  add_library(supple_fuzz OBJECT fuzz/readers.cpp)
+endif()
+target_link_libraries(supple_fuzz PRIVATE supple supple_internals)

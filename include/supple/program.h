@@ -29,7 +29,7 @@ std::string to_string(const TensorInfo& info);
 
 struct Options {
   /// The most threads that one call uses. 0 means `SUPPLE_NUM_THREADS`, or else every CPU that the
-  /// process may run on.
+  /// process's affinity and quota allow.
   int threads = 0;
   /// "cpu", "cuda", or one such as "cuda:1".
   std::string device = "cpu";
@@ -56,11 +56,15 @@ class Program {
   /// The position of the input with this name. Throws if there is none.
   [[nodiscard]] std::size_t input_position(std::string_view name) const;
 
-  /// Runs the model on one tensor for each input, of any strides. The outputs are fresh and
-  /// row-major. They are on the program's GPU if an input is, and otherwise in host memory.
+  /// Runs the model on one tensor for each input, of any strides; an i32 one in host memory may
+  /// stand for i64. The outputs are fresh and row-major. They are on the program's GPU if an input
+  /// is, and otherwise in host memory.
   [[nodiscard]] std::vector<Tensor> operator()(const std::vector<Tensor>& inputs) const;
   /// The same, assigning to one slot for each output, so that nothing else is allocated.
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const;
+
+  /// Frees the working memory that is kept between calls, but for that of calls in progress.
+  void release_memory() const;
 
   /// The kernels, what each fused, and memory as a formula.
   [[nodiscard]] std::string explain() const;
@@ -68,6 +72,10 @@ class Program {
   /// its code as a `.supple` file. If it throws, it has written nothing.
   void save(const std::filesystem::path& path) const;
   void save(const std::filesystem::path& path, const SaveOptions& options) const;
+  /// The contents of a `.supple` file, for `deserialize` in another process.
+  [[nodiscard]] std::string serialize() const;
+  /// The threads and the device that it was asked to use.
+  [[nodiscard]] Options options() const;
 
  private:
   std::shared_ptr<const State> state_;
@@ -76,5 +84,9 @@ class Program {
 /// Reads and compiles an `.onnx`, `.pt2` or `.sir` file. The program does not depend on the file
 /// afterwards. A `.supple` file needs no compiling and stays mapped: replace it only by renaming.
 Program load(const std::filesystem::path& path, const Options& options = {});
+
+/// The program in the contents of a `.supple` file, which are copied and must be trusted. It is
+/// compiled again only if they have no code for this machine.
+Program deserialize(std::string_view bytes, const Options& options = {});
 
 }  // namespace supple

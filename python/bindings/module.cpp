@@ -2,6 +2,7 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
@@ -10,6 +11,7 @@
 #include "arrays.h"
 #include "base/fail.h"
 #include "builder_module.h"
+#include "interruptible.h"
 #include "runtime/seed.h"
 #include "supple/supple.h"
 #include "torch_module.h"
@@ -75,6 +77,26 @@ nb::object call(const Program& program, const nb::args& positional, const nb::kw
   nb::list results;
   for (const Tensor& output : outputs) results.append(wrap_output(output, as_torch));
   return nb::tuple(results);
+}
+
+/// A `.supple` file, and the options that the program was given.
+using Pickled = std::tuple<nb::bytes, int, std::string>;
+
+Pickled pickle(const Program& program) {
+  std::string bytes;
+  {
+    const Interruptible work;
+    bytes = program.serialize();
+  }
+  return {nb::bytes(bytes.data(), bytes.size()), program.options().threads,
+          program.options().device};
+}
+
+void unpickle(Program& program, const Pickled& state) {
+  const auto& [bytes, threads, device] = state;
+  const std::string_view contents(bytes.c_str(), bytes.size());
+  const Interruptible work;
+  new (&program) Program(deserialize(contents, {threads, device}));
 }
 
 nb::tuple shape_of(const TensorInfo& info) {
@@ -146,8 +168,12 @@ void define(nb::module_& module) {
           [](const Program& program, const std::filesystem::path& path, int opset,
              std::vector<std::string> targets) { program.save(path, {opset, std::move(targets)}); },
           "path"_a, nb::kw_only(), "opset"_a = SaveOptions().opset,
-          "targets"_a = std::vector<std::string>(), nb::call_guard<nb::gil_scoped_release>(),
+          "targets"_a = std::vector<std::string>(), nb::call_guard<Interruptible>(),
           "Write an .onnx, .mlir or .sir file, or a .supple file with code for `targets`.")
+      .def("release_memory", &Program::release_memory,
+           "Free the working memory that is kept between calls.")
+      .def("__getstate__", pickle)
+      .def("__setstate__", unpickle)
       .def("__repr__", [](const Program& program) {
         return to_text(strformat("<supple.Program ({}) -> ({})>", join(program.inputs()),
                                  join(program.outputs())));
@@ -159,7 +185,7 @@ void define(nb::module_& module) {
          std::vector<std::string> disabled) {
         return load(path, {threads, std::move(device), std::move(disabled)});
       },
-      nb::call_guard<nb::gil_scoped_release>());
+      nb::call_guard<Interruptible>());
   module.def("stats", process_stats, "Totals for the whole process.");
   define_builder(module);
   define_torch(module);

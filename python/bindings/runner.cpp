@@ -5,6 +5,7 @@
 
 #include "driver/explain.h"
 #include "driver/stages.h"
+#include "interruptible.h"
 #include "ir/transplant.h"
 
 namespace supple::python {
@@ -209,7 +210,7 @@ bool Runner::weights_are_unchanged(std::span<CallInput> inputs) {
 }
 
 Runner::State Runner::compile_with(std::span<const std::optional<Tensor>> constants) {
-  const nb::gil_scoped_release unlocked;
+  const Interruptible work;
   return compile(freeze_inputs(imported_.graph, constants), settings_, "captured graph");
 }
 

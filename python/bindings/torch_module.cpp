@@ -6,6 +6,7 @@
 
 #include "base/counters.h"
 #include "guard.h"
+#include "interruptible.h"
 #include "runner.h"
 
 namespace supple::python {
@@ -119,7 +120,7 @@ nb::tuple export_program(const std::string& json, const nb::callable& hosts,
   for (const nb::handle example : examples) inputs.push_back(share(example));
   std::shared_ptr<Program::State> state;
   {
-    const nb::gil_scoped_release unlocked;
+    const Interruptible work;
     state = compile(std::move(imported.graph),
                     Settings({.threads = threads, .device = to_string(device_of(imported))}),
                     "exported graph");

@@ -20,13 +20,13 @@ std::filesystem::path cache_dir() {
   return {};
 }
 
-int threads() {
-  const std::string text = variable("SUPPLE_NUM_THREADS");
-  if (text.empty()) return 0;
+int positive(const char* name, int otherwise) {
+  const std::string text = variable(name);
+  if (text.empty()) return otherwise;
   int count = 0;
   const char* end = text.data() + text.size();
   if (std::from_chars(text.data(), end, count).ptr != end || count < 1) {
-    fail("SUPPLE_NUM_THREADS must be a positive integer, not {}", quote(text));
+    fail("{} must be a positive integer, not {}", name, quote(text));
   }
   return count;
 }
@@ -34,8 +34,12 @@ int threads() {
 }  // namespace
 
 Environment read_environment() {
-  return {cache_dir(), variable("SUPPLE_DUMP"), variable("SUPPLE_ISA"), threads(),
-          variable("SUPPLE_CUDA_PATH")};
+  return {cache_dir(),
+          variable("SUPPLE_DUMP"),
+          variable("SUPPLE_ISA"),
+          positive("SUPPLE_NUM_THREADS", 0),
+          variable("SUPPLE_CUDA_PATH"),
+          std::int64_t{positive("SUPPLE_CACHE_MB", 256)} << 20};
 }
 
 }  // namespace supple

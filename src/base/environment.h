@@ -12,6 +12,7 @@ struct Environment {
   std::string isa;                  ///< Empty unless the instruction set is capped.
   int threads = 0;                  ///< 0 unless given.
   std::string cuda_path;            ///< Folders to try first for NVIDIA's libraries, with colons.
+  std::int64_t cache_bytes = 0;     ///< The most that the cache may hold.
 };
 
 /// Reads the variables afresh. Throws on a value that makes no sense.

@@ -5,9 +5,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <cerrno>
 #include <cstdio>
+#include <random>
 #include <system_error>
 
 #include "base/fail.h"
@@ -63,6 +63,11 @@ MappedFile map_file(const std::filesystem::path& path) {
   return {{static_cast<const char*>(start), length}, {start, Unmap{length}}};
 }
 
+MappedFile in_memory(std::string bytes) {
+  const auto kept = std::make_shared<std::string>(std::move(bytes));
+  return {*kept, kept};
+}
+
 bool is_mapped(const Tensor& tensor) { return std::get_deleter<Unmap>(tensor.owner()) != nullptr; }
 
 void release_mapped_pages(const Tensor& tensor) {
@@ -76,14 +81,15 @@ void write_file(const std::filesystem::path& path, std::string_view contents) {
 }
 
 void write_files(std::span<const FileContents> files) {
-  static std::atomic<int> serial = 0;
+  std::random_device random;
   std::vector<std::string> partials;
   const auto give_up = [&](const std::filesystem::path& path, int code) {
     for (const std::string& partial : partials) unlink(partial.c_str());
     fail_io("write", path, code);
   };
-  for (const auto& [path, pieces] : files) {
-    partials.push_back(strformat("{}.{}-{}.partial", path.string(), getpid(), serial++));
+  for (const auto& [path, pieces, is_synced] : files) {
+    // Not the process's id, which is the same in containers that share a folder.
+    partials.push_back(strformat("{}.{:x}{:x}.partial", path.string(), random(), random()));
     std::error_code ignored;
     if (std::filesystem::is_directory(path, ignored)) give_up(path, EISDIR);
     const Descriptor file(
@@ -92,6 +98,7 @@ void write_files(std::span<const FileContents> files) {
     for (const std::string_view piece : pieces) {
       if (!write_all(file.get(), piece)) give_up(path, errno);
     }
+    if (is_synced && fdatasync(file.get()) != 0 && errno != EINVAL) give_up(path, errno);
   }
   for (size_t i = 0; i < files.size(); ++i) {
     if (std::rename(partials[i].c_str(), files[i].path.c_str()) != 0) give_up(files[i].path, errno);

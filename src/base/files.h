@@ -18,6 +18,8 @@ struct MappedFile {
 };
 
 MappedFile map_file(const std::filesystem::path& path);
+/// Bytes that stand in for a file.
+MappedFile in_memory(std::string bytes);
 
 /// Whether the tensor's memory is a mapped file, which may change or vanish under us.
 bool is_mapped(const Tensor& tensor);
@@ -32,6 +34,7 @@ void write_file(const std::filesystem::path& path, std::string_view contents);
 struct FileContents {
   std::filesystem::path path;
   std::vector<std::string_view> pieces;
+  bool is_synced = false;  ///< Whether it must be on the disk before it replaces the old one.
 };
 
 /// The same for several files, none of which is replaced until all are written.

@@ -58,7 +58,7 @@ int dispatch(int count, char** words) {
   converting->add_option("OUT", arguments.output, "An .onnx, .mlir, .supple or .sir file")
       ->required();
   add_list(converting, "--target", arguments.saving.targets, "A,B",
-           "For .supple: x86-64-v3, x86-64-v4, sm_90 and so on; default: this CPU")
+           "For .supple: x86-64-v3, x86-64-v4, aarch64, sm_90 and so on; default: this CPU")
       ->delimiter(',')
       ->allow_extra_args(false);
   converting->add_option("--opset", arguments.saving.opset, "For ONNX: 17 or later")

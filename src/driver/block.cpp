@@ -51,6 +51,13 @@ std::vector<const Executor*> Block::plans() const {
   return first == last ? std::vector{last} : std::vector{first, last};
 }
 
+void Block::release_memory() const {
+  general_.executor->release_memory();
+  for (const auto& variant : std::span(variants_).first(variant_count_)) {
+    if (variant->executor) variant->executor->release_memory();
+  }
+}
+
 const Variant* Block::concretize(std::string_view facts) const {
   if (variant_count_ == max_variants) return nullptr;
   const std::lock_guard lock(mutex_);

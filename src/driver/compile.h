@@ -9,18 +9,14 @@
 
 namespace supple {
 
-struct Program::State {
-  State(std::string from, Machine on) : source(std::move(from)), machine(std::move(on)) {}
+struct Program::State : Callable {
+  State(std::string from, Machine on) : Callable(std::move(on)), source(std::move(from)) {}
 
   std::string source;  ///< Where the model came from.
   onnx::Source metadata;
   Graph graph;  ///< Simplified. For a CPU, its weights are packed.
   /// Guards the graph's sizes, which change when any expression is built. Calls build none.
   mutable std::mutex graph_mutex;
-  std::vector<TensorInfo> inputs;
-  std::vector<TensorInfo> outputs;
-  Machine machine;
-  std::shared_ptr<Routine> routine;
   std::vector<RoutinePart> parts;
   /// The `.supple` file that it came from, if it did. It then has no graph and no parts.
   std::optional<saved::SavedProgram> saved;

@@ -4,7 +4,7 @@
 #include <cctype>
 
 #include "base/counters.h"
-#include "base/files.h"
+#include "base/mistaken_files.h"
 #include "driver/program_file.h"
 #include "formats/aten/archive.h"
 #include "formats/mlir/export.h"
@@ -82,21 +82,28 @@ Format format_of(const std::filesystem::path& path) {
 }
 
 Graph read_model(const std::filesystem::path& path, onnx::Source* source) {
-  const MappedFile file = map_file(path);
-  Graph graph;
-  switch (format_of(path)) {
-    case Format::onnx: graph = onnx::import_model(file, path, source); break;
-    case Format::pt2: graph = aten::import_archive(file, path); break;
-    case Format::sir: graph = parse(file.bytes, path); break;
-    case Format::supple:
-      graph = at_place([&] { return "cannot read " + path.string(); },
-                       [&] { return saved_graph(saved::SavedProgram(file), source); });
-      break;
-    default:
-      fail("cannot read {}: Supple reads .onnx, .pt2, .supple and .sir files", path.string());
-  }
+  Graph graph = read_file(path, [&](const MappedFile& file) {
+    switch (format_of(path)) {
+      case Format::onnx: return onnx::import_model(file, path, source);
+      case Format::pt2: return aten::import_archive(file, path);
+      case Format::sir: return parse(file.bytes, path);
+      case Format::supple:
+        return at_place([&] { return "cannot read " + path.string(); },
+                        [&] { return saved_graph(saved::SavedProgram(file), source); });
+      default:
+        fail("cannot read {}: Supple reads .onnx, .pt2, .supple and .sir files", path.string());
+    }
+  });
   ++counters().captures;
   return graph;
+}
+
+std::string serialize_model(const Graph& graph, const Program::State& compiled) {
+  refuse_effects(graph, Format::supple, compiled.metadata);
+  std::string bytes;
+  for (const MappedFile& piece : encode_program(graph, {}, compiled.metadata, {}, &compiled))
+    bytes += piece.bytes;
+  return bytes;
 }
 
 void write_model(const Graph& graph, const std::filesystem::path& path, const SaveOptions& options,
@@ -107,8 +114,11 @@ void write_model(const Graph& graph, const std::filesystem::path& path, const Sa
   refuse_effects(graph, format, source);
   if (format == Format::sir) return write_file(path, print(graph, {.origins = true}));
   if (format == Format::supple) {
-    return write_program_file(graph, path, options.targets, source,
-                              {.disabled_passes = passes.disabled}, compiled);
+    const std::vector<MappedFile> pieces = encode_program(
+        graph, options.targets, source, {.disabled_passes = passes.disabled}, compiled);
+    FileContents file{.path = path, .is_synced = true};
+    for (const MappedFile& piece : pieces) file.pieces.push_back(piece.bytes);
+    return write_files({&file, 1});
   }
   PipelineOptions suited = passes;
   suited.keeps_dynamic_lists = format == Format::onnx;

@@ -19,7 +19,7 @@ Format format_of(const std::filesystem::path& path);
 Graph read_model(const std::filesystem::path& path, onnx::Source* source = nullptr);
 
 /// Writes an `.onnx`, `.mlir`, `.supple` or `.sir` file from a graph whose weights are not packed.
-/// `compiled` is as `write_program_file` has it. If it throws, it has written nothing.
+/// `compiled` is as `encode_program` has it. If it throws, it has written nothing.
 void write_model(const Graph& graph, const std::filesystem::path& path,
                  const SaveOptions& options = {}, const onnx::Source& source = {},
                  const PipelineOptions& passes = {}, const Program::State* compiled = nullptr);
@@ -31,5 +31,8 @@ using OpCounts = std::map<std::string, int64_t>;
 std::pair<OpCounts, OpCounts> convert_model(const std::filesystem::path& from,
                                             const std::filesystem::path& to,
                                             const SaveOptions& options, PipelineOptions passes);
+
+/// What `write_model` would put in a `.supple` file for the program's own target.
+std::string serialize_model(const Graph& graph, const Program::State& compiled);
 
 }  // namespace supple

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 
+#include "base/memory.h"
+#include "base/mistaken_files.h"
 #include "driver/compile.h"
 #include "driver/explain.h"
 #include "driver/model_file.h"
 #include "driver/program_file.h"
 #include "passes/pack_weights.h"
-#include "supple/gpu.h"
 
 namespace supple {
 
@@ -32,20 +33,10 @@ std::vector<Tensor> Program::operator()(const std::vector<Tensor>& inputs) const
 }
 
 void Program::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const {
-  if (outputs.size() != state_->outputs.size()) {
-    fail("the program has {} outputs, but was given room for {}", state_->outputs.size(),
-         outputs.size());
-  }
-  const std::less<> before;
-  if (before(inputs.data(), outputs.data() + outputs.size()) &&
-      before(outputs.data(), inputs.data() + inputs.size())) {
-    fail("the inputs and the slots for the outputs overlap");
-  }
-  state_->routine->run(inputs, outputs, Misfit::raise);
-  if (!device().is_gpu()) return;
-  const bool stays = std::ranges::any_of(inputs, &Device::is_gpu, &Tensor::device);
-  for (Tensor& output : outputs) output = to_device(output, stays ? device() : Device());
+  state_->run(inputs, outputs);
 }
+
+void Program::release_memory() const { state_->routine->release_memory(); }
 
 std::string Program::explain() const { return supple::explain(*state_); }
 
@@ -59,9 +50,24 @@ void Program::save(const std::filesystem::path& path, const SaveOptions& options
   write_model(graph, path, options, metadata, {}, state_.get());
 }
 
+std::string Program::serialize() const {
+  if (state_->saved) return std::string(state_->saved->file.bytes());
+  const std::lock_guard lock(state_->graph_mutex);
+  return serialize_model(unpack_weights(state_->graph), *state_);
+}
+
+Options Program::options() const { return {state_->machine.asked_threads, to_string(device())}; }
+
 std::shared_ptr<Program::State> load_state(const std::filesystem::path& path,
                                            const Options& options) {
-  if (format_of(path) == Format::supple) return load_program_file(path, Machine(options));
+  if (format_of(path) == Format::supple) {
+    const Machine machine(options);
+    return read_file(path, [&](const MappedFile& file) {
+      return at_place(
+          [&] { return "cannot load " + path.string(); },
+          [&] { return open_program(saved::SavedProgram(file), machine, path.filename()); });
+    });
+  }
   onnx::Source metadata;
   Graph graph = read_model(path, &metadata);
   auto state = compile(std::move(graph), Settings(options), path.filename());
@@ -71,6 +77,25 @@ std::shared_ptr<Program::State> load_state(const std::filesystem::path& path,
 
 Program load(const std::filesystem::path& path, const Options& options) {
   return Program(load_state(path, options));
+}
+
+Program deserialize(std::string_view bytes, const Options& options) {
+  const std::string source = "serialized program";
+  const std::shared_ptr<std::byte> aligned = allocate_pages(std::ssize(bytes));
+  char* copy = reinterpret_cast<char*>(aligned.get());
+  bytes.copy(copy, bytes.size());
+  const Machine machine(options);
+  return Program(at_place([&] { return "cannot load a " + source; },
+                          [&] {
+                            saved::SavedProgram program({{copy, bytes.size()}, aligned});
+                            if (program.find(machine.target) != nullptr)
+                              return open_program(std::move(program), machine, source);
+                            onnx::Source metadata;
+                            auto state =
+                                compile(saved_graph(program, &metadata), Settings(options), source);
+                            state->metadata = std::move(metadata);
+                            return state;
+                          }));
 }
 
 }  // namespace supple

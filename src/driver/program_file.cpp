@@ -18,9 +18,9 @@ using Metadata = std::pair<std::pair<std::string, std::string>,
 
 }  // namespace
 
-void write_program_file(const Graph& graph, const std::filesystem::path& path,
-                        const std::vector<std::string>& targets, const onnx::Source& metadata,
-                        const Options& options, const Program::State* compiled) {
+std::vector<MappedFile> encode_program(const Graph& graph, const std::vector<std::string>& targets,
+                                       const onnx::Source& metadata, const Options& options,
+                                       const Program::State* compiled) {
   std::set<Target> wanted;
   for (const std::string& name : targets) wanted.insert(parse_target(name));
   if (wanted.empty())
@@ -42,22 +42,13 @@ void write_program_file(const Graph& graph, const std::filesystem::path& path,
     contents.outputs = state.outputs;
     contents.builds.push_back(saved::add_build(file, *state.routine, explain_plans(state)));
   }
-  saved::write_program(file, contents, path);
+  return saved::finish_program(file, contents);
 }
 
-std::shared_ptr<Program::State> load_program_file(const std::filesystem::path& path,
-                                                  const Machine& machine) {
-  auto state = std::make_shared<Program::State>(path.filename(), machine);
-  MappedFile file = map_file(path);
-  at_place([&] { return "cannot load " + path.string(); },
-           [&] {
-             const saved::SavedProgram& program = state->saved.emplace(std::move(file));
-             const saved::Build& build = program.choose(machine.target);
-             state->machine.target = parse_target(build.target);
-             state->routine = program.load(build, machine);
-             state->inputs = program.contents.inputs;
-             state->outputs = program.contents.outputs;
-           });
+std::shared_ptr<Program::State> open_program(saved::SavedProgram program, const Machine& machine,
+                                             std::string source) {
+  auto state = std::make_shared<Program::State>(std::move(source), machine);
+  state->saved.emplace(std::move(program)).load(*state);
   return state;
 }
 

@@ -5,16 +5,16 @@
 
 namespace supple {
 
-/// Compiles `graph`, whose weights are not packed, for each of the targets, or with none for this
-/// machine. `compiled`, if it is not null, is the same graph compiled: its own target is then the
-/// default, and its code is stored as it is.
-void write_program_file(const Graph& graph, const std::filesystem::path& path,
-                        const std::vector<std::string>& targets, const onnx::Source& metadata,
-                        const Options& options, const Program::State* compiled = nullptr);
+/// The pieces of a file. It compiles `graph`, whose weights are not packed, for each of the
+/// targets, or with none for this machine. `compiled`, if it is not null, is the same graph
+/// compiled: its own target is then the default, and its code is stored as it is.
+std::vector<MappedFile> encode_program(const Graph& graph, const std::vector<std::string>& targets,
+                                       const onnx::Source& metadata, const Options& options,
+                                       const Program::State* compiled);
 
-/// Compiles nothing.
-std::shared_ptr<Program::State> load_program_file(const std::filesystem::path& path,
-                                                  const Machine& machine);
+/// Compiles nothing. `source` names the model in `explain`.
+std::shared_ptr<Program::State> open_program(saved::SavedProgram program, const Machine& machine,
+                                             std::string source);
 
 /// Its constants are views of the file. `metadata` may be null.
 Graph saved_graph(const saved::SavedProgram& program, onnx::Source* metadata);

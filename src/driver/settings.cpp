@@ -1,7 +1,6 @@
 #include "driver/settings.h"
 
 #include "base/environment.h"
-#include "runtime/microkernels/microkernels.h"
 
 namespace supple {
 
@@ -10,9 +9,10 @@ Settings::Settings(const Options& options, std::optional<Target> target) : machi
   const Environment environment = read_environment();
   passes = {.disabled = options.disabled_passes,
             .dump_dir = environment.dump_dir,
-            .panel_width = microkernels_for(machine.target.isa).panel_width,
+            .panel_width = panel_width_of(machine.target.isa),
             .is_for_gpu = machine.target.is_gpu()};
-  code = std::make_shared<CodeCache>(machine.target, environment.cache_dir);
+  code = std::make_shared<CodeCache>(machine.target,
+                                     DiskCache(environment.cache_dir, environment.cache_bytes));
 }
 
 }  // namespace supple

@@ -11,7 +11,7 @@ namespace {
 class CpuPlanBuilder : public PlanBuilder {
  public:
   CpuPlanBuilder(const Graph& graph, Target target)
-      : PlanBuilder(graph, target), microkernels_(microkernels_for(target.isa)) {}
+      : PlanBuilder(graph, target), isa_(target.isa) {}
 
  private:
   std::vector<Chain> chains_of(std::span<const Task> tasks) override {
@@ -25,25 +25,23 @@ class CpuPlanBuilder : public PlanBuilder {
   }
 
   void complete(MatmulWork& work, const Task& task) override {
-    if (!task.has_packed_weights) need_scratch(matmul_scratch_bytes(microkernels_));
+    if (!task.has_packed_weights) need_scratch(matmul_scratch_bytes(isa_));
     work.epilogue = epilogue_of(task);
   }
 
   void complete(ConvolutionWork& work, const Task& task) override {
     work.bias = optional_strided(task.operands[2]);
     work.epilogue = epilogue_of(task);
-    need_scratch(
-        convolution_scratch_bytes(microkernels_, element_count(task.library->attributes.shape)));
+    need_scratch(convolution_scratch_bytes(isa_, element_count(task.library->attributes.shape)));
     if (const Value points = task.operands[3].base) {
       work.transformed = buffer(points);
       work.tile_side = points.shape()[1] == 36 ? 6 : 4;
-      need_scratch(
-          winograd_scratch_bytes(microkernels_, work.tile_side, points.shape()[2].constant()));
+      need_scratch(winograd_scratch_bytes(isa_, work.tile_side, points.shape()[2].constant()));
     }
   }
 
   void complete(AttentionWork& /*work*/, const Task& task) override {
-    need_scratch(attention_scratch_bytes(microkernels_, task.library->operands[1].shape().back(),
+    need_scratch(attention_scratch_bytes(isa_, task.library->operands[1].shape().back(),
                                          task.result.shape().back()));
   }
 
@@ -63,7 +61,7 @@ class CpuPlanBuilder : public PlanBuilder {
     return task.flow ? std::optional(scheduled(*task.flow, Lanes::across_rows)) : std::nullopt;
   }
 
-  const Microkernels& microkernels_;
+  Isa isa_;
 };
 
 }  // namespace

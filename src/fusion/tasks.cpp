@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/interrupt.h"
 #include "fusion/merge_tasks.h"
 #include "fusion/reshape_loops.h"
 #include "runtime/library.h"
@@ -163,7 +164,7 @@ Values Task::writes() const {
 }
 
 std::vector<Task> make_tasks(const Graph& graph, Storage& storage, Target target) {
-  const int64_t panel_width = microkernels_for(target.isa).panel_width;
+  const int64_t panel_width = panel_width_of(target.isa);
   std::vector<Task> tasks;
   for (const Node& node : graph.nodes()) {
     if (has_trait(node.op, trait::library))
@@ -172,6 +173,7 @@ std::vector<Task> make_tasks(const Graph& graph, Storage& storage, Target target
   }
   int64_t next_variable = first_late_variable;
   for (const Group& group : partition(graph, storage)) {
+    check_interrupt();
     Dataflow flow = lower_group(group, storage, next_variable);
     next_variable = flow.next_variable;
     tasks.push_back({.result = group.root, .flow = std::move(flow)});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/interrupt.h"
 #include "ir/infer.h"
 #include "sym/context.h"
 
@@ -57,7 +58,14 @@ Graph Graph::successor() const {
 
 Graph Graph::new_region() const { return {sizes_, true}; }
 
+void check_node_count(size_t count) {
+  constexpr size_t max_nodes = 1 << 22;
+  if (count > max_nodes) fail("the graph has more than {} nodes", max_nodes);
+}
+
 const Node& Graph::append(std::unique_ptr<Node> node) {
+  check_node_count(nodes_.size() + 1);
+  check_interrupt();
   for (Type& type : node->types) {
     if (type.shape.size() > max_rank) fail("{} has more than {} axes", type, max_rank);
     simplify_sizes(type.shape);

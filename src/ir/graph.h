@@ -148,6 +148,9 @@ std::vector<Expr> symbols_bound_by(const Node& node);
 /// The node's origin and op, to start an error message.
 std::string place_of(const Node& node);
 
+/// Throws if a graph of so many nodes is past the limit.
+void check_node_count(size_t count);
+
 }  // namespace supple
 
 template <>

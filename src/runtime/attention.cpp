@@ -22,10 +22,10 @@ constexpr int64_t min_skipping_keys = 64;
 /// Where each part of a thread's scratch starts, in floats. `Size` is a number or an expression.
 template <class Size>
 struct ScratchLayout {
-  ScratchLayout(const Microkernels& kernels, Size depth, Size width)
-      : keys(block_queries * (tile_keys + kernels.lanes)),
+  ScratchLayout(int64_t lanes, Size depth, Size width)
+      : keys(block_queries * (tile_keys + lanes)),
         values(keys + tile_keys * depth),
-        end(values + tile_keys * (width + kernels.lanes)) {}
+        end(values + tile_keys * (width + lanes)) {}
 
   Size keys;  ///< The scores come first.
   Size values;
@@ -44,8 +44,8 @@ class Share {
         result_(job.result.at(job.batch, head)),
         masks_{job.bias.at(job.batch, head), job.keep.at(job.batch, head), job.options},
         scores_(scratch),
-        keys_(scratch + ScratchLayout<int64_t>(kernels, job.depth, job.width).keys),
-        values_(scratch + ScratchLayout<int64_t>(kernels, job.depth, job.width).values),
+        keys_(scratch + ScratchLayout<int64_t>(kernels.lanes, job.depth, job.width).keys),
+        values_(scratch + ScratchLayout<int64_t>(kernels.lanes, job.depth, job.width).values),
         is_packed_(job.queries > max_unpacked_queries || q_.column_stride != 1 ||
                    k_.column_stride != 1 || v_.column_stride != 1 ||
                    job.width % kernels.lanes != 0) {}
@@ -213,9 +213,8 @@ class Share {
 
 }  // namespace
 
-sym::Expr attention_scratch_bytes(const Microkernels& microkernels, sym::Expr depth,
-                                  sym::Expr width) {
-  return ScratchLayout<sym::Expr>(microkernels, depth, width).end * size_of(DType::f32);
+sym::Expr attention_scratch_bytes(Isa isa, sym::Expr depth, sym::Expr width) {
+  return ScratchLayout<sym::Expr>(lanes_of(isa), depth, width).end * size_of(DType::f32);
 }
 
 void run_attention(const Attention& job, const Workers& workers) {

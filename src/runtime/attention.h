@@ -23,8 +23,7 @@ struct Attention {
 };
 
 /// The scratch bytes that each thread needs.
-sym::Expr attention_scratch_bytes(const Microkernels& microkernels, sym::Expr depth,
-                                  sym::Expr width);
+sym::Expr attention_scratch_bytes(Isa isa, sym::Expr depth, sym::Expr width);
 
 /// The result must not be empty.
 void run_attention(const Attention& job, const Workers& workers);

@@ -121,8 +121,8 @@ Blocks count_blocks(const Convolution& job, int64_t panels, int64_t panel_width,
 
 }  // namespace
 
-sym::Expr convolution_scratch_bytes(const Microkernels& microkernels, sym::Expr taps) {
-  return sym::max(matmul_scratch_bytes(microkernels) + patch_floats * size_of(DType::f32),
+sym::Expr convolution_scratch_bytes(Isa isa, sym::Expr taps) {
+  return sym::max(matmul_scratch_bytes(isa) + patch_floats * size_of(DType::f32),
                   taps * static_cast<int64_t>(sizeof(Tap)));
 }
 

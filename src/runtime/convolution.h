@@ -34,7 +34,7 @@ struct Convolution {
 };
 
 /// The scratch bytes that each thread needs, but for Winograd's method.
-sym::Expr convolution_scratch_bytes(const Microkernels& microkernels, sym::Expr taps);
+sym::Expr convolution_scratch_bytes(Isa isa, sym::Expr taps);
 
 /// Calls `finish` on each block of the result while it is still in cache. It may compute a block
 /// and finish it a second time. The result must not be empty.

@@ -27,6 +27,7 @@ ExecutableCode::ExecutableCode(std::span<const std::string> images) {
     entries_.push_back(reinterpret_cast<KernelFunction>(next));
     next += padded(image);
   }
+  __builtin___clear_cache(static_cast<char*>(start), next);
   if (mprotect(start, length, PROT_READ | PROT_EXEC) != 0) {
     fail("the system refuses to run generated code: {}", std::generic_category().message(errno));
   }

@@ -59,6 +59,12 @@ bool Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Mi
   return true;
 }
 
+void Executor::release_memory() const {
+  std::unique_ptr<Workspace> idle;
+  if (const std::lock_guard lock(mutex_); idle_) idle = std::move(idle_);
+  while (idle) idle = std::move(idle->next);
+}
+
 Executor::Call::Call(const Executor& executor) : executor_(executor) {
   if (const std::lock_guard lock(executor.mutex_); executor.idle_) {
     workspace_ = std::move(executor.idle_);
@@ -83,19 +89,39 @@ std::span<const int64_t> Executor::Call::values() const { return workspace_->fra
 
 std::vector<Tensor>& Executor::Call::spare_tensors() { return workspace_->spare_tensors; }
 
-void Executor::Call::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+Dims Executor::Call::output_shape(size_t position) const {
+  return workspace_->frame.dims(executor_.plan_.outputs[position].shape);
+}
+
+Executor::Call::Layout Executor::Call::lay_out(std::span<const Tensor> inputs) {
   const Plan& plan = executor_.plan_;
-  const int threads = executor_.threads_;
+  const Frame& frame = workspace_->frame;
+  Layout layout{scratch_bytes(plan, frame)};
+  layout.arena_start = checked_mul(layout.scratch_each, executor_.threads_);
+  layout.end = layout.staging_start =
+      checked_add(layout.arena_start, lay_out_arena(plan, frame.values, workspace_->offsets));
+  for (const Tensor& input : inputs) layout.end = checked_add(layout.end, staged_bytes(input));
+  return layout;
+}
+
+int64_t Executor::Call::workspace_bytes(std::span<const Tensor> inputs) {
+  return lay_out(inputs).end;
+}
+
+void Executor::Call::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+  if (executor_.gpu_)
+    return executor_.gpu_->run(workspace_->frame, workspace_->offsets, inputs, outputs);
+  const std::vector<Port>& ports = executor_.plan_.outputs;
+  for (size_t i = 0; i < ports.size(); ++i)
+    outputs[i] = Tensor::empty(ports[i].info.dtype, output_shape(i));
+  run_into(inputs, outputs);
+}
+
+void Executor::Call::run_into(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
+  const Plan& plan = executor_.plan_;
   Workspace& workspace = *workspace_;
   Frame& frame = workspace.frame;
-  if (executor_.gpu_) return executor_.gpu_->run(frame, workspace.offsets, inputs, outputs);
-
-  const int64_t scratch = scratch_bytes(plan, frame);
-  const int64_t arena_start = checked_mul(scratch, threads);
-  const int64_t staging_start =
-      checked_add(arena_start, lay_out_arena(plan, frame.values, workspace.offsets));
-  int64_t total = staging_start;
-  for (const Tensor& input : inputs) total = checked_add(total, staged_bytes(input));
+  const auto [scratch, arena_start, staging_start, total] = lay_out(inputs);
   std::byte* memory = workspace.reserve(total);
 
   for (size_t position = 0; position < plan.arena.size(); ++position) {
@@ -115,14 +141,11 @@ void Executor::Call::run(std::span<const Tensor> inputs, std::span<Tensor> outpu
           ++counters().kernels_launched;
         }
         break;
-      case Buffer::Home::output:
-        outputs[position] = Tensor::empty(plan.outputs[position].info.dtype,
-                                          frame.dims(plan.outputs[position].shape));
-        frame.buffers[id] = outputs[position].data();
+      case Buffer::Home::output: frame.buffers[id] = outputs[position].data();
     }
   }
   run_steps(plan, executor_.code_, frame,
-            {microkernels_for(plan.target.isa), threads, memory, scratch});
+            {microkernels_for(plan.target.isa), executor_.threads_, memory, scratch});
 }
 
 }  // namespace supple

@@ -40,7 +40,23 @@ class Executor {
     /// Takes the inputs that were bound.
     void run(std::span<const Tensor> inputs, std::span<Tensor> outputs);
 
+    [[nodiscard]] Dims output_shape(size_t position) const;
+    /// What the call needs beyond its inputs, its outputs and the weights.
+    int64_t workspace_bytes(std::span<const Tensor> inputs);
+    /// `run` on a CPU, into outputs that are dense and of the right types.
+    void run_into(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
+
    private:
+    /// In bytes. The threads' scratch comes first, then the arena, then copies of strided inputs.
+    struct Layout {
+      int64_t scratch_each = 0;
+      int64_t arena_start = 0;
+      int64_t staging_start = 0;
+      int64_t end = 0;
+    };
+
+    Layout lay_out(std::span<const Tensor> inputs);
+
     const Executor& executor_;
     std::unique_ptr<Workspace> workspace_;
   };
@@ -52,6 +68,9 @@ class Executor {
   /// Returns false if it declined.
   bool run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
            Misfit misfit = Misfit::raise) const;
+
+  /// Frees the workspaces that no call is using.
+  void release_memory() const;
 
   [[nodiscard]] const Plan& plan() const { return plan_; }
   [[nodiscard]] const std::vector<std::string>& images() const { return images_; }

@@ -4,8 +4,18 @@
 
 namespace supple {
 
-std::string_view to_string(Isa isa) { return isa == Isa::avx512 ? "avx512" : "avx2"; }
+std::string_view to_string(Isa isa) {
+  if (isa == Isa::neon) return "neon";
+  return isa == Isa::avx512 ? "avx512" : "avx2";
+}
 
+#ifdef __aarch64__
+Isa best_isa(std::string_view cap) {
+  if (!cap.empty() && cap != to_string(Isa::neon))
+    fail("SUPPLE_ISA must be neon on this CPU, not {}", quote(cap));
+  return Isa::neon;
+}
+#else
 Isa best_isa(std::string_view cap) {
   if (!cap.empty() && cap != to_string(Isa::avx2) && cap != to_string(Isa::avx512)) {
     fail("SUPPLE_ISA must be avx2 or avx512, not {}", quote(cap));
@@ -19,5 +29,6 @@ Isa best_isa(std::string_view cap) {
                           __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512cd");
   return has_avx512 && cap != to_string(Isa::avx2) ? Isa::avx512 : Isa::avx2;
 }
+#endif
 
 }  // namespace supple

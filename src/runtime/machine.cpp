@@ -2,13 +2,15 @@
 
 #include "base/environment.h"
 #include "base/fail.h"
+#include "runtime/cpus.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/cuda/memory.h"
 #include "runtime/thread_pool.h"
 
 namespace supple {
 
-Machine::Machine(const Options& options) : device(parse_device(options.device)) {
+Machine::Machine(const Options& options)
+    : device(parse_device(options.device)), asked_threads(options.threads) {
   const Environment environment = read_environment();
   threads = options.threads != 0 ? options.threads : environment.threads;
   if (threads < 0 || threads > max_threads)

@@ -66,8 +66,8 @@ class Multiplier {
 
 }  // namespace
 
-int64_t matmul_scratch_bytes(const Microkernels& microkernels) {
-  return depth_block * microkernels.panel_width * size_of(DType::f32);
+int64_t matmul_scratch_bytes(Isa isa) {
+  return depth_block * panel_width_of(isa) * size_of(DType::f32);
 }
 
 void run_matmul(const Matmul& job, const Workers& workers, FunctionRef<void(KernelRange)> finish) {

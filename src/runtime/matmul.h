@@ -20,7 +20,7 @@ struct Matmul {
 };
 
 /// The scratch bytes that each thread needs when the right operand is not packed.
-int64_t matmul_scratch_bytes(const Microkernels& microkernels);
+int64_t matmul_scratch_bytes(Isa isa);
 
 /// Calls `finish` on each block of the result while it is still in cache. Its rows count through
 /// the whole batch. The result must not be empty.

@@ -17,6 +17,8 @@ class Runnable {
                    Misfit misfit) const = 0;
   /// The plans to save. The first that takes a call serves it, and the last takes any valid one.
   [[nodiscard]] virtual std::vector<const Executor*> plans() const = 0;
+  /// Frees the workspaces that no call is using.
+  virtual void release_memory() const = 0;
 };
 
 struct Routine;
@@ -79,6 +81,8 @@ struct Routine {
   /// Returns false if it declined, which it does before any effect. Any number of threads may call
   /// it at once.
   bool run(std::span<const Tensor> inputs, std::span<Tensor> results, Misfit misfit) const;
+  /// Of its blocks and its regions.
+  void release_memory() const;
 
   /// The first takes the routine's inputs, and is the first stage. With no stages, it is all there
   /// is.

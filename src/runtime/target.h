@@ -21,7 +21,7 @@ struct Target {
   auto operator<=>(const Target&) const = default;
 };
 
-/// "x86-64-v3", "x86-64-v4" or one such as "sm_90".
+/// "x86-64-v3", "x86-64-v4", "aarch64" or one such as "sm_90".
 std::string to_string(Target target);
 /// Throws on any other name.
 Target parse_target(std::string_view name);

@@ -1,6 +1,5 @@
 #include "runtime/thread_pool.h"
 
-#include <immintrin.h>
 #include <pthread.h>
 #include <sched.h>
 
@@ -31,7 +30,11 @@ bool spin_until(FunctionRef<bool()> done) {
   do {
     for (int spin = 0; spin < 256; ++spin) {
       if (done()) return true;
-      _mm_pause();
+#ifdef __aarch64__
+      asm volatile("yield");
+#else
+      __builtin_ia32_pause();
+#endif
     }
     sched_yield();
   } while (std::chrono::steady_clock::now() < deadline);
@@ -144,14 +147,6 @@ ThreadPool& pool() {
 
 }  // namespace
 
-int available_cpus() {
-  cpu_set_t cpus;
-  const bool known = sched_getaffinity(0, sizeof cpus, &cpus) == 0;
-  const int count =
-      known ? CPU_COUNT(&cpus) : static_cast<int>(std::thread::hardware_concurrency());
-  return std::clamp(count, 1, max_threads);
-}
-
 void parallel_for(int64_t count, int threads, Task task) {
   threads = static_cast<int>(std::min<int64_t>({threads, max_threads, count}));
   if (threads > 1 && pool().try_run(count, threads, task)) return;
@@ -160,11 +155,13 @@ void parallel_for(int64_t count, int threads, Task task) {
 
 void parallel_try(int64_t count, int threads, FunctionRef<void(int64_t)> task) {
   std::vector<std::exception_ptr> errors(count);
+  std::atomic<bool> has_failed = false;
   parallel_for(count, threads, [&](int64_t number, int /*thread*/) {
     try {
-      task(number);
+      if (!has_failed) task(number);
     } catch (...) {
       errors[number] = std::current_exception();
+      has_failed = true;
     }
   });
   for (const std::exception_ptr& error : errors) {

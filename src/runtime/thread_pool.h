@@ -9,9 +9,6 @@ namespace supple {
 
 inline constexpr int max_threads = 256;
 
-/// The CPUs that this process may run on, at most `max_threads`.
-int available_cpus();
-
 /// Takes a task's number, and that of the thread, which is below the thread count.
 using Task = FunctionRef<void(std::int64_t task, int thread)>;
 
@@ -22,7 +19,8 @@ using Task = FunctionRef<void(std::int64_t task, int thread)>;
 /// alone. Tasks must not throw. Nothing is allocated once the workers exist.
 void parallel_for(std::int64_t count, int threads, Task task);
 
-/// The same for tasks that may throw. All of them run, and the first one's error is thrown.
+/// The same for tasks that may throw. Once one has, no more start, and an error of theirs is
+/// thrown.
 void parallel_try(std::int64_t count, int threads, FunctionRef<void(std::int64_t)> task);
 
 /// How many of `threads` are worth waking for `work`, counted in vector instructions.

@@ -148,11 +148,11 @@ class Tiling {
 
 }  // namespace
 
-int64_t winograd_scratch_bytes(const Microkernels& microkernels, int64_t side, int64_t channels) {
+int64_t winograd_scratch_bytes(Isa isa, int64_t side, int64_t channels) {
   const int64_t tiles = max_block_tiles(side, channels);
   return side * side * size_of(DType::f32) *
-         (point_stride(tiles, round_up(channels, microkernels.lanes)) +
-          point_stride(tiles, microkernels.panel_width));
+         (point_stride(tiles, round_up(channels, lanes_of(isa))) +
+          point_stride(tiles, panel_width_of(isa)));
 }
 
 bool prefers_winograd(const Convolution& job, const Microkernels& microkernels) {

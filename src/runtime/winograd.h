@@ -6,7 +6,7 @@
 namespace supple {
 
 /// The scratch bytes that each thread needs.
-int64_t winograd_scratch_bytes(const Microkernels& microkernels, int64_t side, int64_t channels);
+int64_t winograd_scratch_bytes(Isa isa, int64_t side, int64_t channels);
 
 /// Whether the job has transformed filters, and enough pixels to make up for reading them. The
 /// answer does not depend on the thread count.

@@ -4,8 +4,10 @@
 #include <atomic>
 #include <thread>
 
+#include "base/files.h"
 #include "fusion/memory_plan.h"
 #include "runtime/bind.h"
+#include "runtime/cpus.h"
 #include "runtime/thread_pool.h"
 #include "support.h"
 #include "sym/context.h"
@@ -16,7 +18,7 @@ std::atomic<bool> is_counting;
 std::atomic<int> allocations;
 }  // namespace
 
-#ifndef __SANITIZE_ADDRESS__
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 // NOLINTBEGIN(readability-*): these are glibc's names.
 extern "C" void* __libc_malloc(size_t bytes);
 extern "C" void* malloc(size_t bytes) noexcept {
@@ -128,6 +130,22 @@ TEST(ThreadPool, WakesSleepingWorkers) {
     EXPECT_EQ(arrived, 2);
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
+}
+
+TEST(ThreadPool, TakesTheTightestQuotaOfEitherKindOfControlGroup) {
+  const TemporaryFolder root;
+  const auto quota_with = [&](const std::string& name, std::string_view text) {
+    std::filesystem::create_directories((root.path() / name).parent_path());
+    write_file(root.path() / name, text);
+    return cpu_quota(root.path());
+  };
+  EXPECT_EQ(quota_with("proc/self/cgroup", "3:cpuset:/\n2:cpu,cpuacct:/gone\n0::/a/b\n"),
+            std::nullopt);
+  EXPECT_EQ(quota_with("sys/fs/cgroup/a/b/cpu.max", "max 100000\n"), std::nullopt);
+  EXPECT_EQ(quota_with("sys/fs/cgroup/a/cpu.max", "350000 100000\n"), 4);
+  EXPECT_EQ(quota_with("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n"), 4);
+  EXPECT_EQ(quota_with("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "-1\n"), 4);
+  EXPECT_EQ(quota_with("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "5000\n"), 1);
 }
 
 TEST(Arena, LiveBuffersNeverOverlapAndDeadOnesAreReused) {

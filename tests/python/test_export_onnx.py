@@ -261,7 +261,7 @@ def test_an_op_that_changed_between_opsets_is_converted(convert):
         ),
         ("return unbind %x, axis=0", ["out.mlir"], 'output "output0": MLIR has no type for list'),
         ("return neg %x", ["out.onnx", "--opset", "16"], "Supple writes opsets 17 to"),
-        ("return neg %x", ["out.txt"], "Supple writes .onnx, .mlir and .sir"),
+        ("return neg %x", ["out.txt"], "Supple writes .onnx, .mlir, .supple and .sir"),
         ("return neg %x", ["out.mlir", "--check"], "--check cannot run"),
         (
             "require 9999 <= n \n return neg %x",

@@ -1,6 +1,7 @@
 """Supple installed outside the checkout: as a wheel, and as a CMake package."""
 
 import os
+import re
 import subprocess
 import sys
 import zipfile
@@ -61,18 +62,50 @@ print(open("/proc/self/maps").read())"""
     assert "43 kernels" in run(python.with_name("supple"), "explain", minilm_path, **bare)
 
 
-def test_a_cmake_project_finds_the_installed_package(tmp_path, minilm_path, first_value):
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
     if not (ROOT / "build" / "release" / "supple").exists():
         pytest.skip("`make build` has not been run")
-    run("cmake", "--install", ROOT / "build" / "release", "--prefix", tmp_path / "prefix")
-    environment = os.environ | {"CMAKE_PREFIX_PATH": str(tmp_path / "prefix")}
+    folder = tmp_path_factory.mktemp("prefix")
+    run("cmake", "--install", ROOT / "build" / "release", "--prefix", folder)
+    return folder
+
+
+def test_a_c_program_builds_against_the_runtime_both_ways(prefix, minilm, tmp_path):
+    minilm.save(model := tmp_path / "m.supple")
+    want = minilm(HELLO, np.ones_like(HELLO), np.zeros_like(HELLO))[0, 0]
+    example = ROOT / "examples" / "c"
+    run("cmake", "-S", example, "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", tmp_path / "build")
+    (library,) = prefix.rglob("libsupple_runtime.so.1")
+    environment = os.environ | {"PKG_CONFIG_PATH": str(library.with_name("pkgconfig"))}
+    flags = run("pkg-config", "--cflags", "--libs", "supple-runtime", env=environment).split()
+    strictly = ["-std=c99", "-pedantic", "-Wall", "-Werror"]
+    run(
+        "cc",
+        *strictly,
+        example / "serve.c",
+        *flags,
+        f"-Wl,-rpath,{library.parent}",
+        "-o",
+        tmp_path / "serve",
+    )
+    for executable in (tmp_path / "build" / "serve", tmp_path / "serve"):
+        np.testing.assert_array_equal(np.float32(run(executable, model).split()), want)
+    assert library.stat().st_size < 5_000_000
+    needed = set(re.findall(r"(lib[a-zA-Z_+]+)\S* =>", run("ldd", library)))
+    assert needed == {"libc", "libm", "libstdc++", "libgcc_s"}
+
+
+def test_a_cmake_project_finds_the_installed_package(prefix, tmp_path, minilm_path, first_value):
+    environment = os.environ | {"CMAKE_PREFIX_PATH": str(prefix)}
     run("cmake", "-S", ROOT / "examples" / "cpp", "-B", tmp_path / "build", env=environment)
     run("cmake", "--build", tmp_path / "build")
     shape, value = run(tmp_path / "build" / "embed", minilm_path).rsplit(" ", 1)
     assert shape == "f32[1, 4, 384]"
     assert float(value) == pytest.approx(first_value, abs=2e-4)
     assert run(tmp_path / "build" / "rms_norm").strip() == RMS_NORM
-    assert "43 kernels" in run(tmp_path / "prefix" / "bin" / "supple", "explain", minilm_path)
+    assert "43 kernels" in run(prefix / "bin" / "supple", "explain", minilm_path)
 
 
 def test_the_builder_example():

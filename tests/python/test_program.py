@@ -36,6 +36,7 @@ def as_field(array):
         misaligned(X),
         as_field(X),
         X[:0],
+        np.asfortranarray(X),
         X.tolist(),
         [[1, 2]],
     ],
@@ -49,7 +50,7 @@ def test_arrays_of_any_layout(sir, given):
 def test_torch_in_gives_torch_out(sir):
     x = torch.from_numpy(X).requires_grad_()
     torch.testing.assert_close(sir(DOUBLE)(x.t()), 2 * x.t())
-    with pytest.raises(supple.Error, match='"x" must be a dense CPU tensor'):
+    with pytest.raises(supple.Error, match='"x" must be a dense CPU or CUDA tensor'):
         sir(DOUBLE)(x.to("meta"))
 
 
@@ -89,10 +90,11 @@ def test_outputs_are_fresh_and_outlive_the_program(sir):
         ({"threads": 0}, {}, "threads must be a positive integer, not 0"),
         ({"threads": 1.5}, {}, "threads must be a positive integer, not 1.5"),
         ({"threads": 9999}, {}, "threads must be from 1 to 256, not 9999"),
-        ({"device": "cuda"}, {}, 'the device "cuda" is not available'),
+        ({"device": "cuda:99"}, {}, "the device cuda:99 is not available"),
         ({"disabled_passes": ["fold"]}, {}, 'there is no pass "fold"'),
         ({}, {"SUPPLE_ISA": "sse"}, 'SUPPLE_ISA must be avx2 or avx512, not "sse"'),
         ({}, {"SUPPLE_NUM_THREADS": "two"}, "SUPPLE_NUM_THREADS must be a positive integer"),
+        ({}, {"SUPPLE_CACHE_MB": "1G"}, 'SUPPLE_CACHE_MB must be a positive integer, not "1G"'),
     ],
 )
 def test_bad_options(sir, monkeypatch, options, variables, message):
@@ -115,7 +117,7 @@ def test_bad_paths(sir, tmp_path):
     for path, message in [
         ("none.onnx", "No such file"),
         ("", "not a regular file"),
-        ("model.txt", "reads .onnx, .pt2 and .sir"),
+        ("model.txt", "reads .onnx, .pt2, .supple and .sir"),
     ]:
         with pytest.raises(supple.Error, match=message):
             supple.load(tmp_path / path)

@@ -332,8 +332,8 @@ def test_bad_calls_raise_and_leave_it_working():
     for bad, message in [
         (randn(2, 7), "7"),
         (randn(2, 8).numpy(), "input is a NumPy array"),
-        (randn(2, 8, device="meta"), "must be a plain, dense CPU tensor.*meta"),
-        (randn(2, 8).to_sparse(), "must be a plain, dense CPU tensor.*sparse"),
+        (randn(2, 8, device="meta"), "must be a plain, dense CPU or CUDA tensor.*meta"),
+        (randn(2, 8).to_sparse(), "must be a plain, dense CPU or CUDA tensor.*sparse"),
     ]:
         with pytest.raises(supple.Error, match=message):
             fast(bad)

@@ -11,6 +11,7 @@
 #include <llvm/Transforms/Utils.h>
 
 #include <memory>
+#include <mutex>
 
 #include "codegen/cpu/emit_kernel.h"
 #include "codegen/cpu/link.h"
@@ -18,7 +19,18 @@
 namespace supple {
 namespace {
 
-constexpr const char* triple = "x86_64-unknown-linux-gnu";
+struct Processor {
+  const char* triple;
+  const char* name;
+  LLVMCodeModel code_model;
+};
+
+Processor processor_of(Isa isa) {
+  // The tiny model reaches constants by their distance alone, so an image needs no page alignment.
+  if (isa == Isa::neon) return {"aarch64-unknown-linux-gnu", "generic", LLVMCodeModelTiny};
+  return {"x86_64-unknown-linux-gnu", isa == Isa::avx512 ? "x86-64-v4" : "x86-64-v3",
+          LLVMCodeModelSmall};
+}
 
 template <class Opaque>
 using Owned = std::unique_ptr<Opaque, void (*)(Opaque*)>;
@@ -29,18 +41,22 @@ void check_llvm(LLVMBool failed, char*& message) {
   if (failed != 0) fail("internal error, please report it: LLVM: {}", owned ? owned.get() : "");
 }
 
-LLVMTargetRef x86_target() {
-  static LLVMTargetRef target = [] {
+LLVMTargetRef target_of(const char* triple) {
+  static std::once_flag once;
+  std::call_once(once, [] {
     LLVMInitializeX86TargetInfo();
     LLVMInitializeX86Target();
     LLVMInitializeX86TargetMC();
     LLVMInitializeX86AsmPrinter();
-    LLVMTargetRef found = nullptr;
-    char* message = nullptr;
-    check_llvm(LLVMGetTargetFromTriple(triple, &found, &message), message);
-    return found;
-  }();
-  return target;
+    LLVMInitializeAArch64TargetInfo();
+    LLVMInitializeAArch64Target();
+    LLVMInitializeAArch64TargetMC();
+    LLVMInitializeAArch64AsmPrinter();
+  });
+  LLVMTargetRef found = nullptr;
+  char* message = nullptr;
+  check_llvm(LLVMGetTargetFromTriple(triple, &found, &message), message);
+  return found;
 }
 
 /// The code is vectorised already, so all that is left is to tidy it and hoist invariants.
@@ -56,9 +72,10 @@ void optimize(llvm::Module& module) {
 }  // namespace
 
 std::string compile_kernel(const Kernel& kernel, Isa isa) {
+  const auto [triple, name, code_model] = processor_of(isa);
   const Owned<LLVMOpaqueTargetMachine> machine(
-      LLVMCreateTargetMachine(x86_target(), triple, isa == Isa::avx512 ? "x86-64-v4" : "x86-64-v3",
-                              "", LLVMCodeGenLevelDefault, LLVMRelocPIC, LLVMCodeModelSmall),
+      LLVMCreateTargetMachine(target_of(triple), triple, name, "", LLVMCodeGenLevelDefault,
+                              LLVMRelocPIC, code_model),
       LLVMDisposeTargetMachine);
   const Owned<LLVMOpaqueTargetData> layout(LLVMCreateTargetDataLayout(machine.get()),
                                            LLVMDisposeTargetData);

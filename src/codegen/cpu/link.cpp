@@ -25,6 +25,17 @@ std::vector<Record> contents(std::string_view object, const Elf64_Shdr& section)
   return records<Record>(object, section.sh_offset, section.sh_size);
 }
 
+/// The four bytes at a place, made to refer to what lies `distance` bytes from it.
+std::uint32_t relocated(std::uint32_t word, Elf64_Xword type, std::int32_t distance) {
+  const auto bits = static_cast<std::uint32_t>(distance);
+  if (type == R_X86_64_PC32) return bits;
+  SUPPLE_ASSERT(type == R_AARCH64_ADR_PREL_LO21 ||
+                (type == R_AARCH64_LD_PREL_LO19 && bits % 4 == 0));
+  SUPPLE_ASSERT(std::abs(distance) < 1 << 20);
+  // Both instructions take the distance in words at bit 5, and `adr` the odd bytes at bit 29.
+  return word | (bits >> 2 & 0x7ffff) << 5 | (bits & 3) << 29;
+}
+
 }  // namespace
 
 std::string link_image(std::string_view object) {
@@ -59,11 +70,12 @@ std::string link_image(std::string_view object) {
         fail("internal error, please report it: a kernel calls {}",
              name.substr(0, name.find('\0')));
       }
-      SUPPLE_ASSERT(ELF64_R_TYPE(relocation.r_info) == R_X86_64_PC32);
       const size_t place = starts.at(section.sh_info) + relocation.r_offset;
       const auto distance = static_cast<std::int32_t>(starts.at(symbol.st_shndx) + symbol.st_value +
                                                       relocation.r_addend - place);
-      std::memcpy(&image.at(place), &distance, sizeof distance);
+      std::uint32_t word = records<std::uint32_t>(image, place, sizeof word)[0];
+      word = relocated(word, ELF64_R_TYPE(relocation.r_info), distance);
+      std::memcpy(&image[place], &word, sizeof word);
     }
   }
   return image;

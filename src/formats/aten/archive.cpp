@@ -10,6 +10,10 @@
 namespace supple::aten {
 namespace {
 
+/// An entry may inflate to this many bytes, or to this many times the archive's size.
+constexpr size_t free_inflation = 256 << 20;
+constexpr size_t max_ratio = 100;
+
 /// The entries of a zip file, by their names below its one top folder.
 class Entries {
  public:
@@ -48,12 +52,15 @@ class Entries {
       if (start > file_.bytes.size() || size > file_.bytes.size() - start) damaged();
       return {file_.bytes.substr(start, size), file_.owner};
     }
-    const auto bytes = std::make_shared<std::string>();
+    if (const size_t most = std::max(free_inflation, max_ratio * file_.bytes.size()); size > most)
+      fail("the entry {} would inflate to {} bytes, and the limit is {}", quote(name), size, most);
+    std::string bytes;
     std::array<char, 1 << 16> chunk;
+    // minizip stops at the stated size.
     for (int count = 0; (count = unzReadCurrentFile(zip_.get(), chunk.data(), chunk.size())) > 0;)
-      bytes->append(chunk.data(), count);
-    if (unzCloseCurrentFile(zip_.get()) != UNZ_OK || bytes->size() != size) damaged();
-    return {*bytes, bytes};
+      bytes.append(chunk.data(), count);
+    if (unzCloseCurrentFile(zip_.get()) != UNZ_OK || bytes.size() != size) damaged();
+    return in_memory(std::move(bytes));
   }
 
  private:

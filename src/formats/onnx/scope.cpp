@@ -13,7 +13,6 @@ namespace {
 
 constexpr int max_depth = 64;
 /// Functions that call each other many times over could make a small file into an endless graph.
-constexpr size_t max_nodes = 1 << 22;
 
 const Converters& converters() {
   static const Converters all = [] {
@@ -263,7 +262,7 @@ std::vector<Datum> Scope::convert_or_keep(const NodeProto& node, std::vector<Dat
 }
 
 void Scope::add_node(const NodeProto& node) {
-  if (graph_.nodes().size() > max_nodes) fail("the graph has more than {} nodes", max_nodes);
+  check_node_count(++session_.nodes_read);
   std::vector<Datum> results;
   if (const FunctionProto* function = function_for(session_.model, node)) {
     results = call_function(*function, node, inputs_of(node));

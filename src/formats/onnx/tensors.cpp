@@ -5,6 +5,7 @@
 #include <charconv>
 
 #include "base/integers.h"
+#include "base/mistaken_files.h"
 
 namespace supple::onnx {
 namespace {
@@ -96,6 +97,7 @@ MappedFile TensorLoader::external_bytes(const TensorProto& proto, std::optional<
   if (!file.owner)
     file =
         at_place([] { return "its external data"; }, [&] { return map_file(folder_ / location); });
+  refuse_lfs_pointer(folder_ / location, file.bytes);
   const int64_t length = given.value_or(std::max<int64_t>(std::ssize(file.bytes) - offset, 0));
   if (checked_add(offset, length) > std::ssize(file.bytes)) {
     fail("its external data is truncated: it needs {} bytes from offset {} of {}, which has {}",

@@ -187,11 +187,18 @@ struct Microkernels {
   bool (*transform_output)(const OutputTile&);
 };
 
+/// Only for an instruction set of the host's own architecture.
+#ifdef __aarch64__
+extern const Microkernels neon_microkernels;
+
+constexpr const Microkernels& microkernels_for(Isa /*isa*/) { return neon_microkernels; }
+#else
 extern const Microkernels avx2_microkernels;
 extern const Microkernels avx512_microkernels;
 
 constexpr const Microkernels& microkernels_for(Isa isa) {
   return isa == Isa::avx512 ? avx512_microkernels : avx2_microkernels;
 }
+#endif
 
 }  // namespace supple

@@ -6,9 +6,8 @@
 
 namespace supple::HWY_NAMESPACE {
 
-/// A tile's sums fill three quarters of the registers: 6 x 4 of 32, or 6 x 2 of 16.
-inline constexpr int panel_vectors = lanes == 16 ? 4 : 2;
-inline constexpr int64_t panel_width = panel_vectors * lanes;
+inline constexpr int64_t panel_width = panel_width_of(Isa::SUPPLE_ISA);
+inline constexpr int panel_vectors = panel_width / lanes;
 
 /// The steps of depth in one turn of the main loop.
 inline constexpr int unrolled = 4;

@@ -1,4 +1,5 @@
-// Compiled once for each instruction set, with `SUPPLE_MICROKERNELS` naming its table.
+// Compiled once for each instruction set, with `SUPPLE_ISA` naming it and `SUPPLE_MICROKERNELS` its
+// table.
 #include "runtime/microkernels/masks.h"
 #include "runtime/microkernels/multiply.h"
 #include "runtime/microkernels/pack.h"
@@ -11,6 +12,7 @@ namespace supple {
 namespace simd = HWY_NAMESPACE;
 
 static_assert(HWY_TARGET == SUPPLE_HIGHWAY_TARGET, "the compiler flags do not select this target");
+static_assert(simd::lanes == lanes_of(Isa::SUPPLE_ISA));
 
 extern const Microkernels SUPPLE_MICROKERNELS = {
     simd::lanes,           simd::panel_width,     simd::multiply<>,     simd::pack,

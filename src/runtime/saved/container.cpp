@@ -15,6 +15,13 @@ namespace {
 
 constexpr std::array<char, 8> magic = {'\x89', 'S', 'U', 'P', 'P', 'L', 'E', '\n'};
 
+// A fuzzer could not otherwise reach what lies behind the checksums.
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+constexpr bool checks_digests = false;
+#else
+constexpr bool checks_digests = true;
+#endif
+
 struct Header {
   std::array<char, 8> magic;
   std::uint64_t version;
@@ -30,7 +37,7 @@ std::string_view checked(std::string_view file, const BlobEntry& entry) {
          entry.offset);
   }
   const std::string_view bytes = file.substr(entry.offset, entry.size);
-  if (entry.offset % buffer_alignment != 0 || digest(bytes) != entry.digest)
+  if (entry.offset % buffer_alignment != 0 || (checks_digests && digest(bytes) != entry.digest))
     fail("it is damaged: the {} bytes from byte {} on fail their checksum", entry.size,
          entry.offset);
   return bytes;
@@ -57,23 +64,20 @@ BlobId ContainerWriter::add(const Tensor& tensor) {
   return add(MappedFile{std::string_view(dense.data<char>(), dense.byte_count()), dense.owner()});
 }
 
-BlobId ContainerWriter::add(std::string bytes) {
-  const auto kept = std::make_shared<std::string>(std::move(bytes));
-  return add(MappedFile{*kept, kept});
-}
+BlobId ContainerWriter::add(std::string bytes) { return add(in_memory(std::move(bytes))); }
 
-void ContainerWriter::write(const std::filesystem::path& path, BlobId root) const {
+std::vector<MappedFile> ContainerWriter::finish(BlobId root) const {
   static constexpr std::array<char, buffer_alignment> padding{};
   const std::string index = encode(std::pair(entries_, root));
   Header header{magic, format_version, offset_after(entries_), index.size(), {}};
   digest(index).copy(header.index_digest.data(), header.index_digest.size());
-  FileContents file{path, {{reinterpret_cast<const char*>(&header), sizeof header}}};
+  std::vector pieces = {in_memory({reinterpret_cast<const char*>(&header), sizeof header})};
   for (const MappedFile& blob : blobs_) {
-    file.pieces.push_back(blob.bytes);
-    file.pieces.emplace_back(padding.data(), modulo(-std::ssize(blob.bytes), buffer_alignment));
+    pieces.push_back(blob);
+    pieces.emplace_back().bytes = {padding.data(), -blob.bytes.size() % buffer_alignment};
   }
-  file.pieces.emplace_back(index);
-  write_files({&file, 1});
+  pieces.push_back(in_memory(index));
+  return pieces;
 }
 
 Container::Container(MappedFile file) : file_(std::move(file)) {

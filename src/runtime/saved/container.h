@@ -24,8 +24,8 @@ class ContainerWriter {
   /// Equal contents are stored once.
   BlobId add(const Tensor& tensor);
   BlobId add(std::string bytes);
-  /// `root` is the blob that readers start from. If it throws, it has written nothing.
-  void write(const std::filesystem::path& path, BlobId root) const;
+  /// The file's bytes, in pieces. `root` is the blob that readers start from.
+  [[nodiscard]] std::vector<MappedFile> finish(BlobId root) const;
 
  private:
   BlobId add(MappedFile blob);
@@ -43,6 +43,7 @@ class Container {
   /// Reads the blob through to check it, and throws if it is damaged.
   [[nodiscard]] MappedFile blob(BlobId id) const;
   [[nodiscard]] MappedFile root() const { return blob(root_); }
+  [[nodiscard]] std::string_view bytes() const { return file_.bytes; }
 
  private:
   MappedFile file_;

@@ -26,6 +26,10 @@ class SavedBlock : public Runnable {
     return found;
   }
 
+  void release_memory() const override {
+    for (const auto& plan : plans_) plan->release_memory();
+  }
+
  private:
   std::vector<std::unique_ptr<Executor>> plans_;
 };
@@ -117,14 +121,18 @@ std::vector<Tensor> read_weights(const Container& file, BlobId list, int threads
 SavedProgram::SavedProgram(MappedFile bytes)
     : file(std::move(bytes)), contents(decode<Contents>(file.root().bytes)) {}
 
-const Build& SavedProgram::choose(Target machine) const {
+const Build* SavedProgram::find(Target machine) const {
   const Build* best = nullptr;
   for (const Build& build : contents.builds) {
     const Target target = parse_target(build.target);
     if (target.runs_on(machine) && (best == nullptr || parse_target(best->target) < target))
       best = &build;
   }
-  if (best != nullptr) return *best;
+  return best;
+}
+
+const Build& SavedProgram::choose(Target machine) const {
+  if (const Build* best = find(machine)) return *best;
   fail(
       "it has code for {}, and none that runs on {}: load it on another device, or add the code "
       "with `supple convert --target {}`",
@@ -132,13 +140,17 @@ const Build& SavedProgram::choose(Target machine) const {
       machine);
 }
 
-std::shared_ptr<Routine> SavedProgram::load(const Build& build, const Machine& machine) const {
+void SavedProgram::load(Callable& program) const {
+  Machine& machine = program.machine;
+  const Build& build = choose(machine.target);
+  machine.target = parse_target(build.target);
   std::vector<Tensor> weights = read_weights(file, build.weights, machine.threads);
   const MappedFile bytes = file.blob(build.routine);
-  auto routine = RoutineDecoder(bytes.bytes, file, std::move(weights), machine)
-                     .next<std::shared_ptr<Routine>>();
+  program.routine = RoutineDecoder(bytes.bytes, file, std::move(weights), machine)
+                        .next<std::shared_ptr<Routine>>();
+  program.inputs = contents.inputs;
+  program.outputs = contents.outputs;
   release_mapped_pages(Tensor::borrow(DType::u8, {}, nullptr, bytes.owner));
-  return routine;
 }
 
 }  // namespace supple::saved

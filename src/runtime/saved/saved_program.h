@@ -1,7 +1,7 @@
 // A `.supple` file: a model's graph, and what runs it with no compiler on each of some targets.
 #pragma once
 
-#include "runtime/routine.h"
+#include "runtime/callable.h"
 #include "runtime/saved/container.h"
 
 namespace supple::saved {
@@ -26,18 +26,19 @@ struct Contents {
 /// Throws if the routine has another framework run an op.
 Build add_build(ContainerWriter& file, const Routine& routine, std::string explanation);
 
-/// If it throws, it has written nothing.
-void write_program(ContainerWriter& file, const Contents& contents,
-                   const std::filesystem::path& path);
+/// The pieces of the whole file.
+std::vector<MappedFile> finish_program(ContainerWriter& file, const Contents& contents);
 
 /// Errors do not name the file.
 struct SavedProgram {
   explicit SavedProgram(MappedFile bytes);
 
-  /// The best that the machine can run. Throws, saying what is missing, if there is none.
+  /// The best that the machine can run, or null.
+  [[nodiscard]] const Build* find(Target machine) const;
+  /// The same, but throws, saying what is missing.
   [[nodiscard]] const Build& choose(Target machine) const;
-  /// Weights that need no packing stay mapped.
-  [[nodiscard]] std::shared_ptr<Routine> load(const Build& build, const Machine& machine) const;
+  /// Fills in a program that has only its machine. Weights that need no packing stay mapped.
+  void load(Callable& program) const;
 
   Container file;
   Contents contents;

@@ -104,9 +104,8 @@ Build add_build(ContainerWriter& file, const Routine& routine, std::string expla
           .routine = file.add(encoder.take())};
 }
 
-void write_program(ContainerWriter& file, const Contents& contents,
-                   const std::filesystem::path& path) {
-  file.write(path, file.add(encode(contents)));
+std::vector<MappedFile> finish_program(ContainerWriter& file, const Contents& contents) {
+  return file.finish(file.add(encode(contents)));
 }
 
 }  // namespace supple::saved
