@@ -7,6 +7,7 @@ project(supple VERSION ${version} LANGUAGES C CXX)
 
 option(SUPPLE_COMPILER "Build the compiler, and not only the runtime" ON)
 option(SUPPLE_TESTS "Build the C++ tests" OFF)
+option(SUPPLE_BATCHES "Compile several files at a time, which is quicker from cold" ON)
 option(SUPPLE_FUZZ "Build for libFuzzer, which takes Clang" OFF)
 set(SUPPLE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 

@@ -6,6 +6,10 @@ import os
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -38,22 +42,31 @@ class Embedder:
         }
 
 
+@contextlib.contextmanager
+def private_ray() -> Iterator[None]:
+    """Without this file in its home, Ray asks the clouds' metadata services where it is."""
+    with tempfile.TemporaryDirectory() as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+        os.environ["HOME"] = home
+        with ray.init(address="local", num_cpus=WORKERS + 1, include_dashboard=False):
+            yield
+
+
 def main() -> None:
     program = supple.load(hf_hub_download(REPOSITORY, "onnx/model.onnx"), threads=1)
     tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
     tokenizer.enable_padding()
     texts = [f"Order {n} is {'very ' * (n % 11)}late." for n in range(256)]
 
-    ray.init(address="local", num_cpus=WORKERS + 1, include_dashboard=False)
-    dataset = ray.data.from_items([{"text": text} for text in texts]).map_batches(
-        Embedder,
-        fn_constructor_args=(program, tokenizer),
-        batch_size=32,
-        num_cpus=1,
-        compute=ray.data.ActorPoolStrategy(size=WORKERS),
-    )
-    rows = dataset.take_all()
-    ray.shutdown()
+    with private_ray():
+        dataset = ray.data.from_items([{"text": text} for text in texts]).map_batches(
+            Embedder,
+            fn_constructor_args=(program, tokenizer),
+            batch_size=32,
+            num_cpus=1,
+            compute=ray.data.ActorPoolStrategy(size=WORKERS),
+        )
+        rows = dataset.take_all()
 
     here = Embedder(program, tokenizer)({"text": np.array([row["text"] for row in rows])})
     error = np.abs(here["embedding"] - [row["embedding"] for row in rows]).max()

@@ -7,6 +7,7 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN supple
                     ${binding_sources})
+compile_in_batches(_core)
 target_link_libraries(_core PRIVATE supple supple_internals ${CMAKE_DL_LIBS})
 target_compile_definitions(_core PRIVATE SUPPLE_VERSION="${PROJECT_VERSION}")
 

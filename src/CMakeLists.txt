@@ -64,3 +64,7 @@ add_executable(supple_cli ${cli_sources})
 set_target_properties(supple_cli PROPERTIES OUTPUT_NAME supple)
 target_compile_definitions(supple_cli PRIVATE SUPPLE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(supple_cli PRIVATE supple supple_internals)
+
+foreach(target supple supple_codegen supple_cli)
+  compile_in_batches(${target})
+endforeach()

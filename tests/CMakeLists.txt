@@ -11,6 +11,7 @@ include(GoogleTest)
 
 file(GLOB test_sources CONFIGURE_DEPENDS cpp/*.cpp)
 add_executable(supple_tests ${test_sources})
+compile_in_batches(supple_tests)
 # The tests' own code is not worth optimising, and the library that they call is.
 target_compile_options(supple_tests PRIVATE -O0)
 target_compile_definitions(supple_tests PRIVATE SUPPLE_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}"

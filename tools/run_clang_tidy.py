@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -18,8 +19,16 @@ def own_sources() -> dict[Path, Path]:
         for entry in json.loads((build / "compile_commands.json").read_text()):
             path = Path(entry["file"])
             if path.exists() and path.is_relative_to(ROOT) and ".venv" not in path.parts:
-                sources[path] = build
-    return sources
+                # Both builds have the library's batches, each in its own folder.
+                key = path.relative_to(build) if path.is_relative_to(build) else path
+                sources[key] = path, build
+    return dict(sources.values())
+
+
+def parts_of(source: Path) -> set[Path]:
+    """The file itself, and those that it includes if it is one of the build's batches."""
+    included = re.findall(r'^#include "(/.*\.cpp)"', source.read_text(), re.MULTILINE)
+    return {source, *(Path(name).resolve() for name in included)}
 
 
 def check(source: Path, build: Path) -> bool:
@@ -33,10 +42,14 @@ def check(source: Path, build: Path) -> bool:
 
 def main() -> int:
     chosen = {Path(name).resolve() for name in sys.argv[1:]}
-    sources = {path: build for path, build in own_sources().items() if not chosen or path in chosen}
+    sources = {
+        path: build
+        for path, build in own_sources().items()
+        if not chosen or chosen & parts_of(path)
+    }
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         passed = list(pool.map(check, sources, sources.values()))
-    print(f"clang-tidy: {sum(passed)} of {len(passed)} files are clean")
+    print(f"clang-tidy: {sum(passed)} of {len(passed)} files and batches are clean")
     return int(not all(passed))
 
 

@@ -99,7 +99,7 @@ void unpickle(Program& program, const Pickled& state) {
   new (&program) Program(deserialize(contents, {threads, device}));
 }
 
-nb::tuple shape_of(const TensorInfo& info) {
+nb::tuple declared_shape(const TensorInfo& info) {
   nb::list sizes;
   for (const TensorInfo::Size& size : info.shape) {
     const auto* name = std::get_if<std::string>(&size);
@@ -151,7 +151,8 @@ void define(nb::module_& module) {
       .def_prop_ro(
           "dtype", [](const TensorInfo& info) { return to_text(long_name(info.dtype)); },
           "NumPy's name for it, such as 'float32'.")
-      .def_prop_ro("shape", shape_of, "Fixed sizes as ints, and names or formulas as strings.")
+      .def_prop_ro("shape", declared_shape,
+                   "Fixed sizes as ints, and names or formulas as strings.")
       .def("__repr__", [](const TensorInfo& info) { return to_text(to_string(info)); });
 
   nb::class_<Program>(module, "Program", "A model compiled once, to run on any shape.")

@@ -10,6 +10,12 @@
 namespace supple {
 namespace {
 
+#ifdef __aarch64__
+using Half = __fp16;  // There, GCC 12 has `_Float16` in C alone.
+#else
+using Half = _Float16;
+#endif
+
 template <class T>
 T read_raw(const std::byte* address) {
   T value;
@@ -60,7 +66,7 @@ Number read_number(DType dtype, const std::byte* address) {
     case DType::i16: return int64_t{read_raw<std::int16_t>(address)};
     case DType::i32: return int64_t{read_raw<std::int32_t>(address)};
     case DType::i64: return read_raw<int64_t>(address);
-    case DType::f16: return static_cast<double>(read_raw<_Float16>(address));
+    case DType::f16: return static_cast<double>(read_raw<Half>(address));
     case DType::bf16:
       return double{std::bit_cast<float>(std::uint32_t{read_raw<std::uint16_t>(address)} << 16)};
     case DType::f32: return double{read_raw<float>(address)};
@@ -77,7 +83,7 @@ void write_number(DType dtype, std::byte* address, Number number) {
     case DType::i16: return write_raw(address, static_cast<int16_t>(as_integer(number, dtype)));
     case DType::i32: return write_raw(address, static_cast<int32_t>(as_integer(number, dtype)));
     case DType::i64: return write_raw(address, as_integer(number, dtype));
-    case DType::f16: return write_raw(address, static_cast<_Float16>(as_f32(number)));
+    case DType::f16: return write_raw(address, static_cast<Half>(as_f32(number)));
     case DType::bf16: return write_raw(address, narrow_to_bf16(as_f32(number)));
     case DType::f32: return write_raw(address, as_f32(number));
     case DType::f64: return write_raw(address, as_real(number));

@@ -26,7 +26,7 @@ std::string_view field(std::string_view header, std::string_view key, char open,
   return header.substr(start + 1, end - start - 1);
 }
 
-Dims parse_shape(std::string_view text) {
+Dims parse_tuple(std::string_view text) {
   Dims shape;
   for (std::string_view size : split(text, ',')) {
     size.remove_prefix(std::min(size.find_first_not_of(' '), size.size()));
@@ -61,7 +61,7 @@ Tensor parse_npy(std::string_view bytes) {
       code.size() == 3 ? std::ranges::find(type_codes, code.substr(1)) : type_codes.end();
   if (known == type_codes.end()) fail("its dtype {} is not supported", quote(code));
   const DType dtype = all_dtypes[known - type_codes.begin()];
-  const Dims shape = parse_shape(field(header, "shape", '(', ')'));
+  const Dims shape = parse_tuple(field(header, "shape", '(', ')'));
   Tensor stored = Tensor::borrow(dtype, shape, data.data());
   if (stored.byte_count() > std::ssize(data)) {
     fail("it is truncated: {} needs {} bytes, and there are {}", stored, stored.byte_count(),

@@ -8,7 +8,7 @@ namespace supple {
 namespace {
 
 /// Each op once, in order of first use, with a count if it repeats: "add x2, exp".
-std::string count_ops(const std::vector<Op>& ops) {
+std::string op_tally(const std::vector<Op>& ops) {
   std::vector<Op> distinct;
   for (const Op op : ops) {
     if (std::ranges::count(distinct, op) == 0) distinct.push_back(op);
@@ -41,7 +41,7 @@ std::string describe(const Block& block) {
   for (size_t number = 0; number < variant.notes.size(); ++number) {
     const StepNote& note = variant.notes[number];
     text += strformat("  {:3}  {:9}  {}  {}\n       fuses {}\n", number, note.kind,
-                      note.result_type, note.origin, count_ops(note.ops));
+                      note.result_type, note.origin, op_tally(note.ops));
   }
   return text + "\nmemory\n" + memory(variant);
 }

@@ -10,7 +10,7 @@ namespace supple {
 namespace {
 
 using Kind = Statement::Kind;
-using Mapping = std::map<Expr, Expr>;
+using Renaming = std::map<Expr, Expr>;
 
 /// Bounds the time to compile one kernel.
 constexpr size_t max_statements = 400;
@@ -18,10 +18,10 @@ constexpr size_t max_statements = 400;
 Shape variables_of(const Dataflow& flow) { return joined({flow.outer, flow.inner}); }
 
 /// Pairs each variable of `guest` with the one of `host` that takes the same step through a buffer.
-std::optional<Mapping> match_by_steps(const Dataflow& host, Expr host_offset, const Dataflow& guest,
-                                      Expr guest_offset) {
+std::optional<Renaming> match_by_steps(const Dataflow& host, Expr host_offset,
+                                       const Dataflow& guest, Expr guest_offset) {
   Shape free = variables_of(host);
-  Mapping mapping;
+  Renaming mapping;
   for (const Expr variable : variables_of(guest)) {
     const std::optional<Expr> step = sym::coefficient(guest_offset, variable);
     const auto twin = std::ranges::find_if(free, [&](Expr other) {
@@ -48,7 +48,7 @@ class Merger {
       : merged_{.sizes = host.sizes, .outer = host.outer, .inner = host.inner} {}
 
   /// Returns false if the flow reads an element that is stored in another step of the loops.
-  bool append(const Dataflow& flow, const Mapping& mapping) {
+  bool append(const Dataflow& flow, const Renaming& mapping) {
     std::vector<Register> renamed;
     for (Statement statement : flow.statements) {
       statement.expr = sym::substitute(statement.expr, [&](Expr variable) {
@@ -124,11 +124,11 @@ std::optional<Dataflow> merge_flows(const Dataflow& first, const Dataflow& secon
     if (!theirs.is_access() || !std::ranges::all_of(variables_of(guest), is_swept)) continue;
     for (const Statement& ours : host.statements) {
       if (!ours.is_access() || host.buffers[ours.buffer] != guest.buffers[theirs.buffer]) continue;
-      const std::optional<Mapping> mapping = match_by_steps(host, ours.expr, guest, theirs.expr);
+      const std::optional<Renaming> mapping = match_by_steps(host, ours.expr, guest, theirs.expr);
       if (!mapping) continue;
       Merger merger(host);
-      if (merger.append(first, first_hosts ? Mapping() : *mapping) &&
-          merger.append(second, first_hosts ? *mapping : Mapping())) {
+      if (merger.append(first, first_hosts ? Renaming() : *mapping) &&
+          merger.append(second, first_hosts ? *mapping : Renaming())) {
         return merger.take();
       }
       if (++tries == max_tries) return std::nullopt;

@@ -67,7 +67,7 @@ Value lower_attention(const Node& node) {
   return where(is_blind & gt(size(q.graph(), keys), 0), at.zero_masked ? 0.0 : NAN, y);
 }
 
-Value lower(Value value) {
+Value lower_library_op(Value value) {
   switch (value.op()) {
     case Op::dense: return {};
     case Op::matmul: return is_float(value.dtype()) ? Value() : widened_library_op(value);
@@ -81,7 +81,7 @@ Value lower(Value value) {
 
 Graph lower_gpu_library_ops(const Graph& graph) {
   return rewrite_values(graph, [](Value value) {
-    const Value lowered = lower(value);
+    const Value lowered = lower_library_op(value);
     return lowered ? cast(lowered, value.dtype()) : lowered;
   });
 }

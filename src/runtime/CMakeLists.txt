@@ -1,6 +1,7 @@
 # All that runs a plan. Its objects go into both libraries.
 file(GLOB sources CONFIGURE_DEPENDS ../base/*.cpp ../sym/*.cpp *.cpp cuda/*.cpp saved/*.cpp)
 add_library(supple_core STATIC ${sources})
+compile_in_batches(supple_core)
 target_link_libraries(supple_core PRIVATE supple_internals Threads::Threads ${CMAKE_DL_LIBS})
 
 function(add_microkernels isa highway_target)
@@ -15,7 +16,8 @@ if(is_x86)
   add_microkernels(avx2 HWY_AVX2 -march=x86-64-v3)
   add_microkernels(avx512 HWY_AVX3 -march=x86-64-v4)
 else()
-  add_microkernels(neon HWY_NEON -march=armv8-a)
+  # Highway inlines only where the crypto instructions are allowed. None of them is used.
+  add_microkernels(neon HWY_NEON -march=armv8-a+crypto)
 endif()
 
 if(NOT SKBUILD)

@@ -14,6 +14,7 @@ struct Grid {
                ///< cells.
   };
 
+  static constexpr int warp = 32;
   static constexpr int max_block = 512;
   static constexpr int tile_side = 32;
   static constexpr int tile_rows_at_once = 8;

@@ -33,7 +33,7 @@ Converter unary(Op op) {
   return [op](Call& call) { return apply(op, {call.input()}); };
 }
 
-Converter binary(Op op, bool swapped = false) {
+Converter binary_op(Op op, bool swapped = false) {
   return [=](Call& call) {
     const Value x = call.input();
     const Value y = call.value("other");
@@ -199,20 +199,20 @@ Value signum(Call& call) {
 Converters elementwise_converters() {
   using std::numbers::pi;
   Converters table = {
-      {"__and__", binary(Op::bit_and)},
-      {"__lshift__", binary(Op::shl)},
-      {"__or__", binary(Op::bit_or)},
-      {"__rshift__", binary(Op::shr)},
-      {"__xor__", binary(Op::bit_xor)},
+      {"__and__", binary_op(Op::bit_and)},
+      {"__lshift__", binary_op(Op::shl)},
+      {"__or__", binary_op(Op::bit_or)},
+      {"__rshift__", binary_op(Op::shr)},
+      {"__xor__", binary_op(Op::bit_xor)},
       {"add", addition(Op::add)},
       {"addcdiv", add_combined(Op::div)},
       {"addcmul", add_combined(Op::mul)},
-      {"bitwise_and", binary(Op::bit_and)},
-      {"bitwise_left_shift", binary(Op::shl)},
+      {"bitwise_and", binary_op(Op::bit_and)},
+      {"bitwise_left_shift", binary_op(Op::shl)},
       {"bitwise_not", bitwise_not},
-      {"bitwise_or", binary(Op::bit_or)},
-      {"bitwise_right_shift", binary(Op::shr)},
-      {"bitwise_xor", binary(Op::bit_xor)},
+      {"bitwise_or", binary_op(Op::bit_or)},
+      {"bitwise_right_shift", binary_op(Op::shr)},
+      {"bitwise_xor", binary_op(Op::bit_xor)},
       {"clamp",
        [](Call& c) { return clamp_between(c.input(), c.optional("min"), c.optional("max")); }},
       {"clamp_max", [](Call& c) { return clamp_between(c.input(), {}, c.value("max")); }},
@@ -224,8 +224,8 @@ Converters elementwise_converters() {
       {"fmax", skipping_nan(Op::max)},
       {"fmin", skipping_nan(Op::min)},
       {"frac", real_function([](Value x) { return x - trunc(x); })},
-      {"ge", binary(Op::le, true)},
-      {"gt", binary(Op::lt, true)},
+      {"ge", binary_op(Op::le, true)},
+      {"gt", binary_op(Op::lt, true)},
       {"isfinite", [](Call& c) { return logical_not(is_infinite(c.input()) | is_nan(c.input())); }},
       {"isinf", [](Call& c) { return is_infinite(c.input()); }},
       {"isnan", unary(Op::is_nan)},
@@ -236,8 +236,8 @@ Converters elementwise_converters() {
       {"logical_or", logical(Op::bit_or)},
       {"logical_xor", logical(Op::bit_xor)},
       {"masked_fill", masked_fill},
-      {"maximum", binary(Op::max)},
-      {"minimum", binary(Op::min)},
+      {"maximum", binary_op(Op::max)},
+      {"minimum", binary_op(Op::min)},
       {"mul", [](Call& c) { return product(Op::mul, c.input(), c.value("other")); }},
       {"nan_to_num", nan_to_num},
       {"pow", power},
@@ -269,7 +269,7 @@ Converters elementwise_converters() {
     table.emplace(to_string(op), unary(op));
   }
   for (const Op op : {Op::atan2, Op::copysign, Op::eq, Op::fmod, Op::hypot, Op::le, Op::lt, Op::ne})
-    table.emplace(to_string(op), binary(op));
+    table.emplace(to_string(op), binary_op(op));
   return table;
 }
 

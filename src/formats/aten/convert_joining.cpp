@@ -76,7 +76,7 @@ Converter triangle(bool is_upper) {
   };
 }
 
-Value difference(Call& call) {
+Value convert_difference(Call& call) {
   Values pieces = {call.optional("prepend"), call.input(), call.optional("append")};
   std::erase(pieces, Value());
   const int64_t axis = call.axis(call.input(), -1);
@@ -164,7 +164,7 @@ Converters joining_converters() {
       {"constant_pad_nd", any_pad},
       {"diagonal_backward", write_into_zeros(diagonal_of)},
       {"diagonal_scatter", write_into(diagonal_of)},
-      {"diff", difference},
+      {"diff", convert_difference},
       {"flip", flip_axes},
       {"pad", any_pad},
       {"reflection_pad1d", edge_pad("reflect")},

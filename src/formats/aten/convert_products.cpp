@@ -6,7 +6,7 @@ namespace {
 
 using namespace ops;
 
-Converter product(Call::Name rhs) {
+Converter product_with(Call::Name rhs) {
   return [rhs](Call& call) { return matmul(call.input(), call.value(rhs)); };
 }
 
@@ -57,14 +57,14 @@ Converters product_converters() {
       {"addmm", add_product("mat1", "mat2")},
       {"addmv", add_product("mat", "vec")},
       {"baddbmm", add_product("batch1", "batch2")},
-      {"bmm", product("mat2")},
-      {"dot", product("tensor")},
+      {"bmm", product_with("mat2")},
+      {"dot", product_with("tensor")},
       {"linear", linear},
-      {"matmul", product("other")},
-      {"mm", product("mat2")},
-      {"mv", product("vec")},
+      {"matmul", product_with("other")},
+      {"mm", product_with("mat2")},
+      {"mv", product_with("vec")},
       {"outer", [](Call& c) { return unsqueeze(c.input(), 1) * c.value("vec2"); }},
-      {"vdot", product("other")},
+      {"vdot", product_with("other")},
   };
 }
 

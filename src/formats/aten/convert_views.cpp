@@ -107,7 +107,7 @@ Values cut_evenly(Call& call, Value x, Expr size) {
   return cut(x, axis, sizes);
 }
 
-Values split(Call& call) {
+Values convert_split(Call& call) {
   const Value x = call.input();
   if (call.is_list("split_size")) return cut(x, call.axis(x, 0), call.sizes("split_size"));
   return cut_evenly(call, x, call.size("split_size"));
@@ -152,7 +152,7 @@ Value to(Call& call) {
   return call.flag("copy") ? copy(cast(x, dtype)) : cast(x, dtype);
 }
 
-Value dropout(Call& call) {
+Value plain_dropout(Call& call) {
   const Value x = call.input();
   const Value chance = 1 - call.value("p");
   if (!call.flag("train")) return x;
@@ -240,7 +240,7 @@ Converters view_converters() {
       {"permute", [](Call& c) { return permute(c.input(), c.integers("dims")); }},
       {"select", [](Call& c) { return select_of(c, c.input()); }},
       {"slice", [](Call& c) { return slice_of(c, c.input()); }},
-      {"split", split},
+      {"split", convert_split},
       {"split_with_sizes", split_with_sizes},
       {"squeeze", squeeze},
       {"t", [](Call& c) { return swap_axes(c.input(), 0, -1); }},
@@ -253,7 +253,7 @@ Converters view_converters() {
          return regrouped(c.input(), axis, axis, c.sizes("sizes"));
        }},
       {"unfold", [](Call& c) { return unfold_of(c, c.input(), "dimension"); }},
-      {"unsafe_split", split},
+      {"unsafe_split", convert_split},
       {"unsafe_split_with_sizes", split_with_sizes},
       {"unsqueeze", [](Call& c) { return unsqueeze(c.input(), c.integer("dim")); }},
       {"view", view},
@@ -264,7 +264,7 @@ Converters view_converters() {
 Converters maybe_view_converters() {
   return {
       {"contiguous", itself},
-      {"dropout", dropout},
+      {"dropout", plain_dropout},
       {"flatten", flatten_axes},
       {"reshape", [](Call& c) { return reshaped(c.input(), c.sizes("shape")); }},
       {"reshape_as", [](Call& c) { return reshape(c.input(), c.value("other").shape()); }},

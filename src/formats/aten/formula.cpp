@@ -9,9 +9,7 @@
 namespace supple::aten {
 namespace {
 
-using Kind = Formula::Kind;
-
-constexpr int max_depth = 200;
+constexpr int max_formula_depth = 200;
 
 class FormulaParser {
  public:
@@ -44,8 +42,8 @@ class FormulaParser {
   }
 
   static std::optional<Formula> constant(const std::string& word) {
-    if (word == "true" || word == "True") return Formula{Kind::flag, "", int64_t{1}};
-    if (word == "false" || word == "False") return Formula{Kind::flag, "", int64_t{0}};
+    if (word == "true" || word == "True") return Formula{Formula::Kind::flag, "", int64_t{1}};
+    if (word == "false" || word == "False") return Formula{Formula::Kind::flag, "", int64_t{0}};
     if (word == "oo" || word == "-oo")
       return Formula{.number = word[0] == '-' ? -HUGE_VAL : HUGE_VAL};
     const auto read = [&](auto number) -> std::optional<Formula> {
@@ -59,9 +57,10 @@ class FormulaParser {
   }
 
   Formula next(int depth) {
-    if (depth > max_depth) refuse();
-    Formula formula{Kind::call, word()};
-    if (!accept('(')) return constant(formula.name).value_or(Formula{Kind::symbol, formula.name});
+    if (depth > max_formula_depth) refuse();
+    Formula formula{Formula::Kind::call, word()};
+    if (!accept('('))
+      return constant(formula.name).value_or(Formula{Formula::Kind::symbol, formula.name});
     do {
       Formula operand = next(depth + 1);
       if (!accept('=')) {
@@ -72,8 +71,8 @@ class FormulaParser {
     } while (accept(','));
     if (!accept(')') || formula.operands.empty()) refuse();
     const Formula& first = formula.operands[0];
-    if (formula.name == "Symbol") return {Kind::symbol, first.name, formula.number};
-    if (formula.name == "Integer" && first.kind == Kind::number) return first;
+    if (formula.name == "Symbol") return {Formula::Kind::symbol, first.name, formula.number};
+    if (formula.name == "Integer" && first.kind == Formula::Kind::number) return first;
     if (formula.name == "Float" && first.number) return {.number = as_real(*first.number)};
     return formula;
   }
@@ -87,8 +86,9 @@ class FormulaParser {
 Formula parse_formula(std::string_view text) { return FormulaParser(text).whole(); }
 
 std::string to_string(const Formula& formula) {
-  if (formula.kind == Kind::symbol) return formula.name;
-  if (formula.kind == Kind::call) return strformat("{}({})", formula.name, join(formula.operands));
+  if (formula.kind == Formula::Kind::symbol) return formula.name;
+  if (formula.kind == Formula::Kind::call)
+    return strformat("{}({})", formula.name, join(formula.operands));
   return std::visit([](auto number) { return strformat("{}", number); },
                     formula.number.value_or(0));
 }

@@ -13,7 +13,6 @@
 namespace supple::aten {
 namespace {
 
-using Kind = Formula::Kind;
 using sym::Relation;
 
 constexpr int64_t max_denominator = 1 << 16;
@@ -39,7 +38,8 @@ bool is_any(const std::string& name, std::initializer_list<std::string_view> nam
 }
 
 bool is_same(const Formula& a, const Formula& b) {
-  return a.kind == Kind::symbol ? b.kind == Kind::symbol && a.name == b.name : a == b;
+  return a.kind == Formula::Kind::symbol ? b.kind == Formula::Kind::symbol && a.name == b.name
+                                         : a == b;
 }
 
 Expr is_positive(Expr x) { return sym::select(x, 1, 0); }
@@ -53,7 +53,7 @@ Value as_number(Value x, DType dtype) {
 bool Symbols::knows(const Formula& formula) const {
   if (std::ranges::any_of(sizes_, [&](const auto& entry) { return is_same(entry.first, formula); }))
     return true;
-  if (formula.kind == Kind::symbol)
+  if (formula.kind == Formula::Kind::symbol)
     return std::ranges::count(scalars_, formula.name, &std::pair<std::string, Value>::first) > 0;
   return std::ranges::all_of(formula.operands, [&](const Formula& part) { return knows(part); });
 }
@@ -79,13 +79,13 @@ void Symbols::bind(const Formula& formula, Value scalar) {
   // A truth value that depends on data is written `u0 == 1`.
   if (formula.name == "Equality" && !formula.operands.empty())
     return bind(formula.operands[0], as_number(scalar, DType::i64));
-  if (formula.kind != Kind::symbol) fail("cannot solve {} for its symbol", formula);
+  if (formula.kind != Formula::Kind::symbol) fail("cannot solve {} for its symbol", formula);
   scalars_.emplace_back(formula.name, scalar);
 }
 
 std::optional<Symbols::Ratio> Symbols::ratio(const Formula& formula) {
   if (const std::optional<Expr> whole = exact(formula)) return Ratio{*whole};
-  if (formula.kind == Kind::number) {
+  if (formula.kind == Formula::Kind::number) {
     const double real = as_real(formula.number.value_or(0));
     for (int64_t scale = 1; scale <= max_denominator && std::abs(real) < 1e9; scale *= 2) {
       const double scaled = real * static_cast<double>(scale);
@@ -163,11 +163,11 @@ std::optional<Expr> Symbols::exact(const Formula& formula) {
   for (const auto& [known, value] : sizes_) {
     if (is_same(known, formula)) return sym::simplify(value);
   }
-  if (formula.kind == Kind::symbol) {
+  if (formula.kind == Formula::Kind::symbol) {
     if (!knows(formula)) fail("no input gives the size {} its value", formula);
     return std::nullopt;
   }
-  if (formula.kind != Kind::call) {
+  if (formula.kind != Formula::Kind::call) {
     const auto* integer = formula.number ? std::get_if<int64_t>(&*formula.number) : nullptr;
     return integer != nullptr ? std::optional<Expr>(*integer) : std::nullopt;
   }
@@ -213,11 +213,12 @@ Expr Symbols::size(const Formula& formula) {
 }
 
 Value Symbols::scalar(const Formula& formula) {
-  if (formula.kind == Kind::number) return ops::literal(graph_, formula.number.value_or(0));
+  if (formula.kind == Formula::Kind::number)
+    return ops::literal(graph_, formula.number.value_or(0));
   for (const auto& [name, value] : scalars_) {
-    if (formula.kind == Kind::symbol && name == formula.name) return value;
+    if (formula.kind == Formula::Kind::symbol && name == formula.name) return value;
   }
-  const bool is_truth = formula.kind == Kind::flag || comparison_of(formula) ||
+  const bool is_truth = formula.kind == Formula::Kind::flag || comparison_of(formula) ||
                         is_any(formula.name, {"And", "Or", "Not"});
   const std::optional<Expr> known = exact(formula);
   if (!known) return on_scalars(formula);
@@ -268,7 +269,7 @@ Value Symbols::on_scalars(const Formula& formula) {
 }
 
 bool Symbols::fix_at_hints(const Formula& formula, const std::string& reason) {
-  if (formula.kind != Kind::symbol) {
+  if (formula.kind != Formula::Kind::symbol) {
     return std::ranges::all_of(formula.operands,
                                [&](const Formula& part) { return fix_at_hints(part, reason); });
   }

@@ -15,7 +15,7 @@ void append_hex(std::string& text, unsigned char byte) {
   text += digits[byte % 16];
 }
 
-std::string literal(Number number, DType dtype) {
+std::string literal_text(Number number, DType dtype) {
   number = convert(number, dtype);
   if (dtype == DType::boolean) return as_real(number) != 0 ? "true" : "false";
   if (!is_float(dtype)) return std::to_string(std::get<int64_t>(number));
@@ -29,7 +29,7 @@ std::string literal(Number number, DType dtype) {
 
 /// Flags are listed in nested brackets, as releases of MLIR pack their bits differently.
 std::string listed(const Tensor& tensor, size_t axis, int64_t& position) {
-  if (axis == tensor.rank()) return literal(element_at(tensor, position++), tensor.dtype());
+  if (axis == tensor.rank()) return literal_text(element_at(tensor, position++), tensor.dtype());
   return "[" +
          join(first_axes(tensor.shape()[axis]), ", ",
               [&](int64_t) { return listed(tensor, axis + 1, position); }) +
@@ -184,8 +184,8 @@ void Writer::require(const sym::Constraint& constraint, std::string_view message
 }
 
 Name Writer::number(Number number, DType dtype) {
-  if (dtype == DType::boolean) return op("arith.constant {}", literal(number, dtype));
-  return op("arith.constant {} : {}", literal(number, dtype), element_type(dtype));
+  if (dtype == DType::boolean) return op("arith.constant {}", literal_text(number, dtype));
+  return op("arith.constant {} : {}", literal_text(number, dtype), element_type(dtype));
 }
 
 Ssa Writer::constant(const Tensor& tensor) {

@@ -152,7 +152,7 @@ Values group_query_attention(Call& call) {
   return {merge_heads(attention.result()), attention.k, attention.v};
 }
 
-Value rotary_embedding(Call& call) {
+Value contrib_rotary_embedding(Call& call) {
   call.expect_default("is_packed_batching", 0);
   if (call.real("scale", 1) != 1) fail("a scale is not supported");
   call.attribute("rotary_embedding_dim");  // The tables' width says the same.
@@ -202,7 +202,7 @@ Values embed_layer_norm(Call& call) {
   return {normalized(call, sum, call.input(5), call.input(6))[0], cast(lengths, DType::i32), sum};
 }
 
-Converter gelu(bool approximate) {
+Converter bias_gelu(bool approximate) {
   return [approximate](Call& call) {
     return apply(Op::gelu, {plus_optional(call.input(0), call.optional_input(1))},
                  {.approximate = approximate});
@@ -225,16 +225,16 @@ Value fused_matmul(Call& call) {
 Converters contrib_converters() {
   return {
       {"com.microsoft.Attention", packed_attention},
-      {"com.microsoft.BiasGelu", gelu(false)},
+      {"com.microsoft.BiasGelu", bias_gelu(false)},
       {"com.microsoft.EmbedLayerNormalization", embed_layer_norm},
-      {"com.microsoft.FastGelu", gelu(true)},
+      {"com.microsoft.FastGelu", bias_gelu(true)},
       {"com.microsoft.FusedMatMul", fused_matmul},
-      {"com.microsoft.Gelu", gelu(false)},
+      {"com.microsoft.Gelu", bias_gelu(false)},
       {"com.microsoft.GroupQueryAttention", group_query_attention},
       {"com.microsoft.MultiHeadAttention", multi_head_attention},
       {"com.microsoft.QuickGelu",
        [](Call& c) { return c.input(0) * sigmoid(c.input(0) * c.real("alpha", 1.702F)); }},
-      {"com.microsoft.RotaryEmbedding", rotary_embedding},
+      {"com.microsoft.RotaryEmbedding", contrib_rotary_embedding},
       {"com.microsoft.SkipLayerNormalization", skip_layer_norm},
       {"com.microsoft.SkipSimplifiedLayerNormalization", skip_rms_norm},
   };

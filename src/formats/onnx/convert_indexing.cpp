@@ -59,7 +59,7 @@ Shape sizes_or_attribute(Call& call, size_t position, std::string_view name) {
   return listed ? Shape(listed->begin(), listed->end()) : call.sizes(position);
 }
 
-Values slice(Call& call) {
+Values convert_slice(Call& call) {
   Value x = call.input(0);
   if (!call.is_fixed(3) || !call.is_fixed(4)) {
     const Value axes = call.optional_input(3) ? call.input(3) : ops::positions(call.input(1, 1), 0);
@@ -96,7 +96,7 @@ Shape split_sizes(Call& call, Expr total) {
   return sizes;
 }
 
-Values split(Call& call) {
+Values convert_split(Call& call) {
   const Value x = call.input(0);
   const int64_t axis = normalize_axis(call.integer("axis", 0), x.rank());
   const Shape sizes = split_sizes(call, x.shape()[axis]);
@@ -143,7 +143,7 @@ Shape pad_amounts(Call& call, Axes& axes) {
   return call.scope().sizes_in(ops::cat(sides, 0), Sign::any);
 }
 
-Value pad(Call& call) {
+Value convert_pad(Call& call) {
   Value x = call.input(0);
   const std::string_view mode = call.choice("mode", {"constant", "reflect", "edge", "wrap"});
   Axes axes = first_axes(x.rank());
@@ -230,10 +230,10 @@ Converters indexing_converters() {
       {"GatherElements", gather_elements},
       {"GatherND", gather_nd},
       {"NonZero", nonzero},
-      {"Pad", pad},
+      {"Pad", convert_pad},
       {"ReverseSequence", reverse_sequence},
-      {"Slice", slice},
-      {"Split", split},
+      {"Slice", convert_slice},
+      {"Split", convert_split},
       {"TopK", top_k},
       {"Trilu", triangle},
   };

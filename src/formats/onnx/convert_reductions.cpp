@@ -42,13 +42,13 @@ Converter primitive(Op op) {
   return reduction([op](Value x, const Attributes& at) { return apply(op, {x}, at); });
 }
 
-Value sum(Value x, const Attributes& at) { return apply(Op::reduce_sum, {x}, at); }
+Value sum_with(Value x, const Attributes& at) { return apply(Op::reduce_sum, {x}, at); }
 
-Value mean(Value x, const Attributes& at) {
+Value mean_with(Value x, const Attributes& at) {
   if (is_float(x.dtype())) return apply(Op::mean, {x}, at);
   Expr count = 1;
   for (const int64_t axis : at.axes) count = count * x.shape()[axis];
-  return ops::binary(Op::div_trunc, sum(x, at), ops::size(x.graph(), count));
+  return ops::binary(Op::div_trunc, sum_with(x, at), ops::size(x.graph(), count));
 }
 
 Converter arg_reduction(Op op) {
@@ -66,7 +66,7 @@ Value log_sum_exp(Value x, const Attributes& at) {
   if (!is_float(x.dtype())) x = cast(x, DType::f64);
   const Value highest = ops::reduce(Op::reduce_max, x, at.axes);
   const Value shift = ops::where(ops::lt(ops::abs(highest), HUGE_VAL), highest, 0);
-  const Value total = sum(ops::exp(x - shift), at);
+  const Value total = sum_with(ops::exp(x - shift), at);
   return ops::log(total) + ops::reshape(shift, total.shape());
 }
 
@@ -111,16 +111,17 @@ Converters reduction_converters() {
       {"CumProd", running(Op::cumprod)},
       {"CumSum", running(Op::cumsum)},
       {"LogCumSumExp", running_log_sum_exp},
-      {"ReduceL1", reduction([](Value x, At at) { return sum(apply(Op::abs, {x}), at); })},
-      {"ReduceL2", reduction([](Value x, At at) { return apply(Op::sqrt, {sum(x * x, at)}); })},
-      {"ReduceLogSum", reduction([](Value x, At at) { return ops::log(sum(x, at)); })},
+      {"ReduceL1", reduction([](Value x, At at) { return sum_with(apply(Op::abs, {x}), at); })},
+      {"ReduceL2",
+       reduction([](Value x, At at) { return apply(Op::sqrt, {sum_with(x * x, at)}); })},
+      {"ReduceLogSum", reduction([](Value x, At at) { return ops::log(sum_with(x, at)); })},
       {"ReduceLogSumExp", reduction(log_sum_exp)},
       {"ReduceMax", primitive(Op::reduce_max)},
-      {"ReduceMean", reduction(mean)},
+      {"ReduceMean", reduction(mean_with)},
       {"ReduceMin", primitive(Op::reduce_min)},
       {"ReduceProd", primitive(Op::reduce_prod)},
       {"ReduceSum", primitive(Op::reduce_sum)},
-      {"ReduceSumSquare", reduction([](Value x, At at) { return sum(x * x, at); })},
+      {"ReduceSumSquare", reduction([](Value x, At at) { return sum_with(x * x, at); })},
   };
 }
 

@@ -15,7 +15,7 @@ namespace {
 
 using sym::Relation;
 
-Values constant(Call& call) {
+Values convert_constant(Call& call) {
   Graph& graph = call.graph();
   if (std::optional<Tensor> tensor = call.tensor("value"))
     return {ops::constant(graph, std::move(*tensor))};
@@ -79,7 +79,7 @@ Value resolved_shape(Call& call, Value x, Value given) {
                given);
 }
 
-Values reshape(Call& call) {
+Values convert_reshape(Call& call) {
   const Value x = call.input(0);
   if (!call.is_fixed(1) && !ops::known_integers(call.input(1))) {
     const Value sizes = resolved_shape(call, x, call.input(1, 1));
@@ -127,7 +127,7 @@ Values squeeze(Call& call) {
   return {ops::reshape(x, std::move(kept))};
 }
 
-Values unsqueeze(Call& call) {
+Values convert_unsqueeze(Call& call) {
   if (!call.is_fixed(1)) return {unsqueeze_axes(call, call.input(0), call.input(1))};
   const std::optional<Axes> axes = call.attribute_or_input("axes", 1);
   if (!axes) fail("the axes are missing");
@@ -138,7 +138,7 @@ Values unsqueeze(Call& call) {
   return {ops::reshape(call.input(0), std::move(sizes))};
 }
 
-Values transpose(Call& call) {
+Values convert_transpose(Call& call) {
   Axes reversed = first_axes(call.input(0).rank());
   std::ranges::reverse(reversed);
   return {ops::permute(call.input(0), call.integers("perm").value_or(reversed))};
@@ -246,7 +246,7 @@ Converter shuffle_pixels(bool to_space) {
   };
 }
 
-Values size(Call& call) {
+Values convert_size(Call& call) {
   return {ops::cast(ops::size(call.graph(), element_count(call.input(0).shape())), DType::i64)};
 }
 
@@ -254,7 +254,7 @@ Values size(Call& call) {
 
 Converters shape_converters() {
   return {
-      {"Constant", constant},
+      {"Constant", convert_constant},
       {"ConstantOfShape", constant_of_shape},
       {"DepthToSpace", shuffle_pixels(true)},
       {"Expand", expand},
@@ -263,14 +263,14 @@ Converters shape_converters() {
        [](Call& call) { return Values{as_matrix(call.input(0), call.integer("axis", 1))}; }},
       {"Identity", [](Call& call) { return call.data(); }},
       {"Range", range},
-      {"Reshape", reshape},
+      {"Reshape", convert_reshape},
       {"Shape", shape},
-      {"Size", size},
+      {"Size", convert_size},
       {"SpaceToDepth", shuffle_pixels(false)},
       {"Squeeze", squeeze},
       {"Tile", tile},
-      {"Transpose", transpose},
-      {"Unsqueeze", unsqueeze},
+      {"Transpose", convert_transpose},
+      {"Unsqueeze", convert_unsqueeze},
   };
 }
 

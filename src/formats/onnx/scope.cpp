@@ -70,7 +70,7 @@ bool is_quantised(std::string_view op) {
                              [&](const char* part) { return op.find(part) != op.npos; });
 }
 
-std::string describe(const NodeProto& node) {
+std::string describe_node(const NodeProto& node) {
   const std::string_view name =
       node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
   return strformat("{} node {}", node.op_type, quote(name));
@@ -132,7 +132,8 @@ std::vector<Datum> Scope::add(const GraphProto& proto) {
                                   : ops::constant(graph_, session_.tensors.load(weight)));
     });
   }
-  for (const NodeProto& node : proto.nodes) at(describe(node), [&] { add_node(resolved(node)); });
+  for (const NodeProto& node : proto.nodes)
+    at(describe_node(node), [&] { add_node(resolved(node)); });
   std::vector<Datum> outputs;
   for (const ValueInfo& output : proto.outputs)
     at("output " + quote(output.name), [&] { outputs.push_back(find(output.name)); });
@@ -233,7 +234,7 @@ std::vector<Datum> Scope::convert_or_keep(const NodeProto& node, std::vector<Dat
   Keeper& keeper = *session_.keeper;
   const bool could_keep = session_.may_keep;
   const auto attempt = [&](FunctionRef<void()> work) {
-    const std::string origin = describe(node);
+    const std::string origin = describe_node(node);
     bool has_worked = true;
     try {
       work();

@@ -11,8 +11,6 @@ namespace {
 
 using Sizes = DnnGraph::Sizes;
 
-constexpr int64_t warp = 32;
-
 struct Operand {
   Sizes shape{};
   Sizes strides{};
@@ -20,7 +18,7 @@ struct Operand {
   auto operator<=>(const Operand&) const = default;
 };
 
-struct Problem {
+struct AttentionProblem {
   DType dtype = DType::f16;
   Operand q;
   Operand k;
@@ -28,11 +26,11 @@ struct Problem {
   std::optional<Operand> bias;
   Operand result;
 
-  auto operator<=>(const Problem&) const = default;
+  auto operator<=>(const AttentionProblem&) const = default;
 };
 
 struct Known {
-  Recipes<Problem, std::shared_ptr<const DnnPlan>> plans;
+  Recipes<AttentionProblem, std::shared_ptr<const DnnPlan>> plans;
   /// By dtype, the two head sizes, and whether there is a bias.
   std::map<std::tuple<DType, int64_t, int64_t, bool>, std::vector<Owned>> kernel_caches;
 };
@@ -56,7 +54,7 @@ std::optional<Operand> as_operand(const Tensor& tensor, size_t first_repeated) {
   return operand;
 }
 
-std::optional<Problem> problem_of(const Attention& job) {
+std::optional<AttentionProblem> problem_of(const Attention& job) {
   // cuDNN's versions differ in what they allow of a single query or key.
   if (job.q.shape()[2] <= 1 || job.k.shape()[2] <= 1) return std::nullopt;
   const std::optional<Operand> q = as_operand(job.q, 2);
@@ -65,11 +63,11 @@ std::optional<Problem> problem_of(const Attention& job) {
   const std::optional<Operand> bias = job.bias ? as_operand(*job.bias, 0) : std::nullopt;
   const std::optional<Operand> result = as_operand(job.result, 2);
   if (!q || !k || !v || !result || (job.bias && !bias)) return std::nullopt;
-  return Problem{job.q.dtype(), *q, *k, *v, bias, *result};
+  return AttentionProblem{job.q.dtype(), *q, *k, *v, bias, *result};
 }
 
 /// cuDNN knows this very sequence of ops as flash attention.
-void describe(DnnGraph& graph, Problem problem) {
+void describe(DnnGraph& graph, AttentionProblem problem) {
   const auto stored = [&](const Operand& operand) {
     return graph.stored(problem.dtype, operand.shape, operand.strides);
   };
@@ -96,7 +94,7 @@ void describe(DnnGraph& graph, Problem problem) {
 }
 
 /// Null if cuDNN declines.
-std::shared_ptr<const DnnPlan> find_plan(const Queue& queue, const Problem& problem) {
+std::shared_ptr<const DnnPlan> find_plan(const Queue& queue, const AttentionProblem& problem) {
   const DnnSession session(queue);
   Known& known = state_of<Known>(queue.gpu());
   return known.plans.find(problem, [&]() -> std::shared_ptr<const DnnPlan> {
@@ -131,7 +129,7 @@ AttentionShape::Strides strides_of(const Tensor& tensor) {
 }  // namespace
 
 void attend(Queue& queue, const Attention& job, size_t code) {
-  const std::optional<Problem> problem = problem_of(job);
+  const std::optional<AttentionProblem> problem = problem_of(job);
   if (const auto plan = problem ? find_plan(queue, *problem) : nullptr)
     return attend_with_cudnn(queue, job, *plan);
   const Dims& q = job.q.shape();
@@ -146,7 +144,7 @@ void attend(Queue& queue, const Attention& job, size_t code) {
                              strides_of(job.v),
                              job.bias ? strides_of(*job.bias) : AttentionShape::Strides(),
                              strides_of(job.result)};
-  queue.launch(code, launch_shape(q[0] * q[1] * q[2] * warp), job.result.data(), job.q.data(),
+  queue.launch(code, launch_shape(q[0] * q[1] * q[2] * Grid::warp), job.result.data(), job.q.data(),
                job.k.data(), job.v.data(), job.bias ? job.bias->data() : nullptr, shape, job.scale);
 }
 

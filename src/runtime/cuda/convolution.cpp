@@ -9,25 +9,25 @@
 namespace supple::cuda {
 namespace {
 
-constexpr size_t max_workspace_bytes = size_t{1} << 30;
+constexpr size_t max_dnn_workspace_bytes = size_t{1} << 30;
 
-using Sizes = std::vector<int>;
+using Ints = std::vector<int>;
 
 /// In cuDNN's order, with channels second, and with at least two spatial axes.
-struct Problem {
+struct ConvolutionProblem {
   DType dtype = DType::f32;
   int groups = 1;
-  Sizes x;
-  Sizes filters;
-  Sizes y;
-  Sizes pads;
-  Sizes strides;
-  Sizes dilations;
+  Ints x;
+  Ints filters;
+  Ints y;
+  Ints pads;
+  Ints strides;
+  Ints dilations;
 
-  auto operator<=>(const Problem&) const = default;
+  auto operator<=>(const ConvolutionProblem&) const = default;
 };
 
-struct Recipe {
+struct ConvolutionRecipe {
   Owned x;
   Owned filters;
   Owned convolution;
@@ -42,20 +42,20 @@ int narrow(int64_t size) {
 }
 
 /// `head`, then `unit` for the axis that a 1-D convolution lacks, and then `space`.
-Sizes spatial(Sizes head, std::span<const int64_t> space, int unit) {
+Ints spatial(Ints head, std::span<const int64_t> space, int unit) {
   if (space.size() == 1) head.push_back(unit);
   for (const int64_t size : space) head.push_back(narrow(size));
   return head;
 }
 
-Sizes channels_second(const Tensor& tensor) {
+Ints channels_second(const Tensor& tensor) {
   const std::span<const int64_t> shape = tensor.shape();
   narrow(tensor.element_count());
   return spatial({narrow(shape[0]), narrow(shape.back())}, shape.subspan(1, shape.size() - 2), 1);
 }
 
-Owned describe_images(DType dtype, const Sizes& sizes) {
-  Sizes strides(sizes.size(), 1);
+Owned describe_images(DType dtype, const Ints& sizes) {
+  Ints strides(sizes.size(), 1);
   int inside = sizes[1];
   for (size_t axis = sizes.size() - 1; axis > 1; inside *= sizes[axis--]) strides[axis] = inside;
   strides[0] = inside;
@@ -65,9 +65,9 @@ Owned describe_images(DType dtype, const Sizes& sizes) {
   return tensor;
 }
 
-Recipe make_recipe(Handle handle, const Problem& problem) {
+ConvolutionRecipe convolution_recipe(Handle handle, const ConvolutionProblem& problem) {
   const Dnn& api = dnn();
-  Recipe recipe{
+  ConvolutionRecipe recipe{
       describe_images(problem.dtype, problem.x),
       make_owned(api.cudnnCreateFilterDescriptor, api.cudnnDestroyFilterDescriptor),
       make_owned(api.cudnnCreateConvolutionDescriptor, api.cudnnDestroyConvolutionDescriptor),
@@ -99,15 +99,15 @@ Recipe make_recipe(Handle handle, const Problem& problem) {
     const int status = api.cudnnGetConvolutionForwardWorkspaceSize.unchecked(
         handle, recipe.x.get(), recipe.filters.get(), convolution, recipe.y.get(), recipe.algorithm,
         &recipe.workspace_bytes);
-    if (status == 0 && recipe.workspace_bytes <= max_workspace_bytes) return recipe;
+    if (status == 0 && recipe.workspace_bytes <= max_dnn_workspace_bytes) return recipe;
   }
   fail("cuDNN has no kernel for it");
 }
 
-Recipe find_recipe(const Queue& queue, const Problem& problem) {
+ConvolutionRecipe find_recipe(const Queue& queue, const ConvolutionProblem& problem) {
   const DnnSession session(queue);
-  return state_of<Recipes<Problem, Recipe>>(queue.gpu()).find(problem, [&] {
-    return make_recipe(session.handle(), problem);
+  return state_of<Recipes<ConvolutionProblem, ConvolutionRecipe>>(queue.gpu()).find(problem, [&] {
+    return convolution_recipe(session.handle(), problem);
   });
 }
 
@@ -121,9 +121,9 @@ void convolve(Queue& queue, Tensor x, Tensor filters, const Window& window, cons
   }
   at_place([&] { return strformat("convolution of {} with windows of {}", x, window.shape); },
            [&] {
-             const Sizes images = channels_second(x);
+             const Ints images = channels_second(x);
              const int groups = narrow(window.groups);
-             const Recipe recipe = find_recipe(
+             const ConvolutionRecipe recipe = find_recipe(
                  queue, {x.dtype(), groups, images,
                          spatial({narrow(filters.shape()[0]), images[1] / groups}, window.shape, 1),
                          channels_second(result), spatial({}, window.pads, 0),

@@ -9,7 +9,7 @@
 namespace supple::cuda {
 namespace {
 
-constexpr size_t max_workspace_bytes = size_t{32} << 20;
+constexpr size_t max_blas_workspace_bytes = size_t{32} << 20;
 /// Some kernels put the batch on an axis of the grid that has 16 bits.
 constexpr int64_t max_batch = 32768;
 constexpr std::uintptr_t most_alignment = 256;
@@ -26,7 +26,7 @@ struct Matrix {
   auto operator<=>(const Matrix&) const = default;
 };
 
-struct Problem {
+struct MatmulProblem {
   Matrix a;
   Matrix b;
   Matrix d;
@@ -36,10 +36,10 @@ struct Problem {
   std::uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
   std::uint32_t bias_alignment = 0;
 
-  auto operator<=>(const Problem&) const = default;
+  auto operator<=>(const MatmulProblem&) const = default;
 };
 
-struct Recipe {
+struct MatmulRecipe {
   Owned operation;
   Owned a;
   Owned b;
@@ -52,7 +52,7 @@ struct Library {
 
   std::mutex mutex;  ///< A recipe holds the bias of the call that is using it.
   Handle handle = nullptr;
-  Recipes<Problem, Recipe> recipes;
+  Recipes<MatmulProblem, MatmulRecipe> recipes;
 };
 
 int data_type(DType dtype) {
@@ -114,16 +114,16 @@ Owned layout_of(const Matrix& matrix, DType dtype, std::int32_t batch) {
   return layout;
 }
 
-Recipe make_recipe(Handle handle, const Problem& problem, const void* bias) {
+MatmulRecipe matmul_recipe(Handle handle, const MatmulProblem& problem, const void* bias) {
   const Blas& api = blas();
   // These ways of computing allow neither TF32 nor 16-bit sums.
   const bool is_double = problem.dtype == DType::f64;
-  Recipe recipe{make_owned(api.cublasLtMatmulDescCreate, api.cublasLtMatmulDescDestroy,
-                           is_double ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
-                           is_double ? CUDA_R_64F : CUDA_R_32F),
-                layout_of(problem.a, problem.dtype, problem.batch),
-                layout_of(problem.b, problem.dtype, problem.batch),
-                layout_of(problem.d, problem.result_dtype, problem.batch)};
+  MatmulRecipe recipe{make_owned(api.cublasLtMatmulDescCreate, api.cublasLtMatmulDescDestroy,
+                                 is_double ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
+                                 is_double ? CUDA_R_64F : CUDA_R_32F),
+                      layout_of(problem.a, problem.dtype, problem.batch),
+                      layout_of(problem.b, problem.dtype, problem.batch),
+                      layout_of(problem.d, problem.result_dtype, problem.batch)};
   const auto describe = [&](int attribute, auto value) {
     set(api.cublasLtMatmulDescSetAttribute, recipe.operation, attribute, value);
   };
@@ -137,7 +137,7 @@ Recipe make_recipe(Handle handle, const Problem& problem, const void* bias) {
   const auto prefer = [&](int attribute, auto value) {
     set(api.cublasLtMatmulPreferenceSetAttribute, preference, attribute, value);
   };
-  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, max_workspace_bytes);
+  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, max_blas_workspace_bytes);
   // A split sum is then joined at full precision and in a fixed order.
   prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
          std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
@@ -153,8 +153,8 @@ Recipe make_recipe(Handle handle, const Problem& problem, const void* bias) {
   return recipe;
 }
 
-void launch(Queue& queue, const Problem& problem, const void* a, const void* b, const void* bias,
-            void* d) {
+void launch(Queue& queue, const MatmulProblem& problem, const void* a, const void* b,
+            const void* bias, void* d) {
   static constexpr std::array<double, 2> doubles = {0, 1};
   static constexpr std::array<float, 2> floats = {0, 1};
   const auto scale = [&](size_t value) -> const void* {
@@ -163,8 +163,8 @@ void launch(Queue& queue, const Problem& problem, const void* a, const void* b, 
   };
   Library& library = state_of<Library>(queue.gpu());
   std::unique_lock lock(library.mutex);
-  const Recipe recipe =
-      library.recipes.find(problem, [&] { return make_recipe(library.handle, problem, bias); });
+  const MatmulRecipe recipe =
+      library.recipes.find(problem, [&] { return matmul_recipe(library.handle, problem, bias); });
   // The caller's allocator may take locks of its own.
   lock.unlock();
   const Owned workspace =
@@ -189,14 +189,14 @@ void multiply(Queue& queue, Tensor lhs, Tensor rhs, const Tensor* bias, Activati
   Tensor addend = bias != nullptr ? *bias : Tensor();
   if (bias != nullptr && !(addend.is_dense() && is_aligned(addend.data(), 16)))
     addend = queue.clone(addend);
-  Problem problem{readable(queue, rhs),
-                  readable(queue, lhs),
-                  as_matrix(result).value(),
-                  1,
-                  lhs.dtype(),
-                  result.dtype(),
-                  0,
-                  alignment_of(addend.data())};
+  MatmulProblem problem{readable(queue, rhs),
+                        readable(queue, lhs),
+                        as_matrix(result).value(),
+                        1,
+                        lhs.dtype(),
+                        result.dtype(),
+                        0,
+                        alignment_of(addend.data())};
   if (bias != nullptr) problem.epilogue |= CUBLASLT_EPILOGUE_BIAS;
   if (activation == Activation::relu) problem.epilogue |= CUBLASLT_EPILOGUE_RELU;
   if (activation == Activation::gelu) problem.epilogue |= CUBLASLT_EPILOGUE_GELU;

@@ -11,7 +11,6 @@ namespace supple::cuda {
 namespace {
 
 constexpr int64_t usual_block = 256;
-constexpr int64_t warp = 32;
 /// About as many threads as a large GPU runs at once.
 constexpr int64_t busy_threads = int64_t{1} << 18;
 /// With this many for each thread, loads overlap and the fold costs little.
@@ -40,9 +39,9 @@ LaunchShape launch_shape(const Grid& grid, int64_t rows, int64_t columns) {
     const int64_t cells = std::max<int64_t>(usual_block / team, 1);
     return {divide_up(rows, cells), team, cells};
   }
-  const int64_t team =
-      power_of_two(divide_up(spare, packs_for_each), Grid::max_block / power_of_two(rows, warp));
-  const int64_t cells = std::max(power_of_two(rows, warp), usual_block / team);
+  const int64_t team = power_of_two(divide_up(spare, packs_for_each),
+                                    Grid::max_block / power_of_two(rows, Grid::warp));
+  const int64_t cells = std::max(power_of_two(rows, Grid::warp), usual_block / team);
   return {divide_up(rows, cells), cells, team};
 }
 
