@@ -59,7 +59,8 @@ def main() -> None:
     texts = [f"Order {n} is {'very ' * (n % 11)}late." for n in range(256)]
 
     with private_ray():
-        dataset = ray.data.from_items([{"text": text} for text in texts]).map_batches(
+        items = [{"text": text} for text in texts]
+        dataset = ray.data.from_items(items, override_num_blocks=8).map_batches(
             Embedder,
             fn_constructor_args=(program, tokenizer),
             batch_size=32,

@@ -13,11 +13,20 @@ import supple
 
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9000\n"
 LAYER = torch.nn.Linear(2, 2)
+
+
+def write_torchscript(path):
+    """Only its entries' names, as PyTorch no longer writes the format."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for name in ("data.pkl", "code/__torch__.py", "constants.pkl", "version"):
+            archive.writestr(f"model/{name}", "")
+
+
 WRITERS = {
     "a Git LFS pointer": lambda path: path.write_text(POINTER),
     "an HTML page": lambda path: path.write_text("\n<!DOCTYPE html>\n<html><body>Sign in"),
     "a safetensors file": lambda path: safetensors.torch.save_file(LAYER.state_dict(), path),
-    "a TorchScript file": lambda path: torch.jit.trace(LAYER, torch.ones(2)).save(path),
+    "a TorchScript file": write_torchscript,
     "a checkpoint from torch.save": lambda path: torch.save(LAYER.state_dict(), path),
 }
 
@@ -53,9 +62,8 @@ def test_functions_that_inline_to_a_trillion_nodes(tmp_path):
 
 def test_an_archive_that_inflates_without_bound(tmp_path):
     with zipfile.ZipFile(path := tmp_path / "m.pt2", "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("m/models/model.json", "{}")
-        archive.filelist[0].file_size = 1 << 31
-    with pytest.raises(supple.Error, match="would inflate to 2147483648 bytes"):
+        archive.writestr("m/models/model.json", " " * (257 << 20))
+    with pytest.raises(supple.Error, match=f"would inflate to {257 << 20} bytes"):
         supple.load(path)
 
 

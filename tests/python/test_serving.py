@@ -122,7 +122,9 @@ def test_the_default_threads_follow_the_affinity(sir):
 
 def test_the_ray_example_embeds_with_workers_that_compile_nothing():
     words = [sys.executable, ROOT / "examples/embed_with_ray.py"]
-    result = subprocess.run(words, capture_output=True, text=True)
+    # Ray lowers its workers' priority, and other tests would then starve them.
+    environment = os.environ | {"RAY_worker_niceness": "0"}
+    result = subprocess.run(words, capture_output=True, text=True, env=environment)
     assert result.returncode == 0, result.stderr
     assert "Embedded 256 sentences" in result.stdout
     assert "The workers built 0 plans" in result.stdout
