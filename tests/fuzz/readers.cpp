@@ -9,12 +9,15 @@
 
 namespace {
 
-void allow_refusal(supple::FunctionRef<void()> work) {
+void allow_refusal(std::string_view input, supple::FunctionRef<void()> work) {
+  // A refusal may quote the input, and the fuzzer learns to put these words there.
+  const auto reports_a_bug = [](std::string_view text) {
+    return text.find("internal error, please") != std::string_view::npos;
+  };
   try {
     work();
   } catch (const supple::Error& error) {
-    if (std::string_view(error.what()).find("internal error, please") != std::string_view::npos)
-      throw;
+    if (reports_a_bug(error.what()) && !reports_a_bug(input)) throw;
   }
 }
 
@@ -25,11 +28,12 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   static const std::filesystem::path path = std::getenv("FUZZED_FILE");
   std::ofstream(path, std::ios::binary).write(data, static_cast<std::streamsize>(size));
   if (path.extension() == ".npy") {
-    allow_refusal([] { supple::cli::read_npy(path); });
+    allow_refusal({data, size}, [] { supple::cli::read_npy(path); });
     return 0;
   }
   // Its code is loaded and never run, as that is trusted.
-  if (path.extension() == ".supple") allow_refusal([] { supple::load(path, {.threads = 1}); });
-  allow_refusal([] { supple::read_model(path, nullptr); });
+  if (path.extension() == ".supple")
+    allow_refusal({data, size}, [] { supple::load(path, {.threads = 1}); });
+  allow_refusal({data, size}, [] { supple::read_model(path, nullptr); });
   return 0;
 }
