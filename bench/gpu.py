@@ -63,13 +63,13 @@ def jobs(growth: int) -> Iterator[Job]:
             yield Job(name, workload.group, randomised(workload.build()), calls)
     calls = [norm_backward_call(rows * growth) for rows in (128, 17, 700)]
     yield Job("norm_backward", "fusion", NormBackward(), calls)
-    bert = Hidden(BertModel(BertConfig(), add_pooling_layer=False))  # type: ignore[no-untyped-call]
+    bert = Hidden(BertModel(BertConfig(), add_pooling_layer=False))
     yield Job("bert", "model", bert, tokens((2, 24), (1, 128), (8, 200), (4, 512)), torch.float16)
 
 
 def seconds_for(run: Callable[..., Any], call: Call, count: int) -> tuple[float, float]:
     """For one call of `count`: until the host is free, and until the device is."""
-    wait = torch.cuda.synchronize if call[0].is_cuda else lambda: None
+    wait: Callable[[], None] = torch.cuda.synchronize if call[0].is_cuda else lambda: None
     wait()
     start = time.perf_counter()
     for _ in range(count):
@@ -93,7 +93,7 @@ def race(job: Job, device: str, copy_rate: float) -> float:
     torch._dynamo.reset()
     module = job.module.eval().to(device, job.dtype)
     inductor = torch.compile(copy.deepcopy(module), dynamic=True)
-    engines = [module, inductor, supple.compile(module)]
+    engines: list[Callable[..., Any]] = [module, inductor, supple.compile(module)]
     times, shares = [], []
     for call in (tuple(x.to(device) for x in call) for call in job.calls):
         expected = pytree.tree_leaves(module(*call))
