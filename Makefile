@@ -14,7 +14,7 @@ PACKAGES := $(shell grep -v '^\#' apt-packages.txt)
 # Folders are listed too, so that adding or removing a file counts as a change.
 SOURCES := CMakeLists.txt pyproject.toml $(shell find cmake include src python -name __pycache__ -prune -o -print)
 CPP_FILES := $(shell find include src python tests examples bench -name '*.cpp' -o -name '*.[ch]' -o -name '*.cuh')
-NVIDIA_PATH = $(shell printf %s: $(wildcard .venv/lib/python*/site-packages/nvidia/*/lib))
+NVIDIA_PATH = $(shell printf %s: $(wildcard $(CURDIR)/.venv/lib/python*/site-packages/nvidia/*/lib))
 
 .PHONY: help packages setup demo build aarch64 test test-gpu sanitize soak fuzz lint format bench \
   bench-gpu coverage wheel test-wheel clean
@@ -66,13 +66,14 @@ test-gpu: setup build ## Run the CUDA tests on a real GPU, some of them under co
 	for tool in memcheck racecheck; do SUPPLE_CUDA_PATH=$(NVIDIA_PATH) compute-sanitizer --tool $$tool \
 	  --report-api-errors no --error-exitcode 1 build/release/supple_tests --gtest_filter='Gpu.*' || exit; done
 
-sanitize: packages ## Run the C++ tests under ASan and UBSan, and the threaded ones under TSan
+# A sanitizer wraps dlopen, which then forgets where NVRTC keeps its builtins.
+sanitize: setup ## Run the C++ tests under ASan and UBSan, and the threaded ones under TSan
 	cmake --preset sanitize --log-level=WARNING
 	cmake --build --preset sanitize
-	ctest --preset sanitize --parallel $$(nproc)
+	LD_LIBRARY_PATH=$(NVIDIA_PATH) ctest --preset sanitize --parallel $$(nproc)
 	cmake --preset races --log-level=WARNING
 	cmake --build --preset races
-	ctest --preset races --parallel $$(nproc)
+	LD_LIBRARY_PATH=$(NVIDIA_PATH) ctest --preset races --parallel $$(nproc)
 
 soak: build ## Make 100,000 calls over 10,000 shapes from 8 threads
 	SUPPLE_TEST_SEEDS=10000 build/release/supple_tests --gtest_filter='Soak.*'
