@@ -27,7 +27,7 @@ def exports_of(case):
     """Each program that the case needs, with the calls that it serves and eager's results."""
     served = []
     for args, eager_args in zip(case["inputs"](), case["inputs"](), strict=True):
-        fixed = repr(pytree.tree_map_only(torch.Tensor, lambda _: None, args))
+        fixed = repr(pytree.tree_map_only(torch.Tensor, lambda x: x.dtype, args))
         inputs = [x.detach() for x in tensors_in(args)]
         found = [entry for entry in served if entry[0] == fixed and accepts(entry[1], inputs)]
         if not found:

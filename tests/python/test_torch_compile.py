@@ -338,7 +338,7 @@ def test_bad_calls_raise_and_leave_it_working():
         with pytest.raises(supple.Error, match=message):
             fast(bad)
         assert_like_eager(fast, model, randn(2, 8))
-    with pytest.raises(supple.Error, match=r"only the CPU.*on meta"):
+    with pytest.raises(supple.Error, match=r"on the CPU or on CUDA.*on meta"):
         supple.compile(lambda x: x + torch.ones(3, device="meta"))(randn(3))
 
 
