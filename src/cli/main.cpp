@@ -19,16 +19,18 @@ int dispatch(int count, char** words) {
                            const std::string& form, const std::string& help) {
     return to->add_option(name, list, help)->type_name(form);
   };
+  const auto add_names = [&](CLI::App* to, const std::string& name, std::vector<std::string>& list,
+                             const std::string& help) {
+    add_list(to, name, list, "A,B", help)->delimiter(',')->allow_extra_args(false);
+  };
   const auto add_command = [&](const std::string& name, void (*action)(const Arguments&),
                                const std::string& help) {
     CLI::App* command =
         app.add_subcommand(name, help)->callback([&arguments, action] { action(arguments); });
     command->add_option("MODEL", arguments.model, "An .onnx, .pt2, .supple or .sir file")
         ->required();
-    add_list(command, "--disable-passes", arguments.options.disabled_passes, "A,B",
-             "Optional passes to leave out")
-        ->delimiter(',')
-        ->allow_extra_args(false);
+    add_names(command, "--disable-passes", arguments.options.disabled_passes,
+              "Optional passes to leave out");
     if (action != opt) {
       command->add_option("--threads", arguments.options.threads,
                           "Default: SUPPLE_NUM_THREADS, or every CPU");
@@ -57,19 +59,15 @@ int dispatch(int count, char** words) {
   CLI::App* converting = add_command("convert", convert, "Simplify a model and write it out");
   converting->add_option("OUT", arguments.output, "An .onnx, .mlir, .supple or .sir file")
       ->required();
-  add_list(converting, "--target", arguments.saving.targets, "A,B",
-           "For .supple: x86-64-v3, x86-64-v4, aarch64, sm_90 and so on; default: this CPU")
-      ->delimiter(',')
-      ->allow_extra_args(false);
+  add_names(converting, "--target", arguments.saving.targets,
+            "For .supple: x86-64-v3, x86-64-v4, aarch64, sm_90 and so on; default: this CPU");
   converting->add_option("--opset", arguments.saving.opset, "For ONNX: 17 or later")
       ->capture_default_str();
   converting->add_flag("--check", arguments.checks,
                        "Compare both models on random inputs of several shapes");
 
   CLI::App* rewriting = add_command("opt", opt, "Run passes and print the IR");
-  add_list(rewriting, "--passes", arguments.passes, "A,B", "Default: the simplifying pipeline")
-      ->delimiter(',')
-      ->allow_extra_args(false);
+  add_names(rewriting, "--passes", arguments.passes, "Default: the simplifying pipeline");
   rewriting->add_option("--output", arguments.output, "Write the IR here")->type_name("FILE.sir");
   rewriting->footer("Passes:\n  " + join(pass_names(), "\n  "));
 

@@ -5,6 +5,7 @@
 
 #include "base/integers.h"
 #include "base/mistaken_files.h"
+#include "base/reach.h"
 #include "runtime/saved/saved_program.h"
 
 namespace supple {
@@ -41,14 +42,11 @@ void describe(const Tensor& tensor, supple_output& output) {
 /// Whether any of the bytes from `start` on lie between the tensor's first and last.
 bool overlaps(const void* start, int64_t bytes, const Tensor& tensor) {
   if (bytes == 0 || tensor.element_count() == 0) return false;
-  int64_t low =
+  const int64_t offset =
       reinterpret_cast<std::intptr_t>(tensor.data()) - reinterpret_cast<std::intptr_t>(start);
-  int64_t high = low + size_of(tensor.dtype());
-  for (size_t axis = 0; axis < tensor.rank(); ++axis) {
-    const int64_t reach = (tensor.shape()[axis] - 1) * tensor.strides()[axis];
-    (reach < 0 ? low : high) += reach * size_of(tensor.dtype());
-  }
-  return low < bytes && high > 0;
+  const auto [begin, end] = reach_of(tensor);
+  const int64_t width = size_of(tensor.dtype());
+  return offset + begin * width < bytes && offset + end * width > 0;
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/integers.h"
+#include "base/reach.h"
 
 namespace supple {
 namespace {
@@ -15,18 +16,13 @@ thread_local ScopedStream::Allocator thread_allocator = nullptr;
 /// Copies all the memory that the tensor spans, so that any strides will do.
 Tensor download(const Tensor& tensor) {
   if (tensor.element_count() == 0) return Tensor::empty(tensor.dtype(), tensor.shape());
-  int64_t low = 0;
-  int64_t high = 0;
-  for (size_t axis = 0; axis < tensor.rank(); ++axis) {
-    const int64_t reach = (tensor.shape()[axis] - 1) * tensor.strides()[axis];
-    (reach < 0 ? low : high) += reach;
-  }
-  const Tensor span = Tensor::empty(tensor.dtype(), {high - low + 1});
+  const auto [begin, end] = reach_of(tensor);
+  const Tensor span = Tensor::empty(tensor.dtype(), {end - begin});
   const cuda::ScopedContext context(cuda::gpu_of(tensor.device()));
-  cuda::driver().cuMemcpyDtoHAsync_v2(span.data(), tensor.data() + low * size_of(tensor.dtype()),
+  cuda::driver().cuMemcpyDtoHAsync_v2(span.data(), tensor.data() + begin * size_of(tensor.dtype()),
                                       span.byte_count(), thread_stream);
   cuda::driver().cuStreamSynchronize(thread_stream);
-  return span.view(tensor.shape(), tensor.strides(), -low);
+  return span.view(tensor.shape(), tensor.strides(), -begin);
 }
 
 }  // namespace
