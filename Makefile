@@ -66,14 +66,13 @@ test-gpu: setup build ## Run the CUDA tests on a real GPU, some of them under co
 	for tool in memcheck racecheck; do SUPPLE_CUDA_PATH=$(NVIDIA_PATH) compute-sanitizer --tool $$tool \
 	  --report-api-errors no --error-exitcode 1 build/release/supple_tests --gtest_filter='Gpu.*' || exit; done
 
-# A sanitizer wraps dlopen, which then forgets where NVRTC keeps its builtins.
 sanitize: setup ## Run the C++ tests under ASan and UBSan, and the threaded ones under TSan
 	cmake --preset sanitize --log-level=WARNING
 	cmake --build --preset sanitize
-	LD_LIBRARY_PATH=$(NVIDIA_PATH) ctest --preset sanitize --parallel $$(nproc)
+	ctest --preset sanitize --parallel $$(nproc)
 	cmake --preset races --log-level=WARNING
 	cmake --build --preset races
-	LD_LIBRARY_PATH=$(NVIDIA_PATH) ctest --preset races --parallel $$(nproc)
+	ctest --preset races --parallel $$(nproc)
 
 soak: build ## Make 100,000 calls over 10,000 shapes from 8 threads
 	SUPPLE_TEST_SEEDS=10000 build/release/supple_tests --gtest_filter='Soak.*'

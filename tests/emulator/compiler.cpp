@@ -34,6 +34,12 @@ void* open_real_library() {
   glob("/usr/local/cuda/lib64/libnvrtc.so", GLOB_APPEND, nullptr, &found);
   require(found.gl_pathc > 0, "NVRTC is installed, as `make setup` does");
   void* library = dlopen(found.gl_pathv[0], RTLD_NOW);
+  // NVRTC opens its builtins by name, and a sanitizer's `dlopen` does not look beside it for them.
+  for (const auto& entry : fs::directory_iterator(fs::path(found.gl_pathv[0]).parent_path())) {
+    const fs::path& sibling = entry.path();
+    if (sibling.filename().string().starts_with("libnvrtc-builtins.so."))
+      dlopen(sibling.c_str(), RTLD_NOW);
+  }
   globfree(&found);
   require(library != nullptr, "NVRTC can be opened");
   return library;
