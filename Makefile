@@ -14,9 +14,10 @@ PACKAGES := $(shell grep -v '^\#' apt-packages.txt)
 # Folders are listed too, so that adding or removing a file counts as a change.
 SOURCES := CMakeLists.txt pyproject.toml $(shell find cmake include src python -name __pycache__ -prune -o -print)
 CPP_FILES := $(shell find include src python tests examples bench -name '*.cpp' -o -name '*.[ch]' -o -name '*.cuh')
+FORMATTED := $(CPP_FILES) $(wildcard src/inspect/page/*.js)
 NVIDIA_PATH = $(shell printf %s: $(wildcard $(CURDIR)/.venv/lib/python*/site-packages/nvidia/*/lib))
 
-.PHONY: help packages setup demo build aarch64 test test-gpu sanitize soak fuzz lint format bench \
+.PHONY: help packages setup demo build aarch64 test test-gpu sanitize soak fuzz lint format race bench \
   bench-gpu coverage wheel test-wheel clean
 .NOTPARALLEL:
 
@@ -82,19 +83,24 @@ fuzz: setup ## Fuzz each reader for ten minutes
 	cmake --build --preset fuzz
 	$(BIN)/python tests/fuzz/run.py
 
-lint: setup build ## Run clang-format, clang-tidy, ruff and mypy
-	@clang-format-19 --dry-run --Werror $(CPP_FILES)
+lint: setup build ## Check the layers, and run clang-format, clang-tidy, ruff and mypy
+	$(BIN)/python tools/check_layers.py
+	@clang-format-19 --dry-run --Werror $(FORMATTED)
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
 	$(BIN)/mypy
 	$(BIN)/python tools/run_clang_tidy.py
 
 format: setup ## Reformat all code
-	@clang-format-19 -i $(CPP_FILES)
+	@clang-format-19 -i $(FORMATTED)
 	$(BIN)/ruff check --quiet --select I --fix .
 	$(BIN)/ruff format .
 
-bench: setup build ## Measure speed, cold start and memory beside the peers; takes about 90 minutes
+race: setup ## Race the peers on every workload, and draw the README's chart; takes about an hour
+	$(BIN)/python bench/race.py --json build/race.json
+	$(BIN)/python bench/chart.py build/race.json docs/speed.svg
+
+bench: build race ## Run the race, and measure cold start, memory and kernels; takes about 90 minutes
 	$(BIN)/python bench/published_model.py
 	$(BIN)/python bench/cold_start.py
 	$(BIN)/python bench/roofline.py
@@ -102,7 +108,6 @@ bench: setup build ## Measure speed, cold start and memory beside the peers; tak
 	$(BIN)/python bench/real_models.py
 	$(BIN)/python bench/scaling.py
 	$(BIN)/python bench/optimisers.py
-	$(BIN)/python bench/race.py fusion small model
 
 bench-gpu: setup ## Measure speed on a GPU beside eager and Inductor
 	$(BIN)/python bench/gpu.py

@@ -1,5 +1,6 @@
 // Prints this machine's memory bandwidth in bytes a second and its f32 FMA peak in operations a
-// second, on all the threads that OpenMP is given. Each is the best of several tries.
+// second, on all the threads that OpenMP is given. Each is the best of several tries. It uses
+// none of Supple's kernels, as the roofs in a report do, since it is what they are judged against.
 #include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-import re
+import json
 import statistics
 import subprocess
 import sys
@@ -136,9 +136,9 @@ def print_shape_costs(model: str) -> None:
     print("The arena over the peak of live bytes, for MiniLM")
     for shape in ("1x9", "4x61", "8x128", "1x512"):
         command = [sys.executable, "-m", "supple", "bench", model, "--seconds=0.01"]
-        printed = subprocess.check_output([*command, f"--shape=input_ids={shape}"], text=True)
-        arena, live = map(int, re.findall(r"\d+", printed.partition("arena")[2]))
-        print(f"  {shape:20}{arena / live:6.2f}")
+        printed = subprocess.check_output([*command, "--json", f"--shape=input_ids={shape}"])
+        (call,) = json.loads(printed)["shapes"]
+        print(f"  {shape:20}{call['arena_bytes'] / call['live_bytes']:6.2f}")
 
 
 def main() -> None:

@@ -17,7 +17,7 @@ if(NOT SUPPLE_COMPILER)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS ir/*.cpp ops/*.cpp passes/*.cpp fusion/*.cpp codegen/cuda/*.cpp
-     formats/*/*.cpp formats/*/*/*.cpp driver/*.cpp)
+     formats/*/*.cpp formats/*/*/*.cpp driver/*.cpp inspect/*.cpp)
 file(GLOB codegen_sources CONFIGURE_DEPENDS codegen/cpu/*.cpp)
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 
@@ -44,6 +44,25 @@ endforeach()
 file(CONFIGURE OUTPUT cuda_headers.inc CONTENT "@embedded@" @ONLY)
 set_source_files_properties(codegen/cuda/compile.cpp PROPERTIES
   INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
+
+# Gives `source` the file `name`.inc, which is `text` as a string literal.
+function(embed_text source name text)
+  file(CONFIGURE OUTPUT ${name}.inc CONTENT "R\"embedded(@text@)embedded\"\n" @ONLY)
+  set_source_files_properties(${source} PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
+endfunction()
+
+# The report is one page, so its style and its scripts go inside it.
+file(GLOB page_files CONFIGURE_DEPENDS inspect/page/*)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page_files} cli/peer.py)
+file(READ inspect/page/report.html page)
+foreach(file ${page_files})
+  cmake_path(GET file FILENAME name)
+  file(READ ${file} text)
+  string(REPLACE "{{${name}}}" "${text}" page "${page}")
+endforeach()
+embed_text(inspect/report.cpp report_page "${page}")
+file(READ cli/peer.py script)
+embed_text(cli/peer.cpp peer_script "${script}")
 
 # Cached code is keyed on all that decides what a kernel's text compiles to.
 file(GLOB code_deciders CONFIGURE_DEPENDS codegen/cpu/* codegen/cuda/compile.cpp

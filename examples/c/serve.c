@@ -3,6 +3,7 @@
 //   supple convert model.onnx model.supple
 //   serve model.supple
 #include <stdio.h>
+#include <string.h>
 #include <supple/runtime.h>
 
 static int report_failure(void) {
@@ -10,20 +11,36 @@ static int report_failure(void) {
   return 1;
 }
 
+enum { max_tensors = 8 };
+
 static int embed(const supple_program* program) {
   const int64_t shape[] = {1, 4};
   const int64_t ids[] = {101, 7592, 2088, 102};
   const int64_t mask[] = {1, 1, 1, 1};
   const int64_t types[] = {0, 0, 0, 0};
-  const supple_input inputs[] = {{.dtype = SUPPLE_I64, .rank = 2, .shape = shape, .data = ids},
-                                 {.dtype = SUPPLE_I64, .rank = 2, .shape = shape, .data = mask},
-                                 {.dtype = SUPPLE_I64, .rank = 2, .shape = shape, .data = types}};
-  supple_output hidden = {0};
-  if (supple_run(program, inputs, 3, &hidden, 1) != SUPPLE_OK) return report_failure();
+  const size_t input_count = supple_input_count(program);
+  const size_t output_count = supple_output_count(program);
+  supple_input inputs[max_tensors];
+  supple_output outputs[max_tensors] = {0};
+  if (input_count > max_tensors || output_count > max_tensors || output_count == 0 ||
+      supple_output_info(program, 0)->dtype != SUPPLE_F32 ||
+      supple_output_info(program, 0)->rank == 0) {
+    fprintf(stderr, "this example takes an encoder whose first output is f32 vectors\n");
+    return 1;
+  }
+  for (size_t i = 0; i < input_count; ++i) {
+    const char* name = supple_input_info(program, i)->name;
+    inputs[i] = (supple_input){.dtype = SUPPLE_I64, .rank = 2, .shape = shape, .data = ids};
+    if (strcmp(name, "attention_mask") == 0) inputs[i].data = mask;
+    if (strcmp(name, "token_type_ids") == 0) inputs[i].data = types;
+  }
+  if (supple_run(program, inputs, input_count, outputs, output_count) != SUPPLE_OK)
+    return report_failure();
 
-  const float* values = hidden.data;
-  for (int64_t i = 0; i < hidden.shape[2]; ++i) printf("%.9g\n", values[i]);
-  supple_free_output(&hidden);
+  const float* values = outputs[0].data;
+  const int64_t width = outputs[0].bytes > 0 ? outputs[0].shape[outputs[0].rank - 1] : 0;
+  for (int64_t i = 0; i < width; ++i) printf("%.9g\n", values[i]);
+  for (size_t i = 0; i < output_count; ++i) supple_free_output(&outputs[i]);
   return 0;
 }
 

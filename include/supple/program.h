@@ -10,32 +10,11 @@
 #include <variant>
 #include <vector>
 
+#include "supple/options.h"
 #include "supple/tensor.h"
+#include "supple/tensor_info.h"
 
 namespace supple {
-
-/// An input or output of a program.
-struct TensorInfo {
-  /// A fixed size, or a name or formula such as "batch" or "2*seq".
-  using Size = std::variant<std::int64_t, std::string>;
-
-  std::string name;
-  DType dtype = DType::f32;
-  std::vector<Size> shape;
-};
-
-/// The name and type, such as "input_ids: i64[batch, seq]".
-std::string to_string(const TensorInfo& info);
-
-struct Options {
-  /// The most threads that one call uses. 0 means `SUPPLE_NUM_THREADS`, or else every CPU that the
-  /// process's affinity and quota allow.
-  int threads = 0;
-  /// "cpu", "cuda", or one such as "cuda:1".
-  std::string device = "cpu";
-  /// Optional passes to leave out, by name.
-  std::vector<std::string> disabled_passes;
-};
 
 struct SaveOptions {
   /// For an `.onnx` file: 17 or later.
@@ -76,6 +55,9 @@ class Program {
   [[nodiscard]] std::string serialize() const;
   /// The threads and the device that it was asked to use.
   [[nodiscard]] Options options() const;
+
+  /// For Supple's own tools: the type is not part of the interface.
+  [[nodiscard]] const std::shared_ptr<const State>& state() const { return state_; }
 
  private:
   std::shared_ptr<const State> state_;

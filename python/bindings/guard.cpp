@@ -53,6 +53,14 @@ bool is_dense(const dlpack::View& view) {
   return true;
 }
 
+using Part = Mismatch::Part;
+
+/// Notes the mismatch, and gives false.
+bool differs(Leaves& leaves, Part part, size_t position, nb::handle found, nb::handle key = {}) {
+  leaves.mismatch = {part, position, nb::borrow(key), nb::borrow(found)};
+  return false;
+}
+
 }  // namespace
 
 Guard::Guard(const nb::list& pattern, const nb::list& watches, const nb::list& probes,
@@ -75,22 +83,26 @@ Guard::Guard(const nb::list& pattern, const nb::list& watches, const nb::list& p
 
 bool Guard::match(nb::handle object, const Step*& next, Leaves& leaves) const {
   const Step& step = *next++;
-  if (step.kind == Kind::constant) return is_same_value(object, step.value);
+  const auto mismatch = [&] {
+    return differs(leaves, Part::pattern, &step - pattern_.data(), object);
+  };
+  if (step.kind == Kind::constant) return is_same_value(object, step.value) || mismatch();
   if (step.kind == Kind::input) {
     leaves.inputs.push_back({nb::borrow(object)});
-    return step.value.is_none() ? is_plain_tensor(object) : object.type().is(step.value);
+    return (step.value.is_none() ? is_plain_tensor(object) : object.type().is(step.value)) ||
+           mismatch();
   }
   // A call with no keywords has no dict.
   if (!object.is_valid()) {
     leaves.containers.push_back(nb::none());
-    return step.count == 0;
+    return step.count == 0 || mismatch();
   }
-  if (!object.type().is(step.value)) return false;
+  if (!object.type().is(step.value)) return mismatch();
   leaves.containers.push_back(nb::borrow(object));
   if (step.kind == Kind::object) return match(nb::getattr(object, "__dict__"), next, leaves);
   PyObject* raw = object.ptr();
   const bool is_tuple = PyTuple_Check(raw);
-  if ((is_tuple ? PyTuple_Size(raw) : PyObject_Size(raw)) != step.count) return false;
+  if ((is_tuple ? PyTuple_Size(raw) : PyObject_Size(raw)) != step.count) return mismatch();
   Py_ssize_t position = 0;
   for (Py_ssize_t i = 0; i < step.count; ++i) {
     PyObject* key = nullptr;
@@ -99,7 +111,7 @@ bool Guard::match(nb::handle object, const Step*& next, Leaves& leaves) const {
       item = is_tuple ? PyTuple_GetItem(raw, i) : PyList_GetItem(raw, i);
     } else if (PyDict_Next(raw, &position, &key, &item) == 0 ||
                !is_same_value(key, PyTuple_GetItem(step.keys.ptr(), i))) {
-      return false;
+      return mismatch();
     }
     if (!match(item, next, leaves)) return false;
   }
@@ -117,14 +129,15 @@ bool Guard::match(Watch& watch, Leaves& leaves) {
     return true;
   }
   watch.version = 0;
-  if (watch.size >= 0 && PyObject_Size(watch.container.ptr()) != watch.size) return false;
+  const size_t position = &watch - watches_.data();
+  if (watch.size >= 0 && PyObject_Size(watch.container.ptr()) != watch.size)
+    return differs(leaves, Part::watch_size, position, watch.container);
   for (Entry& entry : watch.entries) {
     nb::object item = item_of(watch.container, entry.key);
-    if (entry.input < 0) {
-      if (!is_same_value(item, entry.value)) return false;
-      continue;
-    }
-    if (!item.is_valid() || !is_plain_tensor(item)) return false;
+    const bool fits = entry.input < 0 ? is_same_value(item, entry.value)
+                                      : item.is_valid() && is_plain_tensor(item);
+    if (!fits) return differs(leaves, Part::watch_entry, position, item, entry.key);
+    if (entry.input < 0) continue;
     entry.value = item;
     leaves.inputs[entry.input].object = std::move(item);
   }
@@ -132,11 +145,12 @@ bool Guard::match(Watch& watch, Leaves& leaves) {
   return true;
 }
 
-bool Guard::match_modes() {
+bool Guard::match_modes(Leaves& leaves) {
   const std::optional<int> key = mode_key();
   if (key && key == mode_key_) return true;
-  for (const auto& [probe, expected] : probes_) {
-    if (!probe().is(expected)) return false;
+  for (size_t i = 0; i < probes_.size(); ++i) {
+    if (const nb::object now = probes_[i].first(); !now.is(probes_[i].second))
+      return differs(leaves, Part::probe, i, now);
   }
   mode_key_ = key;
   return true;
@@ -153,14 +167,15 @@ bool Guard::match_tensors(Leaves& leaves) {
     // The runner checks the dtypes and shapes of all inputs, and the rest matters less for weights.
     if (i < argument_count_ || needs_dense_) {
       const dlpack::View* view = leaves.inputs[i].look();
-      if (view == nullptr || (needs_dense_ && !is_dense(*view))) return false;
-      if (needs_no_offset_ && nb::cast<std::int64_t>(input.attr("storage_offset")()) != 0)
-        return false;
+      if (view == nullptr || (needs_dense_ && !is_dense(*view)) ||
+          (needs_no_offset_ && nb::cast<std::int64_t>(input.attr("storage_offset")()) != 0)) {
+        return differs(leaves, Part::tensor, i, input);
+      }
       kind.order = stride_order(*view);
       kind.dtype = view->dtype;
     }
     if (is_first) kinds_[i] = kind;
-    if (kind != kinds_[i]) return false;
+    if (kind != kinds_[i]) return differs(leaves, Part::tensor, i, input);
   }
   return true;
 }
@@ -171,7 +186,7 @@ bool Guard::matches(nb::handle args, nb::handle kwargs, Leaves& leaves) {
   if (!match(args, next, leaves) || !match(kwargs, next, leaves)) return false;
   argument_count_ = leaves.inputs.size();
   leaves.inputs.resize(input_count_);
-  if (!match_modes()) return false;
+  if (!match_modes(leaves)) return false;
   for (Watch& watch : watches_) {
     if (!match(watch, leaves)) return false;
   }

@@ -8,12 +8,24 @@
 
 namespace supple::python {
 
+/// The first part of a guard's description that a call does not match.
+struct Mismatch {
+  /// In the order of `Part` in _torch/causes.py.
+  enum class Part : std::uint8_t { none, pattern, probe, watch_size, watch_entry, tensor };
+
+  Part part = Part::none;
+  size_t position = 0;  ///< In that part, or for a tensor among the inputs.
+  nb::object key;       ///< Of a watch's entry.
+  nb::object found;     ///< What is there now, if anything is.
+};
+
 /// What a call holds, in the order in which it is met.
 struct Leaves {
   explicit Leaves(std::pmr::memory_resource* memory) : inputs(memory), containers(memory) {}
 
   std::pmr::vector<CallInput> inputs;       ///< Tensors, and numbers that may vary.
   std::pmr::vector<nb::object> containers;  ///< Those among the arguments.
+  Mismatch mismatch;
 };
 
 /// It borrows every object in its description, which the caller must keep alive. That way Python's
@@ -66,8 +78,8 @@ class Guard {
   };
 
   bool match(nb::handle object, const Step*& next, Leaves& leaves) const;
-  static bool match(Watch& watch, Leaves& leaves);
-  bool match_modes();
+  bool match(Watch& watch, Leaves& leaves);
+  bool match_modes(Leaves& leaves);
   bool match_tensors(Leaves& leaves);
 
   std::vector<Step> pattern_;

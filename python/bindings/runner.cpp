@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <memory_resource>
 
+#include "base/log.h"
+#include "base/reach.h"
 #include "driver/explain.h"
 #include "driver/stages.h"
 #include "interruptible.h"
@@ -16,8 +18,6 @@ namespace {
 constexpr std::int64_t settling_calls = 32;
 
 constexpr int64_t max_light_elements = 4096;
-
-std::int64_t refresh_count = 0;
 
 /// Whether the graph is short and straight, and each of its values is small or grows only as an
 /// input does.
@@ -104,10 +104,9 @@ std::pair<const std::byte*, const std::byte*> extent_of(CallInput& input) {
   if (view == nullptr) return {};
   const Tensor tensor = borrow(*view);
   if (tensor.element_count() == 0) return {};
-  int64_t span = 1;
-  for (size_t axis = 0; axis < tensor.rank(); ++axis)
-    span += (tensor.shape()[axis] - 1) * tensor.strides()[axis];
-  return {tensor.data(), tensor.data() + span * size_of(tensor.dtype())};
+  const auto [begin, end] = reach_of(tensor);
+  const int64_t width = size_of(tensor.dtype());
+  return {tensor.data() + begin * width, tensor.data() + end * width};
 }
 
 }  // namespace
@@ -131,82 +130,10 @@ Runner::Runner(const std::string& json, const nb::callable& hosts, bool freezes)
     : imported_(import_captured(json, hosts, {.keep_layouts = true})),
       settings_({.device = to_string(device_of(imported_))}),
       may_freeze_(freezes && imported_.gpus.empty()),
-      is_weight_(imported_.graph.inputs().size()),
       is_light_(imported_.gpus.empty() && is_light(imported_.graph)) {
   const std::vector<Input>& inputs = imported_.graph.inputs();
   for (const std::string& name : imported_.changed_inputs)
     changed_inputs_.push_back(std::ranges::find(inputs, name, &Input::name) - inputs.begin());
-}
-
-void Runner::refresh_all() { ++refresh_count; }
-
-void Runner::choose_weights(std::span<CallInput> inputs) {
-  may_freeze_ = false;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const Input& input = imported_.graph.inputs()[i];
-    const bool is_statistic = imported_.statistics.contains(input.name);
-    is_weight_[i] = (is_statistic || is_parameter(inputs[i].object)) &&
-                    version_of(inputs[i].object) && static_dims(input.declared.shape) &&
-                    std::ranges::count(changed_inputs_, i) == 0;
-    if (is_weight_[i]) weights_.push_back(i);
-    if (is_weight_[i] && is_statistic) statistics_.emplace_back(i, "");
-  }
-}
-
-bool Runner::statistics_are_unchanged(std::span<CallInput> inputs) {
-  bool unchanged = true;
-  for (auto& [input, noted] : statistics_) {
-    const dlpack::View* view = inputs[input].look();
-    const Tensor now = view != nullptr && !device_of(*view).is_gpu()
-                           ? borrow(*view).dense()
-                           : Tensor::empty(DType::u8, {0});
-    const std::string_view bytes(now.data<char>(), now.byte_count());
-    if (bytes == noted) continue;
-    noted = bytes;
-    unchanged = false;
-  }
-  return unchanged;
-}
-
-bool Runner::snapshots_agree(std::span<CallInput> inputs) const {
-  TensorSnapshot now;
-  const auto agrees = [&](size_t input, const TensorSnapshot& before) {
-    return take_snapshot(inputs[input].object, now) && now == before;
-  };
-  return refreshes_ == refresh_count && std::ranges::equal(weights_, snapshots_, agrees);
-}
-
-bool Runner::weights_are_unchanged(std::span<CallInput> inputs) {
-  const auto is_tensor = [&](size_t input) { return is_plain_tensor(inputs[input].object); };
-  if (std::ranges::all_of(weights_, is_tensor) && snapshots_agree(inputs)) return true;
-  snapshots_.clear();
-  size_t next = 0;
-  bool unchanged = true;
-  const auto note = [&](std::int64_t word) {
-    if (next == fingerprint_.size()) fingerprint_.push_back(~word);
-    unchanged &= std::exchange(fingerprint_[next++], word) == word;
-  };
-  note(refreshes_ = refresh_count);
-  for (const size_t i : weights_) {
-    dlpack::View view;
-    const auto version =
-        look_at(inputs[i].object, view) ? version_of(inputs[i].object) : std::nullopt;
-    if (!version) {
-      fingerprint_.clear();
-      return false;
-    }
-    if (TensorSnapshot snapshot; take_snapshot(inputs[i].object, snapshot))
-      snapshots_.push_back(snapshot);
-    note(*version);
-    note(reinterpret_cast<std::intptr_t>(inputs[i].object.ptr()));
-    note(reinterpret_cast<std::intptr_t>(view.data) + static_cast<std::int64_t>(view.byte_offset));
-    note(view.dtype.code << 16 | view.dtype.bits << 8 | view.ndim);
-    for (int axis = 0; axis < view.ndim; ++axis) {
-      note(view.shape[axis]);
-      note(view.strides[axis]);
-    }
-  }
-  return unchanged;
 }
 
 Runner::State Runner::compile_with(std::span<const std::optional<Tensor>> constants) {
@@ -215,22 +142,29 @@ Runner::State Runner::compile_with(std::span<const std::optional<Tensor>> consta
 }
 
 Runner::State Runner::choose_program(std::span<CallInput> inputs, bool& is_frozen) {
-  if (may_freeze_) choose_weights(inputs);
-  const bool has_same_statistics = statistics_are_unchanged(inputs);
-  if (!weights_.empty() && !(weights_are_unchanged(inputs) && has_same_statistics)) {
+  if (std::exchange(may_freeze_, false)) weights_ = WeightWatch(imported_, changed_inputs_, inputs);
+  if (!weights_.are_unchanged(inputs)) {
     if (frozen_) short_lives_ = calls_unchanged_ < settling_calls ? short_lives_ + 1 : 0;
     frozen_.reset();
     frozen_weights_.clear();
     calls_unchanged_ = 0;
     ++changes_;
+    const std::optional<size_t> weight = weights_.changed();
+    cause_ = weight ? strformat("the weight {} has changed",
+                                quote(imported_.graph.inputs()[*weight].name))
+                    : "an optimizer has stepped, or refresh() was called";
   }
   ++calls_unchanged_;
-  is_frozen = !weights_.empty() && (short_lives_ < 2 || calls_unchanged_ > settling_calls);
+  is_frozen =
+      !weights_.positions().empty() && (short_lives_ < 2 || calls_unchanged_ > settling_calls);
   if (const State& known = is_frozen ? frozen_ : live_) return known;
 
   std::vector<std::optional<Tensor>> constants(inputs.size());
-  if (!is_frozen) return live_ = compile_with(constants);
-  for (const size_t i : weights_) {
+  if (!is_frozen) {
+    if (changes_ > 1) log_event(cause_ + "; as weights keep changing, they become inputs");
+    return live_ = compile_with(constants);
+  }
+  for (const size_t i : weights_.positions()) {
     if (inputs[i].look() == nullptr) return nullptr;
     const Tensor weight = share(inputs[i].object);
     const Type& declared = imported_.graph.inputs()[i].declared;
@@ -241,6 +175,7 @@ Runner::State Runner::choose_program(std::span<CallInput> inputs, bool& is_froze
   }
   // Other threads run while it compiles, and may see other weights.
   const std::int64_t changes = changes_;
+  if (changes > 1) log_event(cause_ + ", so the weights are compiled in again");
   State state = compile_with(constants);
   if (changes == changes_) {
     frozen_ = state;
@@ -261,6 +196,34 @@ bool Runner::has_overlap(std::span<CallInput> inputs) const {
   return false;
 }
 
+const Input* Runner::read_inputs(std::span<CallInput> inputs, bool is_frozen,
+                                 std::span<Tensor> tensors, std::span<Number> numbers) const {
+  for (size_t i = 0, next = 0; i < inputs.size(); ++i) {
+    if (is_frozen && weights_.contains(i)) continue;
+    const Input& input = imported_.graph.inputs()[i];
+    if (!read_input(inputs[i], input.declared, imported_.input_devices[i], tensors[next],
+                    numbers[next]))
+      return &input;
+    ++next;
+  }
+  return nullptr;
+}
+
+std::string Runner::why_declined(std::span<CallInput> inputs) const {
+  const State state = current();
+  if (!state) return "a weight has another dtype, shape or device";
+  std::vector<Tensor> tensors(state->inputs.size());
+  std::vector<Number> numbers(tensors.size());
+  if (const Input* input = read_inputs(inputs, frozen_ != nullptr, tensors, numbers))
+    return strformat("{} is on another device, or of another kind", quote(input->name));
+  try {
+    state->routine->check_fit(tensors);
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "a weight has another dtype, shape or device";
+}
+
 Runner::Outcome Runner::run(std::span<CallInput> inputs, std::pmr::vector<nb::object>& outputs,
                             Misfit misfit) {
   const Graph& graph = imported_.graph;
@@ -279,14 +242,11 @@ Runner::Outcome Runner::run(std::span<CallInput> inputs, std::pmr::vector<nb::ob
   std::pmr::monotonic_buffer_resource memory(stack.data(), stack.size());
   std::pmr::vector<Tensor> tensors(state->inputs.size() + graph.outputs().size(), &memory);
   std::pmr::vector<Number> numbers(state->inputs.size(), &memory);
+  const auto given = std::span(tensors).first(state->inputs.size());
+  if (const Input* misfit_input = read_inputs(inputs, is_frozen, given, numbers))
+    return decline("input " + quote(misfit_input->name));
   int64_t element_total = 0;
-  for (size_t i = 0, next = 0; i < inputs.size(); ++i) {
-    if (is_frozen && is_weight_[i]) continue;
-    if (!read_input(inputs[i], graph.inputs()[i].declared, imported_.input_devices[i],
-                    tensors[next], numbers[next]))
-      return decline("input " + quote(graph.inputs()[i].name));
-    element_total += tensors[next++].element_count();
-  }
+  for (const Tensor& tensor : given) element_total += tensor.element_count();
   const auto results = std::span(tensors).subspan(state->inputs.size());
   std::optional<ScopedStream> stream;
   if (state->machine.device.is_gpu()) follow_torch(state->machine.device, stream);
@@ -294,8 +254,7 @@ Runner::Outcome Runner::run(std::span<CallInput> inputs, std::pmr::vector<nb::ob
   {
     std::optional<nb::gil_scoped_release> unlocked;
     if (!is_light_ || element_total > max_light_elements) unlocked.emplace();
-    if (!state->routine->run(std::span(tensors).first(state->inputs.size()), results, misfit))
-      return Outcome::misfit;
+    if (!state->routine->run(given, results, misfit)) return Outcome::misfit;
     for (size_t i = 0; stream && i < count; ++i)
       results[i] = to_device(results[i], imported_.output_devices[i]);
   }
@@ -310,7 +269,7 @@ Runner::Outcome Runner::run(std::span<CallInput> inputs, std::pmr::vector<nb::ob
 }
 
 std::string Runner::explain() const {
-  const State state = frozen_ ? frozen_ : live_;
+  const State state = current();
   return state ? supple::explain(*state) : "captured graph: not compiled yet\n";
 }
 

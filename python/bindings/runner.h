@@ -5,8 +5,7 @@
 
 #include "driver/compile.h"
 #include "formats/aten/import.h"
-#include "torch_internals.h"
-#include "torch_tensors.h"
+#include "weight_watch.h"
 
 namespace supple::python {
 
@@ -22,6 +21,7 @@ Device device_of(const aten::Imported& imported);
 class Runner {
  public:
   enum class Outcome : std::uint8_t { done, misfit, overlap };
+  using State = std::shared_ptr<const Program::State>;
 
   Runner(const std::string& json, const nb::callable& hosts, bool freezes);
 
@@ -29,21 +29,18 @@ class Runner {
   /// changes are written to. It declines, with `overlap`, if one of those shares memory.
   Outcome run(std::span<CallInput> inputs, std::pmr::vector<nb::object>& outputs, Misfit misfit);
 
+  /// What is wrong with inputs that `run` has just declined. It runs nothing.
+  [[nodiscard]] std::string why_declined(std::span<CallInput> inputs) const;
+
   [[nodiscard]] const aten::Imported& imported() const { return imported_; }
+  /// The program that served the last call; null if there is none.
+  [[nodiscard]] State current() const { return frozen_ ? frozen_ : live_; }
   [[nodiscard]] std::string explain() const;
 
-  /// Has every runner treat its parameters as changed.
-  static void refresh_all();
-
  private:
-  using State = std::shared_ptr<const Program::State>;
-
-  void choose_weights(std::span<CallInput> inputs);
-  /// Notes the weights' identities and versions, and says whether they are as last noted.
-  bool weights_are_unchanged(std::span<CallInput> inputs);
-  /// The same for their contents, as batch norm writes them without counting a version.
-  bool statistics_are_unchanged(std::span<CallInput> inputs);
-  bool snapshots_agree(std::span<CallInput> inputs) const;
+  /// Fills in the program's inputs. Returns the first that is not of its kind, or null.
+  const Input* read_inputs(std::span<CallInput> inputs, bool is_frozen, std::span<Tensor> tensors,
+                           std::span<Number> numbers) const;
   /// Null if a weight does not fit. Sets `is_frozen` if the program lacks the weights' inputs.
   State choose_program(std::span<CallInput> inputs, bool& is_frozen);
   State compile_with(std::span<const std::optional<Tensor>> constants);
@@ -53,14 +50,8 @@ class Runner {
   Settings settings_;
   std::vector<size_t> changed_inputs_;
   bool may_freeze_;
-  std::vector<size_t> weights_;
-  std::vector<bool> is_weight_;
-  /// The weights that are running statistics, each with its bytes as last noted.
-  std::vector<std::pair<size_t, std::string>> statistics_;
-  std::vector<std::int64_t> fingerprint_;
-  /// One for each weight, from when the fingerprint was taken; or none.
-  std::vector<TensorSnapshot> snapshots_;
-  std::int64_t refreshes_ = 0;
+  WeightWatch weights_;
+  std::string cause_;  ///< Of their last change, for the log.
   bool is_light_;  ///< Whether a call on small inputs is over before the GIL could change hands.
   /// Keeps the weights' memory, so that no other tensor can come to have the same fingerprint.
   std::vector<std::optional<Tensor>> frozen_weights_;

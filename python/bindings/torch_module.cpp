@@ -4,6 +4,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "arrays.h"
 #include "base/counters.h"
 #include "guard.h"
 #include "interruptible.h"
@@ -18,6 +19,12 @@ nb::list as_list(std::span<const nb::object> objects) {
   nb::list list;
   for (const nb::object& object : objects) list.append(object);
   return list;
+}
+
+nb::list inputs_of(const Leaves& leaves) {
+  nb::list inputs;
+  for (const CallInput& input : leaves.inputs) inputs.append(input.object);
+  return inputs;
 }
 
 /// One trace of a function, with the test of whether it serves a call. Like its guard, it borrows
@@ -48,11 +55,25 @@ class Capture {
       for (Py_ssize_t i = 0; i < std::ssize(outputs); ++i)
         PyTuple_SetItem(result.ptr(), i, outputs[i].release().ptr());
     } else {
-      nb::list inputs;
-      for (const CallInput& input : leaves.inputs) inputs.append(input.object);
-      result = finish_(as_list(outputs), inputs, as_list(leaves.containers));
+      result = finish_(as_list(outputs), inputs_of(leaves), as_list(leaves.containers));
     }
     return outcome;
+  }
+
+  /// For a call that `attempt` has declined: the mismatch's part, position, key and what was found.
+  /// If the guard does match, the last two are the runner's reason and the inputs. What is absent
+  /// is
+  /// `...`.
+  nb::tuple why_declined(const nb::tuple& args, const nb::dict& kwargs) {
+    Leaves leaves(std::pmr::get_default_resource());
+    Mismatch& mismatch = leaves.mismatch;
+    if (guard_.matches(args, kwargs, leaves))
+      mismatch = {.key = to_text(runner_.why_declined(leaves.inputs)), .found = inputs_of(leaves)};
+    const auto or_absent = [](nb::handle object) {
+      return object.is_valid() ? object : nb::handle(Py_Ellipsis);
+    };
+    return nb::make_tuple(static_cast<int>(mismatch.part), mismatch.position,
+                          or_absent(mismatch.key), or_absent(mismatch.found));
   }
 
  private:
@@ -133,7 +154,7 @@ nb::tuple export_program(const std::string& json, const nb::callable& hosts,
     }
   }
   // A trace may hold for all sizes but those of its own example, if some are 0 or 1.
-  Executor::Call(*state->parts[0].block->general().executor).bind(inputs, Misfit::raise);
+  state->routine->check_fit(inputs);
   ++counters().captures;
   return nb::make_tuple(Program(state), imported.host_ops);
 }
@@ -157,11 +178,16 @@ void define_torch(nb::module_& module) {
       .def(nb::init<const std::string&, const nb::callable&, bool>())
       .def("run", run_all)
       .def("explain", [](const Runner& runner) { return to_text(runner.explain()); })
+      .def_prop_ro("program",
+                   [](const Runner& runner) {
+                     return runner.current() ? nb::cast(Program(runner.current())) : nb::none();
+                   })
       .def_prop_ro("host_ops", [](const Runner& runner) { return runner.imported().host_ops; });
   nb::class_<Capture>(module, "Capture")
       .def(nb::init<const nb::list&, const nb::list&, const nb::list&, const nb::list&, size_t,
                     Runner&, nb::handle>(),
            nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("why_declined", &Capture::why_declined)
       .def("attempt",
            [](Capture& capture, const nb::tuple& args, const nb::dict& kwargs, bool raises) {
              nb::object result = nb::none();
@@ -176,7 +202,7 @@ void define_torch(nb::module_& module) {
   module.def("export_program", export_program);
   module.def("is_native", aten::is_native);
   module.def("stride_order", stride_order_of);
-  module.def("refresh", Runner::refresh_all);
+  module.def("refresh", WeightWatch::refresh_all);
   module.def("count_capture", [] { ++counters().captures; });
   module.def("count_fallback", count_fallback);
 }

@@ -1,4 +1,9 @@
-"""Compile a model once and run it on any shape."""
+"""Compile a model once and run it on any shape.
+
+`compile` speeds up a PyTorch model in place of its call. `load` and `export` make a `Program`,
+which runs with no framework and can be saved. `report` shows what was fused and where time goes,
+and the logger "supple" says at INFO why anything is compiled again.
+"""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -7,10 +12,12 @@ from typing import Any
 from supple import _core, build
 from supple._core import Error, Program, TensorInfo, __version__, stats
 from supple._options import thread_count
+from supple._report import Report, report
 
 __all__ = [
     "Error",
     "Program",
+    "Report",
     "TensorInfo",
     "__version__",
     "build",
@@ -18,6 +25,7 @@ __all__ = [
     "export",
     "load",
     "refresh",
+    "report",
     "stats",
 ]
 
@@ -35,6 +43,9 @@ def load(
     `threads` defaults to `SUPPLE_NUM_THREADS`, or else to every CPU that the process may use.
     `disabled_passes` names optional passes to leave out. The program keeps its own copy of the
     weights, so the file may change afterwards; only a `.supple` file is mapped and used in place.
+
+        program = supple.load("model.onnx")
+        hidden = program(ids, attention_mask=mask)
     """
     if not isinstance(path, str | os.PathLike):
         raise Error(f"load takes the path of a model file, not {type(path).__name__}")
@@ -49,6 +60,10 @@ def compile(model: Callable[..., Any]) -> Any:
     The first call captures the graph with every size symbolic. A later one captures again only if
     it differs in more than its sizes, or if the model branches on a size. Calls that need gradients
     get them. The result has `explain()`, `refresh()`, and a module's attributes.
+
+        fast = supple.compile(model)
+        with torch.no_grad():
+            result = fast(ids, mask)
     """
     import torch
 
@@ -72,6 +87,8 @@ def export(
 
     The program takes the tensors among the arguments, in order, and returns those among the
     results. Every size stays dynamic unless the model fixes it, and all other arguments are fixed.
+
+        supple.export(model, (ids, mask)).save("model.onnx")
     """
     from supple._torch.export import export
 

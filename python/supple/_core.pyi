@@ -4,29 +4,45 @@ from typing import Any, TypedDict
 
 __version__: str
 
-class Error(RuntimeError): ...
+class Error(RuntimeError):
+    """A bad model, a bad input or an unsupported feature."""
 
 class TensorInfo:
+    """An input or output of a program."""
+
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """As the model has it."""
     @property
-    def dtype(self) -> str: ...
+    def dtype(self) -> str:
+        """NumPy's name for it, such as 'float32'."""
     @property
-    def shape(self) -> tuple[int | str, ...]: ...
+    def shape(self) -> tuple[int | str, ...]:
+        """Fixed sizes as ints, and names or formulas as strings."""
 
 class Program:
+    """A model compiled once, to run on any shape."""
+
     @property
-    def device(self) -> str: ...
+    def device(self) -> str:
+        """Such as 'cpu' or 'cuda:0'."""
     @property
-    def inputs(self) -> list[TensorInfo]: ...
+    def inputs(self) -> list[TensorInfo]:
+        """What a call takes, in order."""
     @property
-    def outputs(self) -> list[TensorInfo]: ...
-    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
-    def explain(self) -> str: ...
-    def release_memory(self) -> None: ...
+    def outputs(self) -> list[TensorInfo]:
+        """What a call gives, in order."""
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Run on arrays, given in order or by name. One output is an array, several a tuple."""
+    def explain(self) -> str:
+        """The kernels, what each fused, and memory as a formula."""
+    def release_memory(self) -> None:
+        """Free the working memory that is kept between calls."""
     def save(
         self, path: str | os.PathLike[str], *, opset: int = 20, targets: Sequence[str] = ()
-    ) -> None: ...
+    ) -> None:
+        """Write an .onnx, .mlir or .sir file, or a .supple file with code for `targets`."""
+    def _repr_html_(self) -> str: ...
 
 class _Stats(TypedDict):
     captures: int
@@ -38,7 +54,12 @@ class _Stats(TypedDict):
 def load(
     path: str | os.PathLike[str], threads: int, device: str, disabled: list[str], /
 ) -> Program: ...
-def stats() -> _Stats: ...
+def stats() -> _Stats:
+    """Totals for the whole process."""
+
+def with_notes(program: Program, /) -> Program: ...
+def report(programs: list[Program], call: Callable[[], Any] | None, /) -> tuple[str, str]: ...
+def logs_to_stderr() -> bool: ...
 
 build: Any  # Wrapped, and typed, by `supple.build`.
 
@@ -48,6 +69,8 @@ class Runner:
     def __init__(self, json: str, hosts: Callable[[str], Any], freezes: bool, /) -> None: ...
     @property
     def host_ops(self) -> list[str]: ...
+    @property
+    def program(self) -> Program | None: ...
     def run(self, inputs: list[Any], /) -> list[Any]: ...
     def explain(self) -> str: ...
 
@@ -66,6 +89,9 @@ class Capture:
     def attempt(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], raises: bool, /
     ) -> tuple[int, Any]: ...
+    def why_declined(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], /
+    ) -> tuple[int, int, Any, Any]: ...
 
 class Dispatcher:
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...

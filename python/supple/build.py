@@ -49,6 +49,7 @@ class Value:
 
     @property
     def dtype(self) -> str:
+        """NumPy's name for it, such as "float32"."""
         return str(self._core.dtype)
 
     @property
@@ -102,6 +103,7 @@ class Value:
         return x
 
     def astype(self, dtype: Any) -> Value:
+        """Takes a NumPy dtype or its name."""
         return Value(_core.build.cast(self._core, _dtype_name(dtype)))
 
     def reshape(self, *shape: Size) -> Value:
@@ -109,10 +111,13 @@ class Value:
         return Value(_core.build.reshape(self._core, shape))
 
     def permute(self, *axes: int) -> Value:
+        """The same elements, with the axes in this order."""
         return Value(_core.build.permute(self._core, axes))
 
 
 class Function:
+    """A function that is being defined. Start from its inputs, and `compile` the results."""
+
     def __init__(self) -> None:
         self._core = _core.build.Function()
 
@@ -151,14 +156,17 @@ minimum, maximum = _binary("min"), _binary("max")
 
 
 def where(condition: Value, x: Operand, y: Operand) -> Value:
+    """`x` where the condition holds, and `y` elsewhere."""
     return apply("where", condition, x, y)[0]
 
 
 def softmax(x: Value, axis: int = -1) -> Value:
+    """The exponentials, scaled to sum to 1 along the axis."""
     return apply("softmax", x, axis=axis)[0]
 
 
 def cat(pieces: Sequence[Value], axis: int = 0) -> Value:
+    """The pieces joined along an axis that they already have."""
     return Value(_core.build.cat(_unwrap_all(pieces), axis))
 
 

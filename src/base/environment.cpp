@@ -31,6 +31,11 @@ int positive(const char* name, int otherwise) {
   return count;
 }
 
+bool is_switched_on(const char* name) {
+  const std::string text = variable(name);
+  return !text.empty() && text != "0";
+}
+
 }  // namespace
 
 Environment read_environment() {
@@ -39,7 +44,9 @@ Environment read_environment() {
           variable("SUPPLE_ISA"),
           positive("SUPPLE_NUM_THREADS", 0),
           variable("SUPPLE_CUDA_PATH"),
-          std::int64_t{positive("SUPPLE_CACHE_MB", 256)} << 20};
+          std::int64_t{positive("SUPPLE_CACHE_MB", 256)} << 20,
+          is_switched_on("SUPPLE_LOG"),
+          variable("SUPPLE_PYTHON")};
 }
 
 }  // namespace supple

@@ -1,12 +1,11 @@
 #include "base/interrupt.h"
 
-#include <chrono>
 #include <utility>
+
+#include "base/clock.h"
 
 namespace supple {
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 constexpr auto interval = std::chrono::milliseconds(50);
 

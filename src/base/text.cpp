@@ -28,18 +28,26 @@ bool is_identifier(std::string_view text) {
   });
 }
 
-std::string quote(std::string_view text) {
-  std::string result = "\"";
+std::string without_controls(std::string_view text) {
+  std::string result;
   for (const char c : text) {
     const auto byte = static_cast<unsigned char>(c);
     if (byte < 0x20 || byte == 0x7f) {
       result += strformat("\\x{:02x}", byte);
-      continue;
+    } else {
+      result += c;
     }
+  }
+  return result;
+}
+
+std::string quote(std::string_view text) {
+  std::string result = "\"";
+  for (const char c : text) {
     if (c == '"' || c == '\\') result += '\\';
     result += c;
   }
-  return result + '"';
+  return without_controls(result + '"');
 }
 
 std::string quote_if_needed(std::string_view name) {

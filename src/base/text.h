@@ -54,6 +54,9 @@ std::vector<std::string_view> split(std::string_view text, char separator);
 /// Whether `text` is ASCII letters, digits and underscores, and does not start with a digit.
 bool is_identifier(std::string_view text);
 
+/// `text` with `\xNN` for each control character, so that it is one line and moves no cursor.
+std::string without_controls(std::string_view text);
+
 /// `text` in double quotes, with `\"`, `\\` and `\xNN` for control characters.
 std::string quote(std::string_view text);
 

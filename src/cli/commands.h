@@ -1,6 +1,7 @@
 // What each subcommand does. They print to standard output, and throw `Error`.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,17 +13,26 @@ struct Arguments {
   std::string model;
   Options options;
   std::vector<std::string> inputs;  ///< NAME=FILE.npy
-  std::vector<std::string> shapes;  ///< NAME=2x37
+  std::vector<std::string> shapes;  ///< NAME=2x37, or NAME=1..8x8..512
+  int samples = 16;                 ///< How many shapes to draw from ranges.
   std::string output;
   std::vector<std::string> passes;
   double seconds = 1;
+  std::string peer;
+  std::optional<std::string> json;  ///< A file, or empty for standard output.
+  std::string trace;
+  std::optional<double> tolerance;
   SaveOptions saving;
   bool checks = false;
 };
 
+/// Loads the model, and shows progress meanwhile.
+Program load_model(const Arguments& arguments);
+
 void run(const Arguments& arguments);
 void bench(const Arguments& arguments);
 void explain(const Arguments& arguments);
+void verify(const Arguments& arguments);
 void convert(const Arguments& arguments);
 void opt(const Arguments& arguments);
 

@@ -1,45 +1,30 @@
 // `supple convert`.
-#include <unistd.h>
-
 #include <iostream>
 #include <map>
 
 #include "base/environment.h"
-#include "cli/commands.h"
-#include "cli/compare.h"
+#include "cli/inputs.h"
+#include "cli/progress.h"
+#include "cli/temporary_folder.h"
 #include "driver/model_file.h"
+#include "inspect/difference.h"
 
 namespace supple::cli {
 namespace {
 
-/// A folder beside `file`, which goes with all that is left in it.
-class Staging {
- public:
-  explicit Staging(const std::filesystem::path& file)
-      : folder_(strformat("{}.{}.partial", file.string(), getpid())) {
-    std::error_code error;
-    if (!std::filesystem::create_directory(folder_, error))
-      fail("cannot write {}: {}", file.string(), error.message());
-  }
-  Staging(const Staging&) = delete;
-  Staging& operator=(const Staging&) = delete;
-  ~Staging() {
-    std::error_code ignored;
-    std::filesystem::remove_all(folder_, ignored);
-  }
-
-  [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
-
-  void publish() const {
-    const std::vector<std::filesystem::path> files(std::filesystem::directory_iterator(folder_),
-                                                   {});
-    for (const std::filesystem::path& file : files)
-      std::filesystem::rename(file, folder_.parent_path() / file.filename());
-  }
-
- private:
-  std::filesystem::path folder_;
-};
+/// Runs both on several shapes, and prints a line for each. The original runs with none of the
+/// passes that made the other. Throws if they differ.
+void check_conversion(Arguments original, const std::filesystem::path& converted) {
+  const Program after = load_model({converted, original.options});
+  original.options.disabled_passes = optional_simplifying_passes();
+  const Program before = load_model(original);
+  for_random_inputs(before, 4, [&](const Inputs& inputs, const std::vector<Tensor>& expected) {
+    const auto [share, fault, position] = inspect::compare(after(inputs), expected);
+    if (!fault.empty())
+      fail("output {} on {}: {}", quote(before.outputs()[position].name), join(inputs), fault);
+    std::cout << strformat("checked on ({}): relative difference {:.1e}\n", join(inputs), share);
+  });
+}
 
 void print_counts(const OpCounts& before, const OpCounts& after) {
   std::map<std::string, std::pair<int64_t, int64_t>> rows;
@@ -59,21 +44,22 @@ void print_counts(const OpCounts& before, const OpCounts& after) {
 void convert(const Arguments& arguments) {
   const std::filesystem::path target = arguments.output;
   const auto write = [&](const std::filesystem::path& path) {
-    const auto [before, after] =
-        convert_model(arguments.model, path, arguments.saving,
-                      {arguments.options.disabled_passes, read_environment().dump_dir});
+    const auto [before, after] = while_showing("converting", [&] {
+      return convert_model(arguments.model, path, arguments.saving,
+                           {arguments.options.disabled_passes, read_environment().dump_dir});
+    });
     print_counts(before, after);
   };
   if (!arguments.checks) return write(target);
   if (format_of(target) == Format::mlir) fail("--check cannot run {}", target.string());
-  const Staging staging(target);
-  write(staging.folder() / target.filename());
+  const TemporaryFolder staging(target);
+  write(staging.path() / target.filename());
   at_place([] { return "--check"; },
-           [&] {
-             compare_models(arguments.model, staging.folder() / target.filename(),
-                            arguments.options);
-           });
-  staging.publish();
+           [&] { check_conversion(arguments, staging.path() / target.filename()); });
+  const std::vector<std::filesystem::path> files(
+      std::filesystem::directory_iterator(staging.path()), {});
+  for (const std::filesystem::path& file : files)
+    std::filesystem::rename(file, target.parent_path() / file.filename());
 }
 
 }  // namespace supple::cli

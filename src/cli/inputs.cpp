@@ -1,12 +1,15 @@
 #include "cli/inputs.h"
 
-#include <charconv>
+#include <algorithm>
 #include <map>
+#include <numeric>
 #include <random>
+#include <set>
 
-#include "base/integers.h"
 #include "base/number.h"
 #include "cli/npy.h"
+#include "cli/shape_ranges.h"
+#include "driver/compile.h"
 
 namespace supple::cli {
 namespace {
@@ -34,37 +37,126 @@ std::map<size_t, std::string> by_input(const Program& program,
 std::map<size_t, Tensor> read_files(const Program& program, const Arguments& arguments) {
   std::map<size_t, Tensor> tensors;
   for (const auto& [position, path] : by_input(program, arguments.inputs, "--input NAME=FILE.npy"))
-    tensors[position] = read_npy(path);
+    tensors[position] = as_written(read_npy(path), program.inputs()[position].dtype);
   return tensors;
 }
 
-Dims parse_shape(const std::string& text) {
-  Dims shape;
-  for (const std::string_view size : split(text, 'x')) {
-    int64_t value = -1;
-    if (std::from_chars(size.begin(), size.end(), value).ptr != size.end() || value < 0) {
-      fail("expected a shape such as 2x37, not {}", quote(text));
-    }
-    shape.push_back(value);
-  }
-  return shape;
-}
-
-Tensor make_tensor(DType dtype, const Dims& shape) {
+/// Floats are noise. Other numbers are 1, and with `has_zeros` a quarter of them are 0.
+Tensor make_tensor(DType dtype, const Dims& shape, std::mt19937& random, bool has_zeros = false) {
   Tensor tensor = Tensor::empty(dtype, shape);
-  std::mt19937 random(0);
   std::normal_distribution<double> noise;
   const int64_t count = tensor.element_count();
-  for (int64_t i = 0; i < count; ++i)
-    write_number(dtype, tensor.data() + i * size_of(dtype), is_float(dtype) ? noise(random) : 1);
+  for (int64_t i = 0; i < count; ++i) {
+    const double flag = has_zeros && random() % 4 == 0 ? 0 : 1;
+    write_number(dtype, tensor.data() + i * size_of(dtype), is_float(dtype) ? noise(random) : flag);
+  }
   return tensor;
+}
+
+/// The shape of each input. A size that the given ones do not name is `choose(axis)`.
+std::vector<Dims> complete_shapes(const Program& program, const std::map<size_t, Dims>& given,
+                                  FunctionRef<int64_t(size_t axis)> choose) {
+  std::map<TensorInfo::Size, int64_t> named;
+  for (const auto& [position, shape] : given) {
+    const std::vector<TensorInfo::Size>& sizes = program.inputs()[position].shape;
+    for (size_t axis = 0; axis < std::min(sizes.size(), shape.size()); ++axis)
+      named.emplace(sizes[axis], shape[axis]);
+  }
+  std::vector<Dims> shapes;
+  for (const TensorInfo& info : program.inputs()) {
+    Dims shape;
+    for (const TensorInfo::Size& size : info.shape) {
+      const auto* fixed = std::get_if<int64_t>(&size);
+      shape.push_back(fixed != nullptr ? *fixed
+                                       : named.emplace(size, choose(shape.size())).first->second);
+    }
+    shapes.push_back(given.contains(shapes.size()) ? given.at(shapes.size()) : shape);
+  }
+  return shapes;
+}
+
+/// Axes of one name take one size, and so do those of one position and range, as a mask's do with
+/// its tokens'.
+std::map<size_t, Dims> draw_shapes(const Program& program,
+                                   const std::map<size_t, std::vector<SizeRange>>& ranges,
+                                   FunctionRef<std::uint64_t(std::uint64_t count)> pick) {
+  std::map<std::pair<TensorInfo::Size, SizeRange>, int64_t> drawn;
+  std::map<size_t, Dims> shapes;
+  for (const auto& [position, axes] : ranges) {
+    const std::vector<TensorInfo::Size>& sizes = program.inputs()[position].shape;
+    Dims& shape = shapes[position];
+    for (const SizeRange& range : axes) {
+      const auto axis = static_cast<int64_t>(shape.size());
+      int64_t size = range.low + range.step * static_cast<int64_t>(pick(range.count()));
+      size = drawn.try_emplace({axis, range}, size).first->second;
+      if (axis < std::ssize(sizes) && std::holds_alternative<std::string>(sizes[axis]))
+        size = drawn.try_emplace({sizes[axis], range}, size).first->second;
+      shape.push_back(size);
+    }
+  }
+  return shapes;
+}
+
+/// Sizes that nothing names are small. A traced model names each input's sizes apart, and checks
+/// that they agree, so if it refuses those, they follow the same axis of the first given input.
+Inputs make_inputs(const Program& program, const std::map<size_t, Tensor>& files,
+                   std::map<size_t, Dims> given) {
+  for (const auto& [position, tensor] : files) given[position] = tensor.shape();
+  const auto make = [&](const Dims& leader) {
+    const auto choose = [&](size_t axis) {
+      if (axis < leader.size()) return leader[axis];
+      return axis == 0 ? default_first_size : default_other_size;
+    };
+    Inputs inputs;
+    std::mt19937 random(0);
+    for (const Dims& shape : complete_shapes(program, given, choose)) {
+      const size_t i = inputs.size();
+      inputs.push_back(files.contains(i) ? files.at(i)
+                                         : make_tensor(program.inputs()[i].dtype, shape, random));
+    }
+    program.state()->widen_ids(inputs);
+    program.state()->routine->check_fit(inputs);
+    return inputs;
+  };
+  try {
+    return make({});
+  } catch (const Error& error) {
+    if (given.empty()) fail("{}; choose other sizes with --shape", error.what());
+    return make(given.begin()->second);
+  }
+}
+
+/// Most models refuse some sizes, so attempts differ in scale and in whether sizes agree. Integers
+/// are 0 or 1, which suits tokens and masks, or else all 1, which suits divisors.
+std::optional<Inputs> random_inputs(const Program& program, int attempt) {
+  constexpr std::array<int64_t, 6> units = {1, 3, 8, 1, 32, 56};
+  constexpr double max_elements = 1 << 24;
+  std::mt19937 random(attempt);
+  std::map<size_t, int64_t> by_axis;
+  const auto choose = [&](size_t axis) {
+    const int64_t unit = units.at(attempt / 2 % units.size());
+    const auto size =
+        static_cast<int64_t>(axis == 0 ? 1 + random() % 3 : unit * (1 + random() % 7));
+    return attempt % 2 == 1 ? by_axis.try_emplace(axis, size).first->second : size;
+  };
+  Inputs inputs;
+  for (const Dims& shape : complete_shapes(program, {}, choose)) {
+    const TensorInfo& info = program.inputs()[inputs.size()];
+    const bool is_fixed =
+        std::ranges::all_of(info.shape, [](const auto& size) { return size.index() == 0; });
+    if (!is_fixed &&
+        std::accumulate(shape.begin(), shape.end(), 1.0, std::multiplies<double>()) > max_elements)
+      return std::nullopt;
+    inputs.push_back(make_tensor(info.dtype, shape, random, attempt % 5 < 3));
+  }
+  return inputs;
 }
 
 }  // namespace
 
-std::vector<Tensor> read_inputs(const Program& program, const Arguments& arguments) {
+Inputs read_inputs(const Program& program, const Arguments& arguments) {
   const std::map<size_t, Tensor> given = read_files(program, arguments);
-  std::vector<Tensor> inputs;
+  Inputs inputs;
   for (const TensorInfo& info : program.inputs()) {
     if (!given.contains(inputs.size()))
       fail("the input {} is missing; give it with --input {}=FILE.npy", info, info.name);
@@ -73,32 +165,50 @@ std::vector<Tensor> read_inputs(const Program& program, const Arguments& argumen
   return inputs;
 }
 
-std::vector<Tensor> read_or_make_inputs(const Program& program, const Arguments& arguments) {
-  std::map<size_t, Tensor> given = read_files(program, arguments);
+std::vector<Inputs> read_or_make_inputs(const Program& program, const Arguments& arguments) {
+  const std::map<size_t, Tensor> files = read_files(program, arguments);
+  std::map<size_t, std::vector<SizeRange>> ranges;
   for (const auto& [position, text] : by_input(program, arguments.shapes, "--shape NAME=2x37")) {
-    const TensorInfo& info = program.inputs()[position];
-    if (!given.emplace(position, make_tensor(info.dtype, parse_shape(text))).second) {
-      fail("input {} has both a file and a shape", quote(info.name));
+    if (files.contains(position))
+      fail("input {} has both a file and a shape", quote(program.inputs()[position].name));
+    ranges[position] = parse_shape(text);
+  }
+  std::vector<std::map<size_t, Dims>> chosen;
+  const auto add = [&](FunctionRef<std::uint64_t(std::uint64_t)> pick) {
+    std::map<size_t, Dims> shapes = draw_shapes(program, ranges, pick);
+    if (std::ssize(chosen) < arguments.samples && std::ranges::count(chosen, shapes) == 0)
+      chosen.push_back(std::move(shapes));
+  };
+  add([](std::uint64_t /*count*/) -> std::uint64_t { return 0; });
+  add([](std::uint64_t count) { return count - 1; });
+  std::mt19937_64 random(0);
+  for (int attempt = 0; attempt < 8 * arguments.samples; ++attempt)
+    add([&](std::uint64_t count) { return random() % count; });
+  if (chosen.size() > 2) std::swap(chosen[1], chosen.back());
+  std::vector<Inputs> calls;
+  for (const auto& shapes : chosen) calls.push_back(make_inputs(program, files, shapes));
+  return calls;
+}
+
+void for_random_inputs(const Program& program, size_t count,
+                       FunctionRef<void(const Inputs&, const std::vector<Tensor>& results)> use) {
+  constexpr int max_attempts = 60;
+  std::set<std::string> used;
+  std::string refusal = "they are too large";
+  for (int attempt = 0; attempt < max_attempts && used.size() < count; ++attempt) {
+    const std::optional<Inputs> inputs = random_inputs(program, attempt);
+    if (!inputs || used.contains(join(*inputs))) continue;
+    std::vector<Tensor> results;
+    try {
+      results = program(*inputs);
+    } catch (const Error& error) {
+      refusal = error.what();
+      continue;
     }
+    use(*inputs, results);
+    used.insert(join(*inputs));
   }
-  std::map<TensorInfo::Size, int64_t> named;
-  for (const auto& [position, tensor] : given) {
-    const std::vector<TensorInfo::Size>& sizes = program.inputs()[position].shape;
-    for (size_t axis = 0; axis < std::min(sizes.size(), tensor.rank()); ++axis)
-      named.emplace(sizes[axis], tensor.shape()[axis]);
-  }
-  std::vector<Tensor> inputs;
-  for (const TensorInfo& info : program.inputs()) {
-    Dims shape;
-    for (const TensorInfo::Size& size : info.shape) {
-      const auto* fixed = std::get_if<int64_t>(&size);
-      const int64_t fallback = shape.size() == 0 ? default_first_size : default_other_size;
-      shape.push_back(fixed != nullptr ? *fixed : named.emplace(size, fallback).first->second);
-    }
-    inputs.push_back(given.contains(inputs.size()) ? given.at(inputs.size())
-                                                   : make_tensor(info.dtype, shape));
-  }
-  return inputs;
+  if (used.empty()) fail("the model takes none of the random inputs: {}", refusal);
 }
 
 }  // namespace supple::cli

@@ -3,16 +3,27 @@
 
 #include <vector>
 
+#include "base/function_ref.h"
 #include "cli/commands.h"
 
 namespace supple::cli {
 
-/// Reads one file for each input. Throws if any is not given.
-std::vector<Tensor> read_inputs(const Program& program, const Arguments& arguments);
+using Inputs = std::vector<Tensor>;
 
-/// The same, but makes up the inputs that have no file. Their sizes come from `--shape`, or from
-/// another input's size of the same name. Floats are seeded noise, and all else is 1, which is a
-/// valid token, mask and divisor.
-std::vector<Tensor> read_or_make_inputs(const Program& program, const Arguments& arguments);
+/// Reads one file for each input. Throws if any is not given.
+Inputs read_inputs(const Program& program, const Arguments& arguments);
+
+/// The inputs of one call, or of several if `--shape` has ranges: the smallest shapes first, the
+/// largest last, and seeded draws between, all different.
+///
+/// Inputs with no file are made up. Their sizes come from `--shape`, or from another input's size
+/// of the same name. Floats are seeded noise, and all else is 1, which is a valid token, mask and
+/// divisor. Throws if the program does not take the shapes.
+std::vector<Inputs> read_or_make_inputs(const Program& program, const Arguments& arguments);
+
+/// Gives `use` seeded inputs of different shapes, small ones first, until it has returned `count`
+/// times. Those on which the program raises are left out, and it throws if all are.
+void for_random_inputs(const Program& program, size_t count,
+                       FunctionRef<void(const Inputs&, const std::vector<Tensor>& results)> use);
 
 }  // namespace supple::cli

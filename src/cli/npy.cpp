@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <cmath>
 
 #include "base/files.h"
 #include "base/integers.h"
@@ -106,6 +107,17 @@ void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
   contents.resize(contents.size() + tensor.byte_count());
   tensor.copy_to(contents.data() + prefix + header.size());
   write_file(path, contents);
+}
+
+Tensor as_written(const Tensor& tensor, DType wanted) {
+  if (wanted != DType::bf16 || tensor.dtype() != DType::f32) return tensor;
+  Tensor narrow = Tensor::empty(wanted, tensor.shape());
+  for (int64_t i = 0; i < narrow.element_count(); ++i) {
+    const Number number = element_at(tensor, i);
+    if (convert(number, wanted) != number && !std::isnan(as_real(number))) return tensor;
+    write_number(wanted, narrow.data() + i * size_of(wanted), number);
+  }
+  return narrow;
 }
 
 }  // namespace supple::cli

@@ -3,6 +3,7 @@
 #include "base/counters.h"
 #include "base/digest.h"
 #include "base/files.h"
+#include "base/log.h"
 #include "ir/transplant.h"
 
 namespace supple {
@@ -14,6 +15,7 @@ Block::Block(const Graph& graph, Settings settings, Pipeline& pipeline)
   Blueprint blueprint = plan_graph(general_.graph, settings_.machine.target);
   concretizer_.emplace(general_.graph, blueprint.plan);
   finish(general_, std::move(blueprint));
+  log_event(strformat("{}: a general plan, for any sizes", settings_.source));
   if (concretizer_->may_broadcast()) concretize({});
 }
 
@@ -26,6 +28,7 @@ void Block::finish(Variant& variant, Blueprint blueprint) const {
   }
   std::vector<std::string> images =
       settings_.code->obtain(blueprint.kernels, settings_.machine.threads);
+  variant.kernels = std::move(blueprint.kernels);
   variant.notes = std::move(blueprint.notes);
   variant.lifetimes = std::move(blueprint.lifetimes);
   variant.executor =
@@ -51,18 +54,19 @@ std::vector<const Executor*> Block::plans() const {
   return first == last ? std::vector{last} : std::vector{first, last};
 }
 
-void Block::release_memory() const {
-  general_.executor->release_memory();
+std::vector<const Variant*> Block::variants() const {
+  std::vector<const Variant*> found = {&general_};
   for (const auto& variant : std::span(variants_).first(variant_count_)) {
-    if (variant->executor) variant->executor->release_memory();
+    if (variant->executor) found.push_back(variant.get());
   }
+  return found;
 }
 
-const Variant* Block::concretize(std::string_view facts) const {
-  if (variant_count_ == max_variants) return nullptr;
-  const std::lock_guard lock(mutex_);
-  if (const Variant* known = find(facts); known != nullptr || variant_count_ == max_variants)
-    return known;
+void Block::release_memory() const {
+  for (const Variant* variant : variants()) variant->executor->release_memory();
+}
+
+std::unique_ptr<Variant> Block::make_variant(std::string_view facts) const {
   auto variant = std::make_unique<Variant>();
   variant->facts = facts;
   try {
@@ -74,8 +78,22 @@ const Variant* Block::concretize(std::string_view facts) const {
     // No call need have the facts that were asked for, and then they contradict the checks.
     variant->executor.reset();
   }
-  variants_[variant_count_] = std::move(variant);
-  return variants_[variant_count_++].get();
+  return variant;
+}
+
+const Variant* Block::concretize(std::string_view facts) const {
+  if (variant_count_ == max_variants) return nullptr;
+  std::unique_lock lock(mutex_);
+  if (const Variant* known = find(facts); known != nullptr || variant_count_ == max_variants)
+    return known;
+  variants_[variant_count_] = make_variant(facts);
+  const Variant* made = variants_[variant_count_++].get();
+  std::string event = strformat("{}: a new plan, because {}", settings_.source,
+                                concretizer_->describe(graph_, facts));
+  if (variant_count_ == max_variants) event += "; the general plan serves any other such call";
+  lock.unlock();
+  if (made->executor) log_event(event);
+  return made;
 }
 
 bool Block::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Misfit misfit) const {

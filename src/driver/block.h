@@ -17,7 +17,8 @@ namespace supple {
 /// One plan with its code, and what `explain` says of it.
 struct Variant {
   std::string facts;
-  Graph graph;  ///< Owns the expressions in the lifetimes.
+  Graph graph;  ///< Owns the nodes and expressions in what follows.
+  std::vector<Kernel> kernels;
   std::vector<StepNote> notes;
   std::vector<Lifetime> lifetimes;
   /// Null if the general plan serves these facts.
@@ -37,6 +38,8 @@ class Block : public Runnable {
   [[nodiscard]] const Variant& general() const { return general_; }
   /// The plan that serves a call of which no fact holds.
   [[nodiscard]] const Variant& usual() const;
+  /// The general plan, and each other that has been made so far.
+  [[nodiscard]] std::vector<const Variant*> variants() const;
   /// Held while any expression of the plans is built or walked outside a call.
   [[nodiscard]] std::mutex& mutex() const { return mutex_; }
 
@@ -46,7 +49,9 @@ class Block : public Runnable {
 
   void finish(Variant& variant, Blueprint blueprint) const;
   [[nodiscard]] const Variant* find(std::string_view facts) const;
+  /// Null past the cap.
   const Variant* concretize(std::string_view facts) const;
+  [[nodiscard]] std::unique_ptr<Variant> make_variant(std::string_view facts) const;
 
   Settings settings_;
   Graph graph_;

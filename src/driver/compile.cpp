@@ -4,7 +4,8 @@
 
 namespace supple {
 
-std::shared_ptr<Program::State> compile(Graph graph, const Settings& settings, std::string source) {
+std::shared_ptr<Program::State> compile(Graph graph, Settings settings, std::string source) {
+  settings.source = source;
   Pipeline pipeline(settings.passes);
   auto state = std::make_shared<Program::State>(std::move(source), settings.machine);
   state->graph = pipeline.prepare_weights(pipeline.simplify(std::move(graph)));

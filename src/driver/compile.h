@@ -6,6 +6,7 @@
 #include "driver/stages.h"
 #include "formats/onnx/source.h"
 #include "runtime/saved/saved_program.h"
+#include "supple/program.h"
 
 namespace supple {
 
@@ -22,12 +23,9 @@ struct Program::State : Callable {
   std::optional<saved::SavedProgram> saved;
 };
 
-/// Compiles plans that serve every valid input. `source` names the model in `explain`.
-std::shared_ptr<Program::State> compile(Graph graph, const Settings& settings,
+/// Compiles plans that serve every valid input. `source` names the model in `explain` and in the
+/// log.
+std::shared_ptr<Program::State> compile(Graph graph, Settings settings,
                                         std::string source = "graph");
-
-/// What `load` makes its program from.
-std::shared_ptr<Program::State> load_state(const std::filesystem::path& path,
-                                           const Options& options);
 
 }  // namespace supple

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/reach.h"
 #include "ir/rewrite.h"
 #include "ir/transplant.h"
 #include "ops/build.h"
@@ -38,6 +39,17 @@ char classify(const Tensor& input, size_t axis) {
 bool can_be_read_in_place(const Tensor& input) {
   return reinterpret_cast<std::uintptr_t>(input.data()) % size_of(input.dtype()) == 0 &&
          std::ranges::all_of(input.strides(), [](int64_t stride) { return stride >= 0; });
+}
+
+Bits predicate_bits(std::string_view facts) {
+  Bits bits = 0;
+  if (!facts.empty()) std::memcpy(&bits, facts.data(), sizeof bits);
+  return bits;
+}
+
+std::string stride_text(char code) {
+  if (code == zero || code == one) return code == zero ? "0" : "1";
+  return code == unknown ? "any" : strformat("the span of axis {}", static_cast<int>(code));
 }
 
 /// Reads the stride codes of the inputs, in order.
@@ -83,13 +95,13 @@ Value add_strided_input(Graph& graph, const std::string& name, const Type& type,
 Concretizer::Concretizer(const Graph& graph, Plan& general) {
   for (const Node& node : graph.nodes()) {
     for (const Type& type : node.types) {
-      for (const Expr size : type.shape) ask(size, 0, general);
+      for (const Expr size : type.shape) ask(size, 0, node, general);
     }
     if (!has_trait(node.op, trait::elementwise) && node.op != Op::broadcast) continue;
     for (const Value operand : node.operands) {
       auto result = node.types[0].shape.end() - operand.rank();
       for (const Expr size : operand.shape()) {
-        if (!sym::provably_equal(size, *result++)) ask(size, 1, general);
+        if (!sym::provably_equal(size, *result++)) ask(size, 1, node, general);
       }
     }
   }
@@ -104,7 +116,7 @@ Concretizer::Concretizer(const Graph& graph, Plan& general) {
   }
 }
 
-void Concretizer::ask(Expr size, int64_t value, Plan& general) {
+void Concretizer::ask(Expr size, int64_t value, const Node& asker, Plan& general) {
   if (size.is_constant() || !size.range().contains(value)) return;
   const auto is_asked = [&](Expr asked) {
     return std::ranges::any_of(predicates_, [&](const Predicate& predicate) {
@@ -122,11 +134,11 @@ void Concretizer::ask(Expr size, int64_t value, Plan& general) {
     if (std::ranges::all_of(terms, is_of_sizes)) {
       for (const sym::Term& term : terms) parts = joined({parts, term.factors});
     }
-    for (const Expr part : parts) ask(part, 0, general);
+    for (const Expr part : parts) ask(part, 0, asker, general);
     if (!parts.empty()) return;
   }
   if (is_asked(size) || predicates_.size() == max_predicates) return;
-  predicates_.push_back({size, value, general.sizes.slot(size)});
+  predicates_.push_back({size, value, general.sizes.slot(size), &asker});
   may_broadcast_ = may_broadcast_ || value == 1;
 }
 
@@ -151,6 +163,29 @@ void Concretizer::observe(std::span<const Tensor> inputs, std::span<const int64_
   if (bits == 0 && size == sizeof bits) size = 0;
 }
 
+std::string Concretizer::describe(const Graph& graph, std::string_view facts) const {
+  std::vector<std::string> parts;
+  for (size_t i = 0; i < predicates_.size(); ++i) {
+    const auto& [size, value, slot, asker] = predicates_[i];
+    if ((predicate_bits(facts) >> i & 1) == 0) continue;
+    parts.push_back(strformat("{} is {}, which {} {}", size, value,
+                              value == 0 ? "empties" : "broadcasts in", place_of(*asker)));
+  }
+  LayoutReader layouts(facts);
+  for (size_t i = 0; i < graph.inputs().size(); ++i) {
+    const Input& input = graph.inputs()[i];
+    if (const std::string_view codes = layouts.codes(i, input.declared.shape.size());
+        !codes.empty()) {
+      parts.push_back(strformat("input {} is not row-major: its strides are ({})",
+                                quote(input.name), join(codes, ", ", stride_text)));
+    }
+  }
+  if (!parts.empty()) return join(parts, ", and ");
+  const auto first = std::ranges::find(predicates_, 1, &Predicate::value);
+  return strformat("most calls broadcast no size, as {} could in {}", first->size,
+                   place_of(*first->asker));
+}
+
 bool Concretizer::changes_inputs(std::string_view facts) const {
   return facts.size() > sizeof(Bits);
 }
@@ -173,8 +208,7 @@ Graph Concretizer::concretize(const Graph& graph, std::string_view facts) const 
     }
   }
 
-  Bits bits = 0;
-  if (!facts.empty()) std::memcpy(&bits, facts.data(), sizeof bits);
+  const Bits bits = predicate_bits(facts);
   const auto assume = [&](Expr lhs, Relation relation, Expr rhs) {
     target.require({relation, lhs, rhs}, [] { return "a fact of this plan"; });
   };
@@ -204,11 +238,10 @@ void Concretizer::adapt(std::string_view facts, std::span<const Tensor> inputs,
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Tensor& input = inputs[i];
     const std::string_view codes = layouts.codes(i, input.rank());
-    int64_t span = 1;
     for (size_t axis = 0; axis < codes.size(); ++axis) {
       if (codes[axis] == unknown) add_size(input.strides().begin() + axis);
-      span += (input.shape()[axis] - 1) * input.strides()[axis];
     }
+    const int64_t span = codes.empty() ? 1 : reach_of(input).end;
     adapted.push_back(Tensor::borrow(input.dtype(), {span}, input.data(), {}, input.device()));
     if (codes.empty()) adapted.back() = adapted.back().view(input.shape(), input.strides());
   }

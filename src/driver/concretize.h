@@ -26,7 +26,8 @@ class Facts {
 /// may broadcast is 1, and how each input is laid out.
 class Concretizer {
  public:
-  /// Gives each size that it asks about a slot in `general`, the plan for `graph`.
+  /// Gives each size that it asks about a slot in `general`, the plan for `graph`, which must
+  /// outlive this.
   Concretizer(const Graph& graph, Plan& general);
 
   /// Whether even a call of which no fact holds gains from a plan of its own.
@@ -37,6 +38,9 @@ class Concretizer {
 
   /// The graph for calls with these facts. It takes the inputs that `adapt` gives.
   [[nodiscard]] Graph concretize(const Graph& graph, std::string_view facts) const;
+
+  /// The facts in words, with the op that made each matter.
+  [[nodiscard]] std::string describe(const Graph& graph, std::string_view facts) const;
 
   /// Whether the graph for these facts takes other inputs than the call's own.
   [[nodiscard]] bool changes_inputs(std::string_view facts) const;
@@ -50,9 +54,10 @@ class Concretizer {
     Expr size;
     int64_t value = 0;  ///< It holds when the size has this value: 0 or 1.
     Slot slot = 0;
+    const Node* asker = nullptr;
   };
 
-  void ask(Expr size, int64_t value, Plan& general);
+  void ask(Expr size, int64_t value, const Node& asker, Plan& general);
 
   std::vector<Predicate> predicates_;
   std::vector<std::pair<Expr, Slot>> symbols_;

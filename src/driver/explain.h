@@ -12,13 +12,10 @@ std::string explain(const Program::State& state);
 /// The part of that which holds on any machine of the program's target.
 std::string explain_plans(const Program::State& state);
 
-struct MemoryUse {
-  int64_t arena = 0;
-  int64_t live = 0;  ///< At the step where the most is.
-};
-
-/// The bytes of intermediate values that the general plan of the first block needs for these
-/// inputs.
-MemoryUse memory_use(const Program::State& state, std::span<const Tensor> inputs);
+/// Such as "avx2, 4 threads".
+std::string describe_machine(const Machine& machine);
+int64_t weight_bytes(const Variant& variant);
+/// The most bytes that are live in the arena at once. Hold the mutex of the variant's block.
+std::string peak_formula(const Variant& variant);
 
 }  // namespace supple

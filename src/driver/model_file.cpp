@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "base/counters.h"
+#include "base/log.h"
 #include "base/mistaken_files.h"
 #include "driver/program_file.h"
 #include "formats/aten/archive.h"
@@ -95,6 +96,7 @@ Graph read_model(const std::filesystem::path& path, onnx::Source* source) {
     }
   });
   ++counters().captures;
+  log_event(strformat("{}: a capture, by reading the file", path.filename().string()));
   return graph;
 }
 

@@ -58,25 +58,20 @@ std::string Program::serialize() const {
 
 Options Program::options() const { return {state_->machine.asked_threads, to_string(device())}; }
 
-std::shared_ptr<Program::State> load_state(const std::filesystem::path& path,
-                                           const Options& options) {
+Program load(const std::filesystem::path& path, const Options& options) {
   if (format_of(path) == Format::supple) {
     const Machine machine(options);
-    return read_file(path, [&](const MappedFile& file) {
+    return Program(read_file(path, [&](const MappedFile& file) {
       return at_place(
           [&] { return "cannot load " + path.string(); },
           [&] { return open_program(saved::SavedProgram(file), machine, path.filename()); });
-    });
+    }));
   }
   onnx::Source metadata;
   Graph graph = read_model(path, &metadata);
   auto state = compile(std::move(graph), Settings(options), path.filename());
   state->metadata = std::move(metadata);
-  return state;
-}
-
-Program load(const std::filesystem::path& path, const Options& options) {
-  return Program(load_state(path, options));
+  return Program(state);
 }
 
 Program deserialize(std::string_view bytes, const Options& options) {
@@ -85,17 +80,13 @@ Program deserialize(std::string_view bytes, const Options& options) {
   char* copy = reinterpret_cast<char*>(aligned.get());
   bytes.copy(copy, bytes.size());
   const Machine machine(options);
-  return Program(at_place([&] { return "cannot load a " + source; },
-                          [&] {
-                            saved::SavedProgram program({{copy, bytes.size()}, aligned});
-                            if (program.find(machine.target) != nullptr)
-                              return open_program(std::move(program), machine, source);
-                            onnx::Source metadata;
-                            auto state =
-                                compile(saved_graph(program, &metadata), Settings(options), source);
-                            state->metadata = std::move(metadata);
-                            return state;
-                          }));
+  const auto open = [&] {
+    saved::SavedProgram program({{copy, bytes.size()}, aligned});
+    return program.find(machine.target) != nullptr
+               ? open_program(std::move(program), machine, source)
+               : compile_again(program, options, source);
+  };
+  return Program(at_place([&] { return "cannot load a " + source; }, open));
 }
 
 }  // namespace supple

@@ -52,6 +52,14 @@ std::shared_ptr<Program::State> open_program(saved::SavedProgram program, const 
   return state;
 }
 
+std::shared_ptr<Program::State> compile_again(const saved::SavedProgram& program,
+                                              const Options& options, std::string source) {
+  onnx::Source metadata;
+  auto state = compile(saved_graph(program, &metadata), Settings(options), std::move(source));
+  state->metadata = std::move(metadata);
+  return state;
+}
+
 Graph saved_graph(const saved::SavedProgram& program, onnx::Source* metadata) {
   if (metadata != nullptr) {
     const auto [fields, notes] =

@@ -19,4 +19,8 @@ std::shared_ptr<Program::State> open_program(saved::SavedProgram program, const 
 /// Its constants are views of the file. `metadata` may be null.
 Graph saved_graph(const saved::SavedProgram& program, onnx::Source* metadata);
 
+/// A program made from the file's graph, and not from its code.
+std::shared_ptr<Program::State> compile_again(const saved::SavedProgram& program,
+                                              const Options& options, std::string source);
+
 }  // namespace supple

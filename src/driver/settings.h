@@ -14,6 +14,7 @@ struct Settings {
   /// is only for saving, and this machine need not be able to run it.
   explicit Settings(const Options& options, std::optional<Target> target = {});
 
+  std::string source;  ///< Names the model in the log. `compile` sets it.
   Machine machine;
   PipelineOptions passes;
   std::shared_ptr<CodeCache> code;

@@ -8,8 +8,6 @@
 namespace supple {
 namespace {
 
-constexpr int64_t typical_size = 32;
-
 /// Calls `visit` with each lifetime's position and those of the earlier ones still alive then.
 template <class Visit>
 void sweep(std::span<const Lifetime> lifetimes, Visit visit) {
@@ -26,9 +24,8 @@ void sweep(std::span<const Lifetime> lifetimes, Visit visit) {
 int64_t typical_bytes(sym::Expr bytes) {
   constexpr int64_t huge = int64_t{1} << 40;
   try {
-    const sym::Expr value = sym::substitute(bytes, [](sym::Expr symbol) {
-      return sym::Expr(std::max(std::min(typical_size, symbol.range().high), symbol.range().low));
-    });
+    const sym::Expr value =
+        sym::substitute(bytes, [](sym::Expr symbol) { return sym::Expr(typical_size(symbol)); });
     return std::clamp<int64_t>(value.constant(), 1, huge);
   } catch (const Error&) {
     return huge;  // Typical sizes need not be valid ones, and this is only a guess.
@@ -43,6 +40,10 @@ std::vector<size_t> order_by(const std::vector<int64_t>& keys, auto compare) {
 }
 
 }  // namespace
+
+int64_t typical_size(sym::Expr symbol) {
+  return std::max(std::min<int64_t>(32, symbol.range().high), symbol.range().low);
+}
 
 std::vector<Placement> plan_arena(std::span<const Lifetime> lifetimes) {
   std::vector<std::vector<size_t>> rivals(lifetimes.size());

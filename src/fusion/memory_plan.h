@@ -15,6 +15,9 @@ struct Lifetime {
   sym::Expr bytes;
 };
 
+/// A guess at the symbol's value, within its range.
+int64_t typical_size(sym::Expr symbol);
+
 /// Packs the buffers tightly for typical sizes, and keeps of that only which lies above which. Two
 /// buffers that are alive together are always so ordered, so the result is safe for any sizes.
 /// `lifetimes` is in order of first step.

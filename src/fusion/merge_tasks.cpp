@@ -17,21 +17,27 @@ bool is_kernel(const Task& task) {
   return task.library == nullptr && task.flow && task.result.op() != Op::size;
 }
 
-/// Whether the kernel can rewrite its buffer `position`, a matmul's result, in place and by blocks.
-bool can_follow_in_place(const Dataflow& flow, int position) {
+/// What keeps the task's kernel from rewriting its buffer `position`, a matmul's result, in place
+/// and by blocks.
+std::optional<Boundary> obstacle_to_epilogue(const Task& task, int position) {
+  const Dataflow& flow = *task.flow;
   const Value root = flow.buffers[0];
   const Value product = flow.buffers[position];
   const Expr columns = product.shape().back();
-  if (is_joined(root) || !flow.inner.empty() || root.dtype() != product.dtype() ||
-      root.rank() == 0 || columns == 1 || root.shape().back() != columns ||
-      element_count(root.shape()) != element_count(product.shape())) {
-    return false;
-  }
-  return std::ranges::all_of(flow.statements, [&](const Statement& statement) {
+  if (task.library != nullptr) return Boundary::reader_is_taken;
+  if (!flow.inner.empty()) return Boundary::reader_reduces;
+  if (root.dtype() != product.dtype()) return Boundary::reader_converts;
+  const auto stays_in_place = [&](const Statement& statement) {
     const bool reads_product =
         statement.kind == Statement::Kind::load && statement.buffer == position;
     return !reads_product || statement.expr == flow.statements.back().expr;
-  });
+  };
+  if (is_joined(root) || root.rank() == 0 || columns == 1 || root.shape().back() != columns ||
+      element_count(root.shape()) != element_count(product.shape()) ||
+      !std::ranges::all_of(flow.statements, stays_in_place)) {
+    return Boundary::reader_rearranges;
+  }
+  return std::nullopt;
 }
 
 bool intersect(const Values& a, const Values& b) {
@@ -102,24 +108,30 @@ class KernelMerger {
 
 }  // namespace
 
-void attach_epilogues(std::vector<Task>& tasks, const Storage& storage) {
+void attach_epilogues(std::vector<Task>& tasks, Storage& storage) {
   std::unordered_map<Value, int> readers;
   std::unordered_map<Value, Task*> products;
   for (Task& task : tasks) {
     for (const Value value : task.reads()) ++readers[value];
     const Op op = task.result.op();
-    if ((op == Op::matmul || op == Op::convolve) && !storage.output_holding(task.result))
+    if ((op == Op::matmul || op == Op::convolve) && !storage.output_holding(task.result)) {
       products[task.result] = &task;
+      // This stands if no generated kernel turns out to read it.
+      storage.set_reason(task.result, Boundary::library_operand);
+    }
   }
   for (Task& task : tasks) {
     if (!task.flow) continue;
     Dataflow& flow = *task.flow;
-    for (int position = 1; position < std::ssize(flow.buffers) && task.library == nullptr;
-         ++position) {
+    for (int position = 1; position < std::ssize(flow.buffers); ++position) {
       const auto product = products.find(flow.buffers[position]);
-      if (product == products.end() || readers[product->first] > 1 ||
-          !can_follow_in_place(flow, position))
+      if (product == products.end()) continue;
+      if (const auto obstacle = readers[product->first] > 1
+                                    ? Boundary::shared_product
+                                    : obstacle_to_epilogue(task, position)) {
+        storage.set_reason(product->first, *obstacle);
         continue;
+      }
       Task& matmul = *product->second;
       task.library = std::exchange(matmul.library, nullptr);
       task.operands = std::move(matmul.operands);

@@ -140,35 +140,43 @@ class Partitioner {
            (has_trait(node.op, trait::elementwise) && !has_trait(node.op, trait::costly));
   }
 
-  bool can_inline(const Node& node, const std::vector<Use>& uses) {
-    const auto is_full = [](const Use& use) {
-      return use.group->size >= max_group_size || is_tangled(use.index);
+  /// What keeps the node out of its readers' kernels. If nothing does, a reduction has joined.
+  std::optional<Boundary> try_inline(const Node& node, const std::vector<Use>& uses) {
+    const auto unless = [](bool fits, Boundary obstacle) {
+      return fits ? std::nullopt : std::optional(obstacle);
     };
-    if (std::ranges::any_of(uses, is_full)) return false;
-    if (has_trait(node.op, trait::view) || node.op == Op::iota) return true;
-    if (std::ranges::any_of(uses, &Use::is_gathered)) return false;
+    for (const Use& use : uses) {
+      if (use.group->size >= max_group_size) return Boundary::full_kernel;
+      if (is_tangled(use.index)) return Boundary::tangled_index;
+    }
+    if (has_trait(node.op, trait::view) || node.op == Op::iota) return std::nullopt;
+    if (std::ranges::any_of(uses, &Use::is_gathered)) return Boundary::gathered;
     const Cost& cost = costs_[node.position];
-    if (is_cheap(node) && cost.loads == 0 && cost.ops <= max_free_size) return true;
+    if (is_cheap(node) && cost.loads == 0 && cost.ops <= max_free_size) return std::nullopt;
     if (uses.size() > 1) {
-      return is_cheap(node) && cost.large_loads == 1 && cost.ops <= max_repeated_size &&
-             uses.size() <= max_free_size;
+      return unless(is_cheap(node) && cost.large_loads == 1 && cost.ops <= max_repeated_size &&
+                        uses.size() <= max_free_size,
+                    Boundary::several_readers);
     }
     if (node.op == Op::cat) {
-      // Along the last axis, each vector would straddle pieces.
-      const bool is_last = node.attributes.axis == node.types[0].rank() - 1;
-      if (node.operands.size() > max_selected_pieces || (is_last && node.types[0].rank() > 1))
-        return false;
+      const int64_t rank = node.types[0].rank();
+      if (node.operands.size() > max_selected_pieces) return Boundary::many_pieces;
+      if (rank > 1 && node.attributes.axis == rank - 1) return Boundary::pieces_across_vectors;
     }
-    if (has_trait(node.op, trait::reduction)) return join_rows(node, uses[0]);
-    return !has_trait(node.op, trait::costly) || is_computed_once(node, uses[0]);
+    if (has_trait(node.op, trait::reduction))
+      return unless(join_rows(node, uses[0]), Boundary::other_rows);
+    return unless(!has_trait(node.op, trait::costly) || is_computed_once(node, uses[0]),
+                  Boundary::recomputed);
   }
 
   void place(const Node& node) {
     const bool is_generated = !is_given(node) && !has_trait(node.op, trait::library);
     std::vector<Use> uses = std::move(uses_[node.position]);
     if (!is_generated || (uses.empty() && !storage_.is_stored(node))) return;
-    if (storage_.is_stored(node) || !can_inline(node, uses)) {
-      storage_.store(node);
+    if (!storage_.is_stored(node)) {
+      if (const auto obstacle = try_inline(node, uses)) storage_.store(node, *obstacle);
+    }
+    if (storage_.is_stored(node)) {
       if (is_joined(node)) return add_pieces(node);
       Group& group = add_group(node, node.types[0].shape);
       uses = {{&group, group.index}};

@@ -19,23 +19,6 @@ AxisOptions::Combine combine_of(Op combiner) {
   }
 }
 
-StepNote describe(const Chain& chain) {
-  const Task& last = chain.tasks.back();
-  StepNote note{"pointwise", to_string(last.result.type()), {}, last.result.node().origin};
-  std::vector<const Node*> nodes;
-  for (const Task& task : chain.tasks) {
-    if (task.flow && !task.flow->inner.empty()) note.kind = "reduction";
-    if (task.flow) nodes.insert(nodes.end(), task.flow->nodes.begin(), task.flow->nodes.end());
-    if (task.library != nullptr) nodes.push_back(task.library);
-  }
-  if (last.library != nullptr) note.kind = to_string(last.library->op);
-  if (chain.tasks[0].result != last.result) note.kind = "chain";
-  std::ranges::sort(nodes, {}, &Node::position);
-  nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
-  for (const Node* node : nodes) note.ops.push_back(node->op);
-  return note;
-}
-
 }  // namespace
 
 PlanBuilder::PlanBuilder(const Graph& graph, Target target) : graph_(graph), storage_(graph) {
@@ -52,8 +35,9 @@ Blueprint PlanBuilder::build() {
               .is_banded = chain.is_banded};
     for (const Task& task : chain.tasks) add_parts(task, step.parts);
     step.scratch_bytes = slot(scratch_bytes_);
+    if (chain.tasks[0].result.op() != Op::size)
+      blueprint_.notes.push_back(note_step(plan().steps.size(), chain, storage_));
     plan().steps.push_back(std::move(step));
-    if (chain.tasks[0].result.op() != Op::size) blueprint_.notes.push_back(describe(chain));
   }
   // An output with no pieces has no task.
   for (const Node& node : graph_.nodes()) {

@@ -1,28 +1,20 @@
 // From a lowered graph to a plan, and the kernels that it needs compiled.
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "fusion/loop_ir.h"
 #include "fusion/memory_plan.h"
+#include "fusion/step_note.h"
 #include "ir/graph.h"
 #include "runtime/plan.h"
 
 namespace supple {
 
-/// What a step does, for people.
-struct StepNote {
-  std::string kind;
-  std::string result_type;
-  std::vector<Op> ops;
-  std::string origin;  ///< Of the op that gives its result.
-};
-
 struct Blueprint {
   Plan plan;
   std::vector<Kernel> kernels;  ///< Distinct, and numbered as the plan's steps number them.
-  std::vector<StepNote> notes;  ///< One for each step.
+  std::vector<StepNote> notes;  ///< One for each step that does more than write a size.
   std::vector<Lifetime> lifetimes;
 };
 

@@ -36,10 +36,11 @@ Storage::Storage(const Graph& graph) {
     const Value heads = node.operands[0];
     const Axes& order = node.attributes.axes;
     if (uses[heads.node().position] == 1 && order.back() == heads.rank() - 1)
-      store_in_order(heads, order);
+      store_in_order(heads, order, Boundary::library_result);
   }
   for (const Node& node : graph.nodes()) {
-    if (is_given(node) || has_trait(node.op, trait::library)) store(node);
+    if (is_given(node)) store(node, Boundary::given);
+    if (has_trait(node.op, trait::library)) store(node, Boundary::library_result);
   }
 }
 
@@ -57,14 +58,17 @@ void Storage::store_outputs(const Graph& graph) {
       value = value.operand(0);
     }
     outputs_[value] = position;
-    store(value);
+    store(value, Boundary::output);
   }
 }
 
-void Storage::store(Value value) { store_in_order(value, first_axes(value.rank())); }
+void Storage::store(Value value, Boundary reason) {
+  store_in_order(value, first_axes(value.rank()), reason);
+}
 
-void Storage::store_in_order(Value value, const Axes& order) {
+void Storage::store_in_order(Value value, const Axes& order, Boundary reason) {
   if (is_stored(value)) return;
+  reasons_[value] = reason;
   Shape& strides = strides_[value] = Shape(order.size());
   Expr stride = 1;
   for (const int64_t axis : order | std::views::reverse) {
@@ -109,10 +113,12 @@ StridedView Storage::view(Value value, const Shape& shape, FunctionRef<bool(cons
   const bool is_strided = !has_variables(rest) && std::ranges::none_of(strides, has_variables);
   SUPPLE_ASSERT(is_strided || base != value);
   if (!is_stored(value) && !(is_strided && suit(strides))) {
-    store_in_order(value, order);
+    store_in_order(
+        value, order,
+        has_trait(value.op(), trait::view) ? Boundary::library_layout : Boundary::library_operand);
     return view(value, shape);
   }
-  store(base);
+  store(base, Boundary::library_operand);
   return {base, rest, std::move(strides)};
 }
 

@@ -4,6 +4,7 @@
 #include <optional>
 #include <unordered_map>
 
+#include "fusion/boundary.h"
 #include "ir/index_map.h"
 
 namespace supple {
@@ -23,7 +24,10 @@ class Storage {
 
   [[nodiscard]] bool is_stored(Value value) const { return strides_.contains(value); }
   /// Stores `value` in row-major order, unless it is stored already.
-  void store(Value value);
+  void store(Value value, Boundary reason);
+  /// Why a stored value is: the first reason that was found, unless `set_reason` has a better one.
+  [[nodiscard]] Boundary reason(Value value) const { return reasons_.at(value); }
+  void set_reason(Value value, Boundary reason) { reasons_.at(value) = reason; }
   /// The position in memory of an element of a stored value.
   [[nodiscard]] Expr offset(Value value, const Index& index) const;
   /// Which output's memory holds the value, if any does.
@@ -39,9 +43,10 @@ class Storage {
 
  private:
   void store_outputs(const Graph& graph);
-  void store_in_order(Value value, const Axes& order);
+  void store_in_order(Value value, const Axes& order, Boundary reason);
 
   std::unordered_map<Value, Shape> strides_;
+  std::unordered_map<Value, Boundary> reasons_;
   std::unordered_map<Value, size_t> outputs_;
 };
 

@@ -35,7 +35,7 @@ StridedView rows_of(Value value, Storage& storage) {
     StridedView view = storage.view(value, value.shape());
     if (view.strides.back() == 1 || value.shape().back() == 1) return view;
   }
-  storage.store(value);
+  storage.store(value, Boundary::library_operand);
   return storage.view(value, value.shape());
 }
 
@@ -87,7 +87,7 @@ Task library_task(const Node& node, Storage& storage, int64_t panel_width) {
              operand.operand(0).op() != Op::attention) {
         operand = operand.operand(0);
       }
-      storage.store(operand);
+      storage.store(operand, Boundary::library_operand);
       task.operands.push_back({operand});
     }
   }

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <numbers>
 
 #include "ir/arithmetic.h"
 #include "ir/promotion.h"
@@ -11,32 +10,10 @@
 namespace supple::reference {
 namespace {
 
-void set(const Tensor& dense, int64_t position, Number number) {
-  write_number(dense.dtype(), dense.data() + position * size_of(dense.dtype()), number);
-}
-
-template <class Element>
-Tensor tabulate(const Call& call, Element element) {
-  Tensor result = call.new_result();
-  const int64_t count = result.element_count();
-  for (int64_t position = 0; position < count; ++position) set(result, position, element(position));
-  return result;
-}
-
 int64_t count_of(const Dims& shape, size_t begin, size_t end) {
   int64_t count = 1;
   for (size_t axis = begin; axis < end; ++axis) count *= shape[axis];
   return count;
-}
-
-Tensor broadcast(const Tensor& x, const Dims& shape) {
-  const size_t skipped = shape.size() - x.rank();
-  Dims strides;
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    const bool repeats = axis < skipped || x.shape()[axis - skipped] == 1;
-    strides.push_back(repeats ? 0 : x.strides()[axis - skipped]);
-  }
-  return x.view(shape, strides);
 }
 
 Tensor permute(const Tensor& x, const Axes& axes) {
@@ -83,7 +60,7 @@ void place(const Tensor& piece, const Tensor& whole, size_t axis, int64_t start)
     if (source.dtype() == whole.dtype()) {  // Merged weights come this way, so it has to be quick.
       std::memcpy(whole.data() + to * width, source.data() + from * width, run * width);
     } else {
-      for (int64_t i = 0; i < run; ++i) set(whole, to + i, element_at(source, from + i));
+      for (int64_t i = 0; i < run; ++i) set_element(whole, to + i, element_at(source, from + i));
     }
   }
 }
@@ -202,7 +179,7 @@ Tensor argsort(const Call& call) {
       return at.descending ? key(b) < key(a) : key(a) < key(b);
     });
     for (int64_t i = 0; i < kept; ++i)
-      set(result, (row / inner * kept + i) * inner + row % inner, order[i]);
+      set_element(result, (row / inner * kept + i) * inner + row % inner, order[i]);
   }
   return result;
 }
@@ -238,88 +215,6 @@ Tensor scan(const Call& call) {
   });
 }
 
-/// `matrices` with its leading axes broadcast to those of `like`.
-Tensor spread_batch(const Tensor& matrices, Dims like) {
-  like[like.size() - 2] = matrices.shape().end()[-2];
-  like[like.size() - 1] = matrices.shape().end()[-1];
-  return broadcast(matrices, like);
-}
-
-Number finish_dense(const Call& call, double x, int64_t column) {
-  const Attributes& at = call.node.attributes;
-  if (call.node.operands[2]) x += as_real(element_at(call.operands[2], column));
-  if (at.relu) return apply_elementwise(Op::max, x, 0.0);
-  const double inner = (x + 0.044715 * x * x * x) * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  return at.gelu ? x / 2 * (std::tanh(inner) + 1) : x;
-}
-
-Tensor matmul(const Call& call) {
-  const Dims shape = call.dims(call.node.types[0].shape);
-  const Tensor lhs = spread_batch(call.operands[0], shape);
-  const Tensor rhs = spread_batch(call.operands[1], shape);
-  const int64_t depth = lhs.shape().end()[-1];
-  const int64_t columns = shape.end()[-1];
-  return tabulate(call, [&](int64_t position) {
-    const int64_t row = position / columns;
-    const int64_t corner = row / shape.end()[-2] * depth * columns + position % columns;
-    Number total = identity_of(Op::add, lhs.dtype());
-    for (int64_t k = 0; k < depth; ++k) {
-      const Number product = apply_elementwise(Op::mul, element_at(lhs, row * depth + k),
-                                               element_at(rhs, corner + k * columns));
-      total = apply_elementwise(Op::add, total, product);
-    }
-    return call.node.op == Op::dense ? finish_dense(call, as_real(total), position % columns)
-                                     : total;
-  });
-}
-
-void softmax_in_place(std::vector<double>& row, const Attributes& at) {
-  const bool is_masked = std::ranges::count(row, -INFINITY) == std::ssize(row);
-  double highest = -std::numeric_limits<double>::infinity();
-  for (const double score : row) highest = std::max(highest, score);
-  double total = 0;
-  for (double& score : row) total += score = std::exp(score - highest);
-  const bool is_dropped = (at.zero_masked && is_masked) || (at.zero_nan && std::isnan(total));
-  for (double& weight : row) weight = is_dropped ? 0 : weight / total;
-}
-
-Tensor attention(const Call& call) {
-  const Attributes& at = call.node.attributes;
-  Dims shape = call.dims(call.node.types[0].shape);
-  const Tensor q = spread_batch(call.operands[0], shape);
-  const Tensor k = spread_batch(call.operands[1], shape);
-  const Tensor v = spread_batch(call.operands[2], shape);
-  const int64_t depth = q.shape().end()[-1];
-  const int64_t keys = k.shape().end()[-2];
-  const int64_t width = std::exchange(shape[shape.size() - 1], keys);
-  const auto real = [](const Tensor& x, int64_t i) { return as_real(element_at(x, i)); };
-  const auto mask = [&](size_t operand, int64_t i, double absent) {
-    return call.node.operands[operand] ? real(broadcast(call.operands[operand], shape), i) : absent;
-  };
-  std::vector<double> weights(keys);
-  return tabulate(call, [&](int64_t position) -> Number {
-    const int64_t row = position / width;
-    const int64_t first_key = row / shape.end()[-2] * keys;
-    if (position % width == 0) {
-      for (int64_t key = 0; key < keys; ++key) {
-        double dot = 0;
-        for (int64_t i = 0; i < depth; ++i) {
-          dot += real(q, row * depth + i) * real(k, (first_key + key) * depth + i);
-        }
-        const double score = dot * at.scale + mask(3, row * keys + key, 0);
-        const bool kept = mask(4, row * keys + key, 1) != 0;
-        weights[key] = as_real(convert(kept ? score : at.fill, computed_in(q.dtype())));
-      }
-      softmax_in_place(weights, at);
-    }
-    double total = 0;
-    for (int64_t key = 0; key < keys; ++key) {
-      total += weights[key] * real(v, (first_key + key) * width + position % width);
-    }
-    return total;
-  });
-}
-
 }  // namespace
 
 Dims Call::dims(const Shape& shape) const {
@@ -338,6 +233,16 @@ Tensor slice(const Tensor& x, int64_t axis, int64_t start, int64_t size, int64_t
   shape[axis] = size;
   if (size > 1) strides[axis] *= step;
   return x.view(shape, strides, size == 0 ? 0 : start * x.strides()[axis]);
+}
+
+Tensor broadcast(const Tensor& x, const Dims& shape) {
+  const size_t skipped = shape.size() - x.rank();
+  Dims strides;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const bool repeats = axis < skipped || x.shape()[axis - skipped] == 1;
+    strides.push_back(repeats ? 0 : x.strides()[axis - skipped]);
+  }
+  return x.view(shape, strides);
 }
 
 Tensor reshape(const Tensor& x, const Dims& shape) {

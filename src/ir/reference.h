@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "base/number.h"
 #include "ir/graph.h"
 
 namespace supple::reference {
@@ -21,10 +22,38 @@ struct Call {
 /// Runs any primitive that takes tensors and gives one.
 Tensor compute(const Call& call);
 
+/// Also for `dense`.
+Tensor matmul(const Call& call);
+Tensor attention(const Call& call);
 Tensor convolve(const Call& call);
+
+inline void set_element(const Tensor& dense, int64_t position, Number number) {
+  write_number(dense.dtype(), dense.data() + position * size_of(dense.dtype()), number);
+}
+
+/// The node's result, from a function of each row-major position.
+template <class Element>
+Tensor tabulate(const Call& call, Element element) {
+  Tensor result = call.new_result();
+  const int64_t count = result.element_count();
+  for (int64_t position = 0; position < count; ++position)
+    set_element(result, position, element(position));
+  return result;
+}
+
+/// The elements from a row-major position on, as `Wide`.
+template <class Wide>
+std::vector<Wide> elements_of(const Tensor& x, int64_t first, int64_t count) {
+  std::vector<Wide> elements(count);
+  for (int64_t i = 0; i < count; ++i)
+    elements[i] =
+        std::visit([](auto number) { return static_cast<Wide>(number); }, element_at(x, first + i));
+  return elements;
+}
 
 /// `size` elements along `axis`, as a view.
 Tensor slice(const Tensor& x, int64_t axis, int64_t start, int64_t size, int64_t step = 1);
+Tensor broadcast(const Tensor& x, const Dims& shape);
 Tensor reshape(const Tensor& x, const Dims& shape);
 
 }  // namespace supple::reference

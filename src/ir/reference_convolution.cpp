@@ -42,41 +42,41 @@ class TapFinder {
   Dims pads_;
 };
 
-Tensor in_f32(const Tensor& tensor) {
-  if (tensor.dtype() == DType::f32) return tensor.dense();
-  Tensor wide = Tensor::empty(DType::f32, tensor.shape());
-  for (int64_t i = 0; i < tensor.element_count(); ++i)
-    wide.data<float>()[i] = static_cast<float>(as_real(element_at(tensor, i)));
-  return wide;
+std::vector<double> reals_of(const Tensor& tensor) {
+  return elements_of<double>(tensor, 0, tensor.element_count());
 }
 
 }  // namespace
 
 Tensor convolve(const Call& call) {
   const Attributes& at = call.node.attributes;
-  const Tensor x = in_f32(call.operands[0]);
-  const Tensor filters = in_f32(call.operands[1]);
-  const Tensor bias = call.node.operands[2] ? in_f32(call.operands[2]) : Tensor();
-  Tensor result = call.new_result();
-  const TapFinder source(call, result.shape());
-  const int64_t count = filters.shape()[1];
-  const int64_t channels = x.shape().end()[-1] / at.groups;
-  for (int64_t position = 0; position < result.element_count(); ++position) {
-    const int64_t filter = position % count;
-    const int64_t group = filter / (count / at.groups);
-    double total = call.node.operands[2] ? bias.data<float>()[filter] : 0;
-    for (int64_t first = 0; first < filters.shape()[0]; first += channels) {
-      const int64_t pixel = source(position / count, first / channels);
-      for (int64_t channel = 0; channel < channels; ++channel) {
-        const double element =
-            pixel < 0 ? 0 : x.data<float>()[(pixel * at.groups + group) * channels + channel];
-        total += element * filters.data<float>()[(first + channel) * count + filter];
+  const int64_t terms = call.operands[1].shape()[0];
+  const int64_t count = call.operands[1].shape()[1];
+  const int64_t channels = call.operands[0].shape().end()[-1] / at.groups;
+  const int64_t group_size = count / at.groups;
+  const std::vector<double> x = reals_of(call.operands[0]);
+  const std::vector<double> filters = reals_of(call.operands[1]);
+  const auto bias = call.node.operands[2] ? reals_of(call.operands[2]) : std::vector<double>(count);
+  const TapFinder source(call, call.dims(call.node.types[0].shape));
+  const auto sums_at = [&](int64_t pixel) {
+    std::vector<double> sums = bias;
+    for (int64_t first = 0; first < terms; first += channels) {
+      const int64_t tap = source(pixel, first / channels);
+      for (int64_t channel = 0; channel < at.groups * channels; ++channel) {
+        const double element = tap < 0 ? 0 : x[tap * at.groups * channels + channel];
+        const int64_t row = (first + channel % channels) * count;
+        const int64_t start = channel / channels * group_size;
+        for (int64_t filter = start; filter < start + group_size; ++filter)
+          sums[filter] += element * filters[row + filter];
       }
     }
-    write_number(result.dtype(), result.data() + position * size_of(result.dtype()),
-                 std::clamp(total, at.low, at.high));
-  }
-  return result;
+    return sums;
+  };
+  std::vector<double> sums;
+  return tabulate(call, [&](int64_t position) -> Number {
+    if (position % count == 0) sums = sums_at(position / count);
+    return std::clamp(sums[position % count], at.low, at.high);
+  });
 }
 
 }  // namespace supple::reference

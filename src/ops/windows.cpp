@@ -1,6 +1,7 @@
 #include "ops/windows.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ir/infer.h"
 #include "ops/indexing.h"
@@ -151,6 +152,14 @@ Attributes conv_attributes(const Sliding& sliding, int64_t groups) {
           .pads = joined({sliding.before, sliding.after}),
           .dilations = sliding.dilations,
           .groups = groups};
+}
+
+Value take_padding(Value x, Sliding& sliding) {
+  for (int64_t i = 0; i < sliding.rank(); ++i) {
+    x = pad(x, x.rank() - sliding.rank() + i, std::exchange(sliding.before[i], 0),
+            std::exchange(sliding.after[i], 0), literal(x.graph(), int64_t{0}));
+  }
+  return x;
 }
 
 Sliding sliding_of(const Node& conv) {

@@ -22,6 +22,8 @@ Sliding sliding_of(const Node& conv);
 
 /// [..., space...] as [..., windows..., places in a window...], with `fill` in the padding.
 Value windows(Value x, const Sliding& sliding, Value fill);
+/// `x` with the zeros that `sliding` asks for, which then asks for none.
+Value take_padding(Value x, Sliding& sliding);
 /// With the padding that lets a last window hang over the end, if it starts before the padding
 /// there.
 Sliding rounded_up(Sliding sliding, std::span<const Expr> space);

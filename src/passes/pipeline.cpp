@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 
+#include "base/clock.h"
 #include "base/digest.h"
 #include "base/files.h"
 #include "ir/print.h"
@@ -130,6 +130,12 @@ std::vector<std::string> pass_names() {
   return names;
 }
 
+std::vector<std::string> optional_passes() {
+  std::vector<std::string> names = pass_names();
+  std::erase_if(names, [](const std::string& name) { return find_pass(name).need == required; });
+  return names;
+}
+
 std::vector<std::string> optional_simplifying_passes() {
   std::vector<std::string> names = simplifying;
   // Weights are packed only once they are folded.
@@ -146,7 +152,6 @@ Pipeline::Pipeline(PipelineOptions options) : options_(std::move(options)) {
 }
 
 Graph Pipeline::run(Graph graph, const std::vector<std::string>& names) {
-  using Clock = std::chrono::steady_clock;
   if (dumps_ == 0) dump(graph, "import", 0);
   for (const std::string& name : names) {
     const Pass& pass = find_pass(name);
@@ -155,8 +160,7 @@ Graph Pipeline::run(Graph graph, const std::vector<std::string>& names) {
     at_place([&] { return name; },
              [&] {
                graph = pass.run(graph, options_);
-               dump(graph, name,
-                    std::chrono::duration<double, std::milli>(Clock::now() - start).count());
+               dump(graph, name, 1000 * seconds_since(start));
              });
   }
   return graph;

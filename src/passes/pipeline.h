@@ -23,6 +23,8 @@ struct PipelineOptions {
 
 /// The names of all passes.
 std::vector<std::string> pass_names();
+/// Those that may be turned off.
+std::vector<std::string> optional_passes();
 /// Those of `simplify` that a program runs well enough without.
 std::vector<std::string> optional_simplifying_passes();
 

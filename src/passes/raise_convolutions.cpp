@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ir/rewrite.h"
+#include "ops/library.h"
 #include "ops/math.h"
 #include "ops/windows.h"
 
@@ -18,12 +19,11 @@ Value raised(Value value) {
   const Shape shape = joined(
       {Shape{value.shape().back()}, at.shape, Shape{sym::floor_div(x.shape().back(), at.groups)}});
   const Value weight = channels_first(reshape(transpose(value.operand(1)), shape));
-  Value y = apply(
+  const Value y = apply(
       Op::conv, {channels_first(x), weight, value.operand(2)},
       {.strides = at.strides, .pads = at.pads, .dilations = at.dilations, .groups = at.groups});
   if (at.low == 0 && at.high == HUGE_VAL) return channels_last(apply(Op::relu, {y}));
-  if (at.low > -HUGE_VAL) y = max(y, at.low);
-  return channels_last(at.high < HUGE_VAL ? min(y, at.high) : y);
+  return channels_last(finish_convolution(y, {}, at));
 }
 
 }  // namespace

@@ -4,7 +4,8 @@
 #include <memory>
 
 #include "runtime/target.h"
-#include "supple/program.h"
+#include "supple/device.h"
+#include "supple/options.h"
 
 namespace supple {
 namespace cuda {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -9,7 +10,8 @@
 #include "runtime/grid.h"
 #include "runtime/microkernels/microkernels.h"
 #include "runtime/target.h"
-#include "supple/program.h"
+#include "supple/tensor.h"
+#include "supple/tensor_info.h"
 #include "sym/constraint.h"
 #include "sym/evaluator.h"
 
@@ -169,6 +171,15 @@ struct Part {
   /// Whether all of it must end before the next part starts, or start after the last has ended.
   bool runs_alone = false;
 };
+
+/// The part itself if it is a generated kernel, or else its epilogue; null if it has none.
+inline const KernelWork* generated_part(const Part& part) {
+  if (const auto* matmul = std::get_if<MatmulWork>(&part.work))
+    return matmul->epilogue ? &*matmul->epilogue : nullptr;
+  if (const auto* convolution = std::get_if<ConvolutionWork>(&part.work))
+    return convolution->epilogue ? &*convolution->epilogue : nullptr;
+  return std::get_if<KernelWork>(&part.work);
+}
 
 /// Several parts are kernels and small matmuls, which run as one: each thread takes a share of the
 /// work through all of them.

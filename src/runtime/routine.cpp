@@ -93,6 +93,10 @@ bool Routine::run(std::span<const Tensor> inputs, std::span<Tensor> results, Mis
   return true;
 }
 
+void Routine::check_fit(std::span<const Tensor> inputs) const {
+  Executor::Call(*blocks[0]->plans().back()).bind(inputs, Misfit::raise);
+}
+
 void Routine::release_memory() const {
   for (const auto& block : blocks) block->release_memory();
   for (const Stage& stage : stages) {

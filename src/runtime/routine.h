@@ -81,6 +81,8 @@ struct Routine {
   /// Returns false if it declined, which it does before any effect. Any number of threads may call
   /// it at once.
   bool run(std::span<const Tensor> inputs, std::span<Tensor> results, Misfit misfit) const;
+  /// Throws what a call would if the inputs do not fit, and runs nothing.
+  void check_fit(std::span<const Tensor> inputs) const;
   /// Of its blocks and its regions.
   void release_memory() const;
 

@@ -11,6 +11,7 @@
 #include "runtime/bands.h"
 #include "runtime/launch.h"
 #include "runtime/matmul.h"
+#include "runtime/step_timer.h"
 #include "runtime/thread_pool.h"
 
 namespace supple {
@@ -204,14 +205,6 @@ class StepRunner {
            static_cast<double>(2 * workers_.microkernels.lanes);
   }
 
-  static const KernelWork* generated_part(const Part& part) {
-    if (const auto* matmul = std::get_if<MatmulWork>(&part.work))
-      return matmul->epilogue ? &*matmul->epilogue : nullptr;
-    if (const auto* convolution = std::get_if<ConvolutionWork>(&part.work))
-      return convolution->epilogue ? &*convolution->epilogue : nullptr;
-    return std::get_if<KernelWork>(&part.work);
-  }
-
   [[nodiscard]] int64_t value(Slot slot) const { return frame_.values[slot]; }
 
   template <class Element>
@@ -253,7 +246,12 @@ int64_t scratch_bytes(const Plan& plan, const Frame& frame) {
 void run_steps(const Plan& plan, const ExecutableCode& code, Frame& frame, const Workers& workers) {
   const StepRunner runner(code, frame, workers);
   int64_t launched = 0;
-  for (const Step& step : plan.steps) launched += runner.run(step);
+  const auto run = [&](const Step& step) { launched += runner.run(step); };
+  if (StepTimer* timer = StepTimer::current()) {
+    timer->time(plan, frame.values, run);
+  } else {
+    std::ranges::for_each(plan.steps, run);
+  }
   counters().kernels_launched.fetch_add(launched, std::memory_order_relaxed);
 }
 

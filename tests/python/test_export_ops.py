@@ -5,16 +5,12 @@ import re
 import numpy as np
 import pytest
 import torch
+from elementwise import BINARY, INTEGER, UNARY, ops_on
 from engines import mlir_runner, onnx_runner, verified
 from models import noise
 from torch import nn
 
 import supple
-
-UNARY = """neg abs floor ceil round trunc sqrt exp log erf tanh sin cos tan asin acos atan sinh cosh
-    asinh acosh atanh log2 log10 log1p expm1 erfc lgamma is_nan relu sigmoid gelu""".split()
-BINARY = "add sub mul div fmod atan2 hypot copysign min max eq ne lt le".split()
-INTEGER = "add sub mul div_trunc fmod min max bit_and bit_or bit_xor shl shr lt".split()
 
 
 def each(ops, operands):
@@ -22,10 +18,10 @@ def each(ops, operands):
 
 
 BODIES = {
-    "unary": "%t = mul %x, 3.0\n" + each(UNARY, "%t"),
-    "binary": each(BINARY, "%x, %row"),
+    "unary": "%t = mul %x, 3.0\n" + each([*ops_on(UNARY), "relu", "sigmoid", "gelu"], "%t"),
+    "binary": each(ops_on(BINARY), "%x, %row"),
     "integers": "%odd = bit_or %i, 1\n %narrow = cast %odd, dtype=i8\n %c = cast %i, dtype=u8\n"
-    + each(INTEGER, "%i, %odd")
+    + each(ops_on(INTEGER), "%i, %odd")
     + "\n %wrapped = mul %narrow, 99\n %unsigned = cast %c, dtype=f32",
     "views": """%flipped = slice %x, axis=1, start=n - 1, size=n, step=-1
         %every = slice %x, axis=1, start=0, size=(n + 1)//2, step=2

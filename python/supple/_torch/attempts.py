@@ -8,6 +8,7 @@ import torch
 from torch._subclasses import fake_tensor
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
+from supple import _frames
 from supple._core import Error
 from supple._torch.sizes import Generality
 from supple._torch.state import State
@@ -73,9 +74,8 @@ def _place_of(error: BaseException) -> str:
     place = "it"
     step = error.__traceback__
     while step is not None:
-        package = step.tb_frame.f_globals.get("__name__", "").partition(".")[0]
-        if package not in ("torch", "supple", "sympy", "contextlib"):
-            place = f"{step.tb_frame.f_code.co_filename.rpartition('/')[2]}:{step.tb_lineno}"
+        if _frames.is_users(step.tb_frame):
+            place = _frames.place(step.tb_frame.f_code.co_filename, step.tb_lineno)
         step = step.tb_next
     return place
 

@@ -9,6 +9,7 @@ from torch._functorch.aot_autograd import aot_function
 from supple import _core
 from supple._core import Error
 from supple._torch import control_flow, guards, overrides
+from supple._torch.causes import Causes
 from supple._torch.fx import GraphCompiler
 from supple._torch.outputs import Outputs
 from supple._torch.recorder import Recorder
@@ -74,6 +75,7 @@ class Capture(_core.Capture):
         self,
         arguments: Arguments,
         state: State,
+        sizes: Sizes,
         weights: Sequence[torch.Tensor],
         runner: _core.Runner,
         finish: Any,
@@ -86,7 +88,10 @@ class Capture(_core.Capture):
         pattern = [
             step for tree in arguments.trees for step in guards.pattern(tree, arguments.leaves)
         ]
-        self._borrowed = (pattern, guards.watches(state, places), guards.probes(), held)
+        watched, probes = guards.watched(state), guards.probes()
+        self._borrowed = (pattern, guards.watches(watched, places), probes, held)
+        named = [(state.names.get(id(weight), "a constant"), weight) for weight in weights]
+        self.causes = Causes(arguments, named, watched, probes, sizes.suppositions())
         self._finish = finish
         self._runner = runner
         self.runners = [runner] if runners is None else runners
@@ -101,7 +106,8 @@ def capture_inference(trace: Trace, arguments: Arguments, state: State) -> Captu
         return results(outputs(computed, inputs), containers)
 
     runner = _core.Runner(*trace.recorder.finish(), True)
-    return Capture(arguments, state, trace.weights, runner, _shortcut(results, outputs, finish))
+    shortcut = _shortcut(results, outputs, finish)
+    return Capture(arguments, state, trace.sizes, trace.weights, runner, shortcut)
 
 
 def _shortcut(results: Results, outputs: Outputs, finish: Any) -> Any:
@@ -182,4 +188,4 @@ def capture_training(
         return traced[0](compiled(*inputs), containers)
 
     runner = _core.Runner(*recorder.finish(), False)
-    return Capture(arguments, state, weights, runner, finish, compiler.runners)
+    return Capture(arguments, state, sizes, weights, runner, finish, compiler.runners)

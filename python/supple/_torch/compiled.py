@@ -12,11 +12,12 @@ from typing import Any
 
 import torch
 
-from supple import _core
-from supple._core import Error
+from supple import _core, _log
+from supple._core import Error, Program
 from supple._torch import overlap
 from supple._torch.attempts import argument_names, first_success
 from supple._torch.capture import Capture, Trace, capture_inference, capture_training
+from supple._torch.causes import Part
 from supple._torch.fx import GraphCompiler
 from supple._torch.host import warn_of
 from supple._torch.sizes import Generality
@@ -45,6 +46,7 @@ class CompiledFunction(_core.Dispatcher):
         super().__init__()
         functools.update_wrapper(self, function, updated=())
         self._function = function
+        self._title: str = getattr(function, "__qualname__", type(function).__name__)
         self._names = argument_names(function)
         self._captures: tuple[Capture, ...] = ()
         self._warned: set[str] = set()
@@ -62,6 +64,12 @@ class CompiledFunction(_core.Dispatcher):
         runners = [runner for capture in self._captures for runner in capture.runners]
         return "\n".join(runner.explain() for runner in runners) or "nothing is captured yet\n"
 
+    def _programs(self) -> list[Program]:
+        """For `supple.report`: the latest first."""
+        runners = [runner for capture in self._captures for runner in capture.runners]
+        programs = [program for runner in runners if (program := runner.program)]
+        return programs + (self._on_merged._programs() if self._on_merged else [])
+
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
@@ -71,6 +79,7 @@ class CompiledFunction(_core.Dispatcher):
     def _overlap(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._on_merged is None:
             self._on_merged = CompiledFunction(overlap.on_merged(self._function))
+            self._on_merged._title = f"{self._title}, on arguments that share memory"
         return self._on_merged(*overlap.merge(args, kwargs))
 
     def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -86,7 +95,18 @@ class CompiledFunction(_core.Dispatcher):
                 outcome, result = self._capture_and_call(args, kwargs)
         return result if outcome == _Outcome.DONE else self._overlap(args, kwargs)
 
+    def _cause(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+        """Why a call is captured, by the capture that comes nearest to serving it."""
+        if not self._captures:
+            return "this is its first call"
+        found = [(capture, capture.why_declined(args, kwargs)) for capture in self._captures]
+        # A guard tests its parts in order, and the sizes come after them all.
+        capture, mismatch = max(found, key=lambda pair: pair[1][0] or len(Part))
+        return capture.causes.describe(*mismatch)
+
     def _capture_and_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[int, Any]:
+        if _log.is_on():
+            _log.write(f"{self._title}: a new capture, because {self._cause(args, kwargs)}")
         arguments = Arguments(args, kwargs, self._names)
         if any(leaf.is_neg() or leaf.is_conj() for leaf in arguments.leaves):
             raise Error("an argument is lazily negated; call resolve_neg() or resolve_conj() on it")
@@ -111,6 +131,8 @@ class CompiledFunction(_core.Dispatcher):
             outcome, result = capture.attempt(args, kwargs, is_last)
             if outcome != _Outcome.MISFIT:
                 warn_of((op for runner in capture.runners for op in runner.host_ops), self._warned)
+                if _log.is_on() and (supposed := str(capture.causes.suppositions)):
+                    _log.write(f"{self._title}: {supposed}")
                 if not trains:
                     _core.count_capture()
                 return outcome, result
@@ -193,6 +215,9 @@ class CompiledModule(torch.nn.Module):
     def explain(self) -> str:
         """The kernels of each capture so far, what each fused, and memory as a formula."""
         return str(self._dispatcher.explain())
+
+    def _programs(self) -> list[Program]:
+        return list(self._dispatcher._programs())
 
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
         return self._module.state_dict(*args, **kwargs)

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from supple import _core
+from supple import _core, _log
 from supple._core import Error, Program
 from supple._torch.attempts import argument_names, first_success
 from supple._torch.capture import Trace
@@ -32,7 +32,11 @@ def export(
                 raise Error(f"a program cannot take or return {value.dtype}")
         names = [value.name for value in recorder.inputs[len(arguments.leaves) :]]
         weights = dict(zip(names, trace.weights, strict=True))
-        return _core.export_program(*recorder.finish(), weights, arguments.leaves, threads)
+        made = _core.export_program(*recorder.finish(), weights, arguments.leaves, threads)
+        if _log.is_on():
+            supposed = str(trace.sizes.suppositions()) or "the model branches on no size"
+            _log.write(f"exported graph: a new capture; {supposed}")
+        return made
 
     with capture_lock, torch.no_grad():
         program, host_ops = first_success(attempt, (model, *arguments.modules))

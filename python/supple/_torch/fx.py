@@ -8,7 +8,7 @@ import torch
 from torch import fx
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
-from supple import _core
+from supple import _core, _log
 from supple._core import Error
 from supple._torch.decompositions import decompositions
 from supple._torch.host import warn_of
@@ -30,11 +30,15 @@ class GraphCompiler:
         """How AOTAutograd is to cut a function into a forward and a backward graph for us."""
         return {
             "fw_compiler": lambda module, examples: self._compile(module, freezes=False),
-            "bw_compiler": lambda module, examples: self._compile(module, freezes=False),
+            "bw_compiler": lambda module, examples: self._compile_backward(module),
             "inference_compiler": lambda module, examples: self._compile(module, freezes=True),
             "partition_fn": min_cut_rematerialization_partition,
             "decompositions": decompositions(),
         }
+
+    def _compile_backward(self, module: fx.GraphModule) -> Boxed:
+        _log.write("a new capture, because a forward graph needs its backward")
+        return self._compile(module, freezes=False)
 
     def _compile(self, module: fx.GraphModule, freezes: bool) -> Boxed:
         try:

@@ -10,7 +10,7 @@ import torch
 from torch.autograd import forward_ad
 
 from supple._core import Error
-from supple._torch.state import State
+from supple._torch.state import State, Watch
 from supple._torch.structure import Kind, Node
 from supple._torch.values import DEVICE_TYPES
 
@@ -51,23 +51,28 @@ def pattern(node: Node, leaves: Sequence[Any]) -> list[tuple[int, Any, tuple[Any
     return steps + [step for child in node.children for step in pattern(child, leaves)]
 
 
-def watches(state: State, inputs: Mapping[int, int]) -> list[tuple[Any, int, list[Any]]]:
+def watched(state: State) -> list[Watch]:
+    """Those of the state's watches that could fail, and one on forward-mode differentiation."""
+    level = Watch(vars(forward_ad), {"_current_level": -1}, path="forward_ad")
+    return [*(watch for watch in state.watches if watch.entries or watch.size >= 0), level]
+
+
+def watches(chosen: list[Watch], inputs: Mapping[int, int]) -> list[tuple[Any, int, list[Any]]]:
     """For each container: its size if that matters, and the keys and values that it must hold.
 
     `inputs` gives, by their ids, the positions of the tensors that the graph reads. Another tensor
     may take the place of such a one.
     """
     described = []
-    for watch in state.watches:
+    for watch in chosen:
         entries: list[Any] = []
         for key, value in watch.entries.items():
             if id(value) in inputs:
                 entries.insert(0, (key, value, inputs[id(value)]))
             else:
                 entries.append((key, value, -1))
-        if entries or watch.size >= 0:
-            described.append((watch.container, watch.size, entries))
-    return [*described, (vars(forward_ad), -1, [("_current_level", -1, -1)])]
+        described.append((watch.container, watch.size, entries))
+    return described
 
 
 def probes() -> list[tuple[Any, Any]]:

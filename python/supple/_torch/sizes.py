@@ -3,6 +3,7 @@
 import contextlib
 import enum
 from collections.abc import Iterator
+from types import FrameType
 from typing import Any
 
 import sympy
@@ -13,9 +14,10 @@ from torch.fx.experimental import _config
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 from torch.utils._sympy.numbers import int_oo
 
-from supple import _core
+from supple import _core, _frames
 from supple._core import Error
 from supple._torch.recorder import Condition, Recorder
+from supple._torch.suppositions import Source, Suppositions
 
 
 class Generality(enum.Enum):
@@ -26,13 +28,21 @@ class Generality(enum.Enum):
     NONE = enum.auto()
 
 
+class _Environment(ShapeEnv):
+    def _get_user_frame(self) -> FrameType:
+        """Where each guard is said to come from. PyTorch would stop at some frames of its own."""
+        return _frames.user_frame()
+
+
 class Sizes:
     def __init__(self, generality: Generality) -> None:
         self._generality = generality
-        self._env = ShapeEnv(duck_shape=False, allow_dynamic_output_shape_ops=True)
+        self._env = _Environment(duck_shape=False, allow_dynamic_output_shape_ops=True)
         self._hints: dict[sympy.Symbol, int] = {}
         self._least: dict[sympy.Symbol, int] = {}
         self._reals: list[sympy.Symbol] = []
+        self._sources: dict[sympy.Symbol, Source] = {}
+        self._leaf_count = 0
         self.fake_mode = FakeTensorMode(shape_env=self._env, allow_non_fake_inputs=True)
 
     @contextlib.contextmanager
@@ -41,15 +51,20 @@ class Sizes:
             yield
 
     def argument(self, example: Any, name: str) -> Any:
-        """What stands for a tensor or a number that is an argument."""
+        """What stands for a tensor or a number that is the next leaf of the arguments."""
+        leaf = self._leaf_count
+        self._leaf_count += 1
         if isinstance(example, float):
             self._reals.append(self._symbol(example))
             return self._env.create_symfloatnode(self._reals[-1], hint=example)
         if not isinstance(example, torch.Tensor):
-            return self._integer(example, None)
+            return self._integer(example, None, Source(leaf, None, name))
         least = {Generality.ALL: 0, Generality.FROM_TWO: 2}.get(self._generality)
         sizes = [
-            n if least is None or n < least else self._integer(n, least) for n in example.shape
+            n
+            if least is None or n < least
+            else self._integer(n, least, Source(leaf, axis, f"{name}.shape[{axis}]"))
+            for axis, n in enumerate(example.shape)
         ]
         return self._tensor(example, sizes, name)
 
@@ -69,14 +84,26 @@ class Sizes:
             bounds = env.var_to_range[symbol]
             supposed += [symbol >= bounds.lower] if bounds.lower.is_Integer else []
             supposed += [symbol <= bounds.upper] if bounds.upper.is_Integer else []
+        places = {env.replace(expr): place for expr, place in self.suppositions().places.items()}
         for expr in reversed(dict.fromkeys(map(env.replace, supposed))):
             if expr is not sympy.true:
-                condition = Condition(expr, self._hints)
-                recorder.require(condition, "the model was captured for other sizes", at_entry=True)
+                reason = "the model was captured for other sizes"
+                reason += f" by {places[expr]}" if expr in places else ""
+                recorder.require(Condition(expr, self._hints), reason, at_entry=True)
         for checks in env.deferred_runtime_asserts.values():
             for check in checks:
                 if (expr := env.replace(check.expr)) is not sympy.true:
                     recorder.require(Condition(expr, {}), f"{expr} must hold", at_entry=False)
+
+    def suppositions(self) -> Suppositions:
+        """The guards so far, each with the first line that asked for it."""
+        found = Suppositions(self._sources)
+        for guard in self._env.guards:
+            frame: Any = guard.sloc.framework_loc
+            is_known = hasattr(frame, "filename")
+            place = _frames.place(frame.filename, frame.lineno) if is_known else "the model"
+            found.places.setdefault(guard.expr, place)
+        return found
 
     def depends_on_reals(self) -> bool:
         """Whether the trace looked at the value of a float that was meant to vary."""
@@ -89,8 +116,9 @@ class Sizes:
             hint, source, DimDynamic.DYNAMIC, positive=None, do_not_specialize_zero_one=True
         )
 
-    def _integer(self, hint: int, least: int | None) -> Any:
+    def _integer(self, hint: int, least: int | None, source: Source) -> Any:
         symbol = self._symbol(hint)
+        self._sources[symbol] = source
         self._hints[symbol] = hint
         if least is not None:
             self._least[symbol] = least

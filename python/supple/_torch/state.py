@@ -44,6 +44,11 @@ class Watch:
     container: Any
     entries: dict[Any, Any]
     size: int = -1  # If it matters.
+    path: str = ""  # From the function or its globals to the container.
+
+    def path_to(self, key: Any) -> str:
+        is_hidden = key is None or key in _READ_BY_A_CALL - {"training"}
+        return self.path if is_hidden else f"{self.path}.{key}".lstrip(".")
 
     def get(self, key: Any) -> Any:
         try:
@@ -115,10 +120,10 @@ class State:
 
     def _watch(self, container: Any, entries: dict[Any, Any], path: str, depth: int) -> None:
         size = len(container) if isinstance(container, dict | list) else -1
-        self.watches.append(Watch(container, entries, size))
+        watch = Watch(container, entries, size, path)
+        self.watches.append(watch)
         for key, value in entries.items():
-            is_hidden = key is None or key in _READ_BY_A_CALL
-            self._visit(value, path if is_hidden else f"{path}.{key}".lstrip("."), depth)
+            self._visit(value, watch.path_to(key), depth)
 
     def _visit(self, item: Any, path: str, depth: int) -> None:
         if id(item) in self._seen:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
-import sys
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -20,6 +18,7 @@ from torch.fx.experimental import symbolic_shapes
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
+from supple import _frames
 from supple._core import Error
 from supple._torch import formulas, overrides
 from supple._torch.decompositions import decompositions
@@ -28,7 +27,6 @@ from supple._torch.sizes import Sizes
 from supple._torch.values import Value, items_of, map_items
 
 aten = torch.ops.aten
-_OWN_FOLDERS = (os.path.dirname(torch.__file__), os.path.dirname(__file__), contextlib.__file__)
 _thread = threading.local()
 
 
@@ -242,8 +240,6 @@ def _is_composite(op: Any) -> bool:
 
 
 def _origin() -> str:
-    """The line of the innermost frame that is not PyTorch's or ours."""
-    frame = sys._getframe()
-    while frame.f_back and frame.f_code.co_filename.startswith(_OWN_FOLDERS):
-        frame = frame.f_back
+    """The user's line, as a stack trace has it."""
+    frame = _frames.user_frame()
     return f'File "{frame.f_code.co_filename}", line {frame.f_lineno},'

@@ -69,9 +69,7 @@ void optimize(llvm::Module& module) {
   passes.run(module);
 }
 
-}  // namespace
-
-std::string compile_kernel(const Kernel& kernel, Isa isa) {
+std::string generate(const Kernel& kernel, Isa isa, LLVMCodeGenFileType form) {
   const auto [triple, name, code_model] = processor_of(isa);
   const Owned<LLVMOpaqueTargetMachine> machine(
       LLVMCreateTargetMachine(target_of(triple), triple, name, "", LLVMCodeGenLevelDefault,
@@ -90,11 +88,21 @@ std::string compile_kernel(const Kernel& kernel, Isa isa) {
   optimize(module);
 
   LLVMMemoryBufferRef buffer = nullptr;
-  check_llvm(LLVMTargetMachineEmitToMemoryBuffer(machine.get(), llvm::wrap(&module), LLVMObjectFile,
-                                                 &message, &buffer),
+  check_llvm(LLVMTargetMachineEmitToMemoryBuffer(machine.get(), llvm::wrap(&module), form, &message,
+                                                 &buffer),
              message);
   const Owned<LLVMOpaqueMemoryBuffer> object(buffer, LLVMDisposeMemoryBuffer);
-  return link_image({LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer)});
+  return {LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer)};
+}
+
+}  // namespace
+
+std::string compile_kernel(const Kernel& kernel, Isa isa) {
+  return link_image(generate(kernel, isa, LLVMObjectFile));
+}
+
+std::string kernel_assembly(const Kernel& kernel, Isa isa) {
+  return generate(kernel, isa, LLVMAssemblyFile);
 }
 
 }  // namespace supple

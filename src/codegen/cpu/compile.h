@@ -12,4 +12,7 @@ namespace supple {
 /// kernel's text and on `isa`. Threads may compile at once, even kernels of one graph.
 std::string compile_kernel(const Kernel& kernel, Isa isa);
 
+/// The same code as assembly text.
+std::string kernel_assembly(const Kernel& kernel, Isa isa);
+
 }  // namespace supple

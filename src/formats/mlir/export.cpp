@@ -108,8 +108,6 @@ class BlockWriter {
                           out_.size(0)),
                   string_literal(place_of(node) + ": the size is negative"));
         return call.x;
-      case Op::host_call:
-        fail("cannot export {}, which PyTorch runs for us", node.attributes.host->name);
       default: fail("MLIR has no such op");
     }
   }

@@ -18,11 +18,7 @@ Values expand_or_strip(const Node& node) {
   if (node.op != Op::conv) return expand(node);
   Sliding sliding = sliding_of(node);
   if (!static_dims(joined({sliding.strides, sliding.dilations}))) return expand(node);
-  Value x = widen(node.operands[0]);
-  for (int64_t i = 0; i < sliding.rank(); ++i) {
-    x = pad(x, 2 + i, std::exchange(sliding.before[i], 0), std::exchange(sliding.after[i], 0),
-            literal(x.graph(), int64_t{0}));
-  }
+  const Value x = take_padding(widen(node.operands[0]), sliding);
   const Value y = apply(Op::conv, {x, widen(node.operands[1])},
                         conv_attributes(sliding, node.attributes.groups));
   const Value bias = node.operands[2];

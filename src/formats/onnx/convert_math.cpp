@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "formats/onnx/call.h"
+#include "formats/onnx/functions.h"
 #include "ir/promotion.h"
 
 namespace supple::onnx {
@@ -111,16 +112,9 @@ Value bit_shift(Call& call) {
 }  // namespace
 
 Converters math_converters() {
-  return {
-      {"Abs", unary(Op::abs)},
-      {"Acos", unary(Op::acos)},
-      {"Acosh", unary(Op::acosh)},
+  Converters table = {
       {"Add", direct(Op::add)},
       {"And", direct(Op::bit_and)},
-      {"Asin", unary(Op::asin)},
-      {"Asinh", unary(Op::asinh)},
-      {"Atan", unary(Op::atan)},
-      {"Atanh", unary(Op::atanh)},
       {"BitShift", bit_shift},
       {"BitwiseAnd", direct(Op::bit_and)},
       {"BitwiseNot", [](Call& call) { return Values{binary(Op::bit_xor, call.input(0), -1)}; }},
@@ -128,23 +122,16 @@ Converters math_converters() {
       {"BitwiseXor", direct(Op::bit_xor)},
       {"Cast", [](Call& call) { return cast_to(call, dtype_from_onnx(call.integer("to"))); }},
       {"CastLike", [](Call& call) { return cast_to(call, call.input(1).dtype()); }},
-      {"Ceil", unary(Op::ceil)},
       {"Clip", clip},
-      {"Cos", unary(Op::cos)},
-      {"Cosh", unary(Op::cosh)},
       {"Div", divide},
       {"Equal", direct(Op::eq)},
-      {"Erf", unary(Op::erf)},
-      {"Exp", unary(Op::exp)},
       {"Expm1", unary(Op::expm1)},
-      {"Floor", unary(Op::floor)},
       {"Greater", swapped(Op::lt)},
       {"GreaterOrEqual", swapped(Op::le)},
       {"IsInf", is_infinite},
       {"IsNaN", direct(Op::is_nan)},
       {"Less", direct(Op::lt)},
       {"LessOrEqual", direct(Op::le)},
-      {"Log", unary(Op::log)},
       {"Log1p", unary(Op::log1p)},
       {"Max", variadic(Op::max)},
       {"Mean",
@@ -154,26 +141,21 @@ Converters math_converters() {
       {"Min", variadic(Op::min)},
       {"Mod", modulo},
       {"Mul", direct(Op::mul)},
-      {"Neg", unary(Op::neg)},
       {"Not", [](Call& call) { return Values{binary(Op::eq, call.input(0), 0)}; }},
       {"Or", direct(Op::bit_or)},
       {"Pow", power},
       {"Reciprocal", [](Call& call) { return Values{1 / call.input(0)}; }},
       {"Relu", unary(Op::relu)},
-      {"Round", unary(Op::round)},
       {"Sigmoid", unary(Op::sigmoid)},
       {"Sign", signum},
-      {"Sin", unary(Op::sin)},
-      {"Sinh", unary(Op::sinh)},
-      {"Sqrt", unary(Op::sqrt)},
       {"Sub", direct(Op::sub)},
       {"Sum", variadic(Op::add)},
-      {"Tan", unary(Op::tan)},
-      {"Tanh", unary(Op::tanh)},
       {"Where",
        [](Call& call) { return Values{ops::where(call.input(0), call.input(1), call.input(2))}; }},
       {"Xor", direct(Op::bit_xor)},
   };
+  for (const auto& [op, name] : unary_functions) table.emplace(name, unary(op));
+  return table;
 }
 
 }  // namespace supple::onnx

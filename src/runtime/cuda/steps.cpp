@@ -1,5 +1,6 @@
 #include "runtime/cuda/steps.h"
 
+#include <algorithm>
 #include <list>
 
 #include "base/number.h"
@@ -7,6 +8,7 @@
 #include "runtime/cuda/axis_ops.h"
 #include "runtime/cuda/convolution.h"
 #include "runtime/cuda/matmul.h"
+#include "runtime/step_timer.h"
 
 namespace supple::cuda {
 namespace {
@@ -16,10 +18,19 @@ class StepRunner {
   StepRunner(Frame& frame, Queue& queue) : frame_(frame), queue_(queue), faults_(queue) {}
 
   void run(const Plan& plan) {
-    for (const Step& step : plan.steps) {
+    const auto enqueue = [&](const Step& step) {
       for (const Part& part : step.parts) {
         if (value(part.extent) != 0) std::visit(*this, part.work);
       }
+    };
+    if (StepTimer* timer = StepTimer::current()) {
+      driver().cuStreamSynchronize(queue_.stream());
+      timer->time(plan, frame_.values, [&](const Step& step) {
+        enqueue(step);
+        driver().cuStreamSynchronize(queue_.stream());
+      });
+    } else {
+      std::ranges::for_each(plan.steps, enqueue);
     }
     faults_.throw_if_failed(frame_);
   }

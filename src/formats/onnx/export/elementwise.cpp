@@ -4,50 +4,22 @@
 
 #include "base/fail.h"
 #include "formats/onnx/export/exporter.h"
+#include "formats/onnx/functions.h"
 #include "ir/promotion.h"
 
 namespace supple::onnx {
 namespace {
 
 const std::map<Op, std::string_view> on_numbers = {
-    {Op::abs, "Abs"},
-    {Op::acos, "Acos"},
-    {Op::acosh, "Acosh"},
-    {Op::add, "Add"},
-    {Op::asin, "Asin"},
-    {Op::asinh, "Asinh"},
-    {Op::atan, "Atan"},
-    {Op::atanh, "Atanh"},
-    {Op::bit_and, "BitwiseAnd"},
-    {Op::bit_or, "BitwiseOr"},
-    {Op::bit_xor, "BitwiseXor"},
-    {Op::ceil, "Ceil"},
-    {Op::cos, "Cos"},
-    {Op::cosh, "Cosh"},
-    {Op::div, "Div"},
-    {Op::div_trunc, "Div"},
-    {Op::eq, "Equal"},
-    {Op::erf, "Erf"},
-    {Op::exp, "Exp"},
-    {Op::floor, "Floor"},
-    {Op::fmod, "Mod"},
-    {Op::is_nan, "IsNaN"},
-    {Op::le, "LessOrEqual"},
-    {Op::log, "Log"},
-    {Op::lt, "Less"},
-    {Op::max, "Max"},
-    {Op::min, "Min"},
-    {Op::mul, "Mul"},
-    {Op::ne, "Equal"},
-    {Op::neg, "Neg"},
-    {Op::pow, "Pow"},
-    {Op::round, "Round"},
-    {Op::sin, "Sin"},
-    {Op::sinh, "Sinh"},
-    {Op::sqrt, "Sqrt"},
+    {Op::add, "Add"},          {Op::bit_and, "BitwiseAnd"},
+    {Op::bit_or, "BitwiseOr"}, {Op::bit_xor, "BitwiseXor"},
+    {Op::div, "Div"},          {Op::div_trunc, "Div"},
+    {Op::eq, "Equal"},         {Op::fmod, "Mod"},
+    {Op::is_nan, "IsNaN"},     {Op::le, "LessOrEqual"},
+    {Op::lt, "Less"},          {Op::max, "Max"},
+    {Op::min, "Min"},          {Op::mul, "Mul"},
+    {Op::ne, "Equal"},         {Op::pow, "Pow"},
     {Op::sub, "Sub"},
-    {Op::tan, "Tan"},
-    {Op::tanh, "Tanh"},
 };
 
 const std::map<Op, std::string_view> on_flags = {
@@ -114,8 +86,9 @@ Name emit_elementwise(Exporter& out, const Node& node) {
 
   const DType dtype = operand_dtype(node, 0);
   const bool is_logic = dtype == DType::boolean && on_flags.contains(node.op);
-  if (!is_logic && !on_numbers.contains(node.op)) fail("ONNX has no such op");
-  const std::string_view op = (is_logic ? on_flags : on_numbers).at(node.op);
+  const auto& on_others = on_numbers.contains(node.op) ? on_numbers : unary_functions;
+  if (!is_logic && !on_others.contains(node.op)) fail("ONNX has no such op");
+  const std::string_view op = (is_logic ? on_flags : on_others).at(node.op);
   if (op.starts_with("Bitwise")) out.need_opset(18, op);
   if (!is_float(dtype) && (op == "Floor" || op == "Ceil" || op == "Round"))
     return out[node.operands[0]];

@@ -28,11 +28,7 @@ Value conv_with_fixed_window(const Node& node) {
         return amount.is_constant() && amount.constant() >= 0;
       }))
     return node;
-  Value x = node.operands[0];
-  for (int64_t i = 0; i < sliding.rank(); ++i) {
-    x = pad(x, 2 + i, std::exchange(sliding.before[i], 0), std::exchange(sliding.after[i], 0),
-            literal(x.graph(), int64_t{0}));
-  }
+  const Value x = take_padding(node.operands[0], sliding);
   return apply(Op::conv, {x, node.operands[1], node.operands[2]},
                conv_attributes(sliding, node.attributes.groups));
 }

@@ -1,0 +1,164 @@
+#include "program_module.h"
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <memory_resource>
+
+#include "arrays.h"
+#include "base/fail.h"
+#include "interruptible.h"
+#include "supple/supple.h"
+#include "torch_tensors.h"
+
+namespace supple::python {
+namespace {
+
+using namespace nb::literals;
+
+/// One object for each input, in order, from positional and named arguments.
+void match_arguments(const Program& program, const nb::args& positional, const nb::kwargs& named,
+                     std::span<nb::handle> objects) {
+  const auto names = [&] {
+    return join(program.inputs(), ", ", [](const TensorInfo& input) { return quote(input.name); });
+  };
+  if (positional.size() > objects.size()) {
+    fail("the program takes {} inputs ({}), but was given {}", objects.size(), names(),
+         positional.size());
+  }
+  for (size_t i = 0; i < positional.size(); ++i) objects[i] = positional[i];
+  for (const auto& [key, value] : named) {
+    std::string name;
+    if (!nb::try_cast(key, name)) name = nb::repr(key).c_str();
+    nb::handle& object = objects[program.input_position(name)];
+    if (object.is_valid()) fail("input {} is given twice", quote(name));
+    object = value;
+  }
+  for (size_t i = 0; i < objects.size(); ++i) {
+    if (!objects[i].is_valid())
+      fail("input {} is missing; the program takes {}", quote(program.inputs()[i].name), names());
+  }
+}
+
+nb::object call(const Program& program, const nb::args& positional, const nb::kwargs& named) {
+  std::array<std::byte, 8192> stack;
+  std::pmr::monotonic_buffer_resource memory(stack.data(), stack.size());
+  const size_t count = program.inputs().size();
+  std::pmr::vector<nb::handle> objects(count, &memory);
+  std::pmr::vector<HeldArray> held(count, HeldArray(), &memory);
+  std::pmr::vector<Tensor> inputs(count, &memory);
+  std::pmr::vector<Tensor> outputs(program.outputs().size(), &memory);
+
+  match_arguments(program, positional, named, objects);
+  for (size_t i = 0; i < count; ++i)
+    inputs[i] = borrow_input(objects[i], program.inputs()[i], held[i]);
+  std::optional<ScopedStream> stream;
+  if (program.device().is_gpu()) {
+    for (size_t i = 0; i < count; ++i) {
+      if (!inputs[i].device().is_gpu()) continue;
+      if (inputs[i].device() != program.device())
+        fail("input {} is on {}, and the program on {}", quote(program.inputs()[i].name),
+             inputs[i].device(), program.device());
+      if (!stream) follow_torch(program.device(), stream);
+    }
+  }
+  {
+    const nb::gil_scoped_release unlocked;
+    program.run(inputs, outputs);
+  }
+  const bool as_torch = std::ranges::any_of(objects, is_torch_tensor);
+  if (outputs.size() == 1) return wrap_output(outputs[0], as_torch);
+  nb::list results;
+  for (const Tensor& output : outputs) results.append(wrap_output(output, as_torch));
+  return nb::tuple(results);
+}
+
+/// A `.supple` file, and the options that the program was given.
+using Pickled = std::tuple<nb::bytes, int, std::string>;
+
+Pickled pickle(const Program& program) {
+  std::string bytes;
+  {
+    const Interruptible work;
+    bytes = program.serialize();
+  }
+  return {nb::bytes(bytes.data(), bytes.size()), program.options().threads,
+          program.options().device};
+}
+
+void unpickle(Program& program, const Pickled& state) {
+  const auto& [bytes, threads, device] = state;
+  const std::string_view contents(bytes.c_str(), bytes.size());
+  const Interruptible work;
+  new (&program) Program(deserialize(contents, {threads, device}));
+}
+
+nb::tuple declared_shape(const TensorInfo& info) {
+  nb::list sizes;
+  for (const TensorInfo::Size& size : info.shape) {
+    const auto* name = std::get_if<std::string>(&size);
+    sizes.append(name != nullptr ? nb::object(to_text(*name))
+                                 : nb::int_(std::get<std::int64_t>(size)));
+  }
+  return nb::tuple(sizes);
+}
+
+}  // namespace
+
+void define_program(nb::module_& module) {
+  nb::class_<TensorInfo>(module, "TensorInfo", "An input or output of a program.")
+      .def_prop_ro(
+          "name", [](const TensorInfo& info) { return to_text(info.name); }, "As the model has it.")
+      .def_prop_ro(
+          "dtype", [](const TensorInfo& info) { return to_text(long_name(info.dtype)); },
+          "NumPy's name for it, such as 'float32'.")
+      .def_prop_ro("shape", declared_shape,
+                   "Fixed sizes as ints, and names or formulas as strings.")
+      .def("__repr__", [](const TensorInfo& info) { return to_text(to_string(info)); });
+
+  nb::class_<Program>(module, "Program", "A model compiled once, to run on any shape.")
+      .def("__call__", call,
+           "Run on arrays, given in order or by name. One output is an array, several a tuple.")
+      .def_prop_ro(
+          "device", [](const Program& program) { return to_string(program.device()); },
+          "Such as 'cpu' or 'cuda:0'.")
+      .def_prop_ro("inputs", &Program::inputs, nb::rv_policy::copy, "What a call takes, in order.")
+      .def_prop_ro("outputs", &Program::outputs, nb::rv_policy::copy,
+                   "What a call gives, in order.")
+      .def(
+          "explain", [](const Program& program) { return to_text(program.explain()); },
+          "The kernels, what each fused, and memory as a formula.")
+      .def(
+          "save",
+          [](const Program& program, const std::filesystem::path& path, int opset,
+             std::vector<std::string> targets) { program.save(path, {opset, std::move(targets)}); },
+          "path"_a, nb::kw_only(), "opset"_a = SaveOptions().opset,
+          "targets"_a = std::vector<std::string>(), nb::call_guard<Interruptible>(),
+          "Write an .onnx, .mlir or .sir file, or a .supple file with code for `targets`.")
+      .def("release_memory", &Program::release_memory,
+           "Free the working memory that is kept between calls.")
+      .def("_repr_html_",
+           [](nb::handle program) {
+             return nb::module_::import_("supple").attr("report")(program).attr("_repr_html_")();
+           })
+      .def("__getstate__", pickle)
+      .def("__setstate__", unpickle)
+      .def("__repr__", [](const Program& program) {
+        return to_text(strformat("<supple.Program ({}) -> ({})>", join(program.inputs()),
+                                 join(program.outputs())));
+      });
+
+  module.def(
+      "load",
+      [](const std::filesystem::path& path, int threads, std::string device,
+         std::vector<std::string> disabled) {
+        return load(path, {threads, std::move(device), std::move(disabled)});
+      },
+      nb::call_guard<Interruptible>());
+}
+
+}  // namespace supple::python

@@ -1,0 +1,24 @@
+"""The log of captures and plans: the logger "supple", and standard error with `SUPPLE_LOG`."""
+
+import logging
+import sys
+
+from supple import _core, _frames
+
+_LOGGER = logging.getLogger("supple")
+
+
+def is_on() -> bool:
+    return _LOGGER.isEnabledFor(logging.INFO) or _core.logs_to_stderr()
+
+
+def write(event: str) -> None:
+    """Log one line, with the user's line that led to it."""
+    if not is_on():
+        return
+    caller = _frames.user_frame()
+    line = f"{event} (called from {_frames.place(caller.f_code.co_filename, caller.f_lineno)})"
+    line = "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
+    _LOGGER.info("%s", line)
+    if _core.logs_to_stderr():
+        print(f"supple: {line}", file=sys.stderr)

@@ -1,0 +1,128 @@
+"""Saying why a capture does not serve a call, for the log."""
+
+import enum
+import functools
+import reprlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from supple import _core
+from supple._core import Error
+from supple._torch.state import Watch
+from supple._torch.structure import Kind, Node
+from supple._torch.suppositions import Suppositions
+from supple._torch.trace import Arguments
+
+
+class Part(enum.IntEnum):
+    """In the order of `Mismatch::Part` in bindings/guard.h."""
+
+    NONE = 0
+    PATTERN = 1
+    PROBE = 2
+    WATCH_SIZE = 3
+    WATCH_ENTRY = 4
+    TENSOR = 5
+
+
+class Causes:
+    """What one capture took for granted. It keeps none of that call's tensors alive."""
+
+    def __init__(
+        self,
+        arguments: Arguments,
+        weights: Sequence[tuple[str, torch.Tensor]],
+        watches: list[Watch],
+        probes: list[tuple[Any, Any]],
+        suppositions: Suppositions,
+    ) -> None:
+        inputs = [*zip(arguments.paths, arguments.leaves, strict=True), *weights]
+        self._inputs = [(name, _traits(leaf)) for name, leaf in inputs]
+        self._trees = arguments.trees
+        self._watches = watches
+        self._probes = probes
+        self.suppositions = suppositions
+
+    def describe(self, part: int, position: int, key: Any, found: Any) -> str:
+        """Takes what `Capture.why_declined` gives."""
+        match Part(part):
+            case Part.NONE:
+                return self.suppositions.first_broken_by(found) or str(key)
+            case Part.PATTERN:
+                return self._argument(position, found)
+            case Part.PROBE:
+                probe, before = self._probes[position]
+                return f"{_probe_name(probe)} was {before}, and is now {found}"
+            case Part.WATCH_SIZE:
+                watch = self._watches[position]
+                name = watch.path or "the model"
+                return f"{name} had {watch.size} entries, and now has {len(found)}"
+            case Part.WATCH_ENTRY:
+                watch = self._watches[position]
+                return _change(watch.path_to(key) or "the model", _brief(watch.entries[key]), found)
+        name, before = self._inputs[position]
+        for trait, now in _traits(found).items():
+            if before.get(trait) != now:
+                return f"the {trait} of {name} was {before.get(trait)}, and is now {now}"
+        return f"the model reads the memory under {name}, which now has gaps or an offset"
+
+    def _argument(self, position: int, found: Any) -> str:
+        by_position, by_name = self._trees
+        path, node = [*_preorder(by_position, ""), *_preorder(by_name, "")][position]
+        if node is by_position:
+            return f"there were {len(node.keys)} positional arguments, and now are {len(found)}"
+        if node.kind is Kind.LEAF:
+            return _change(path, str(self._inputs[node.value][1]["type"]), found)
+        if node.kind is Kind.CONSTANT or type(found) is not node.value:
+            before = _brief(node.value) if node.kind is Kind.CONSTANT else node.value.__name__
+            return _change(path, before, found)
+        if node.kind is Kind.SEQUENCE:
+            return f"{path} had {len(node.keys)} items, and now has {len(found)}"
+        subject = f"the keys of {path}" if path else "the keywords"
+        return f"{subject} were {list(node.keys)}, and are now {list(found)}"
+
+
+def _preorder(node: Node, path: str) -> Iterator[tuple[str, Node]]:
+    yield path, node
+    for position, child in enumerate(node.children):
+        key = node.keys[position] if node.keys else ""
+        yield from _preorder(child, f"{path}.{key}".strip("."))
+
+
+def _traits(leaf: Any) -> dict[str, Any]:
+    if not isinstance(leaf, torch.Tensor):
+        return {"type": type(leaf).__name__}
+    try:
+        order: Any = _core.stride_order(leaf)
+    except Error:
+        order = "not that of a dense tensor"
+    return {
+        "type": "a tensor",
+        "dtype": leaf.dtype,
+        "rank": leaf.dim(),
+        "order of axes in memory": order,
+        "requires_grad": leaf.requires_grad,
+    }
+
+
+def _brief(value: Any) -> str:
+    """It runs no `repr` of the user's, which could be slow or fail."""
+    if value is ...:
+        return "absent"
+    if isinstance(value, torch.Tensor):
+        return "a tensor"
+    is_plain = value is None or type(value) in (bool, int, float, str, torch.dtype, torch.device)
+    return reprlib.repr(value) if is_plain else type(value).__name__
+
+
+def _change(name: str, before: str, found: Any) -> str:
+    now = _brief(found)
+    return f"{name} was replaced" if now == before else f"{name} was {before}, and is now {now}"
+
+
+def _probe_name(probe: Any) -> str:
+    if isinstance(probe, functools.partial):
+        return f"torch.{probe.func.__name__}({probe.args[0]!r})"
+    return f"torch.{probe.__name__}()"

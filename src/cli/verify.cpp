@@ -1,0 +1,126 @@
+// `supple verify`.
+#include <algorithm>
+#include <cctype>
+#include <iostream>
+
+#include "cli/inputs.h"
+#include "cli/npy.h"
+#include "cli/progress.h"
+#include "driver/model_file.h"
+#include "inspect/difference.h"
+#include "inspect/shrink.h"
+#include "ir/constant.h"
+#include "runtime/seed.h"
+
+namespace supple::cli {
+namespace {
+
+std::string shell_word(const std::string& text) {
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 ||
+           std::string_view("_-./=,:").find(static_cast<char>(c)) != std::string_view::npos;
+  };
+  if (std::ranges::all_of(text, is_plain)) return text;
+  return "'" + join(text, "", [](char c) { return c == '\'' ? "'\\''" : std::string(1, c); }) + "'";
+}
+
+class Verifier {
+ public:
+  explicit Verifier(const Arguments& arguments)
+      : arguments_(arguments), reproducer_(arguments.output) {
+    if (reproducer_.empty())
+      reproducer_ = std::filesystem::path(arguments.model).stem().string() + ".repro.sir";
+    if (format_of(reproducer_) != Format::sir)
+      fail("the reproducer must be a .sir file, not {}", reproducer_.string());
+    graph_ = read_model(arguments.model);
+    graph_.prune();
+    for (const Output& output : graph_.outputs()) outputs_.push_back(output.value);
+  }
+
+  /// Prints a line if the program agrees with the interpreter, and throws if not.
+  void check(const Program& program, const Inputs& inputs) const {
+    const auto recording = while_showing("interpreting", [&] {
+      return at_place([&] { return strformat("the interpreter, on ({})", join(inputs)); },
+                      [&] { return inspect::Recording(graph_, inputs); });
+    });
+    std::string fault;
+    try {
+      const inspect::Difference found =
+          inspect::compare(program(inputs), recording.tensors_of(outputs_), arguments_.tolerance);
+      if (found.fault.empty()) {
+        std::cout << strformat("agrees on ({}): relative difference {:.1e}\n", join(inputs),
+                               found.share)
+                  << std::flush;
+        return;
+      }
+      fault =
+          strformat("output {}: {}", quote(program.outputs()[found.position].name), found.fault);
+    } catch (const Error& error) {
+      fault = strformat("it raises: {}", error.what());
+    }
+    std::cout << strformat("differs on ({}): {}\n", join(inputs), fault) << std::flush;
+    report(recording, inputs);
+    fail("the compiled model differs from the interpreter");
+  }
+
+ private:
+  void report(const inspect::Recording& recording, const Inputs& inputs) const {
+    const std::optional<inspect::Finding> finding = while_showing("shrinking", [&] {
+      return inspect::shrink(recording, arguments_.options, arguments_.tolerance);
+    });
+    if (!finding) {
+      std::cout << "no op differs when the graph is compiled afresh, so it is kept whole\n";
+      return write_reproducer(graph_, inputs);
+    }
+    std::cout << strformat("first op that differs: {}: {}\n",
+                           without_controls(place_of(*finding->node)), finding->fault);
+    if (!finding->passes.empty())
+      std::cout << strformat("it agrees with any one of these passes off: {}\n",
+                             join(finding->passes));
+    write_reproducer(finding->reproducer.graph, finding->reproducer.inputs);
+  }
+
+  void write_reproducer(const Graph& graph, const Inputs& inputs) const {
+    write_model(graph, reproducer_);
+    std::vector<std::string> words = {"supple", "verify", reproducer_};
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const std::filesystem::path file =
+          std::filesystem::path(reproducer_).replace_extension(strformat("{}.npy", i));
+      write_npy(file, inputs[i]);
+      words.insert(words.end(), {"--input", graph.inputs()[i].name + "=" + file.string()});
+    }
+    const Options& options = arguments_.options;
+    if (arguments_.tolerance) words.push_back(strformat("--tolerance={}", *arguments_.tolerance));
+    if (options.device != Options().device) words.push_back("--device=" + options.device);
+    if (!options.disabled_passes.empty())
+      words.push_back("--disable-passes=" + join(options.disabled_passes, ","));
+    const auto count =
+        std::ranges::count_if(graph.nodes(), [](const Node& node) { return !is_given(node); });
+    std::cout << strformat("wrote {}, with {} op{}. To run it:\n  {}\n", reproducer_.string(),
+                           count, count == 1 ? "" : "s", join(words, " ", shell_word));
+  }
+
+  const Arguments& arguments_;
+  std::filesystem::path reproducer_;
+  Graph graph_;
+  Values outputs_;
+};
+
+}  // namespace
+
+void verify(const Arguments& arguments) {
+  set_seed_source([] { return inspect::recorded_seed; });
+  const Verifier verifier(arguments);
+  const Program program = load_model(arguments);
+  if (arguments.shapes.empty() && arguments.inputs.empty()) {
+    for_random_inputs(program, 3,
+                      [&](const Inputs& inputs, const std::vector<Tensor>& /*results*/) {
+                        verifier.check(program, inputs);
+                      });
+    return;
+  }
+  for (const Inputs& inputs : read_or_make_inputs(program, arguments))
+    verifier.check(program, inputs);
+}
+
+}  // namespace supple::cli

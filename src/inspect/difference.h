@@ -1,0 +1,24 @@
+// Whether two results agree.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+
+#include "supple/tensor.h"
+
+namespace supple::inspect {
+
+struct Difference {
+  /// The largest between floats, as a share of the largest magnitude expected in their tensor.
+  double share = 0;
+  std::string fault;    ///< The first difference that is too much; empty if there is none.
+  size_t position = 0;  ///< Of the tensor that has it.
+};
+
+/// Floats may differ by `tolerance` as such a share: by default 1e-3, and 3e-2 in 16 bits. Types,
+/// integers, infinities and the places of NaN must be the same.
+Difference compare(std::span<const Tensor> actual, std::span<const Tensor> expected,
+                   std::optional<double> tolerance = {});
+
+}  // namespace supple::inspect

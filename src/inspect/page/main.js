@@ -1,0 +1,50 @@
+// The page's summary, and the wiring of its parts. inspect/report.cpp writes the data.
+
+function showSummary(report) {
+  const tile = (figure, meaning) =>
+      html('div', {}, html('b', {}, figure.toLocaleString('en')), quiet(meaning));
+  const ports = (title, lines) => lines.length > 0 &&
+      [quiet(title), html('div', {}, lines.map((line) => html('div', {}, line)))];
+  const ops = new Set();
+  for (const {firstItem, kernelCount} of report.arenas) {
+    for (const kernel of report.items.slice(firstItem, firstItem + kernelCount)) {
+      for (const op of kernel.ops) ops.add(firstItem + op.name);
+    }
+  }
+  document.title = `${report.title} - Supple report`;
+  show(
+      'summary', html('h1', {}, report.title), quiet(`Compiled by Supple for ${report.machine}`),
+      html(
+          'div', {class: 'tiles'}, report.call && tile(timeText(report.call.seconds), 'for a call'),
+          tile(ops.size, 'ops'), tile(report.kernels.length, 'kernels'),
+          tile(report.codes.length, 'generated'),
+          tile(bytesText(report.weightBytes), 'of weights')),
+      html(
+          'div', {class: 'ports'}, ports('Inputs', report.inputs.map(code)),
+          ports('Outputs', report.outputs.map(code)),
+          ports(
+              'Checks',
+              report.checks.map(
+                  (check) => [code(check.text), quiet(' or else: ', check.reason)]))));
+}
+
+function main() {
+  const report = JSON.parse(document.getElementById('data').textContent);
+  report.items.forEach((item, id) => (item.id = id));
+  report.kernels = report.items.filter((item) => item.kind);
+  const choose = (kernel) => {
+    list.mark(kernel);
+    showDetail(report, kernel, choose);
+  };
+  const goTo = (kernel) => {
+    choose(kernel);
+    document.getElementById('graph').scrollIntoView({block: 'nearest'});
+  };
+  showSummary(report);
+  const list = new KernelList(report, findLayers(report.items), choose);
+  const first = showTiming(report, goTo) ?? report.kernels[0];
+  showArena(report, goTo);
+  if (first) choose(first);
+}
+
+main();

@@ -1,0 +1,133 @@
+// The meaning of `matmul`, `dense` and `attention`. Each matrix is widened once, so that a whole
+// model can be interpreted in seconds.
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "ir/arithmetic.h"
+#include "ir/promotion.h"
+#include "ir/reference.h"
+
+namespace supple::reference {
+namespace {
+
+/// `matrices` with its leading axes broadcast to those of `like`.
+Tensor spread_batch(const Tensor& matrices, Dims like) {
+  like[like.size() - 2] = matrices.shape().end()[-2];
+  like[like.size() - 1] = matrices.shape().end()[-1];
+  return broadcast(matrices, like);
+}
+
+Number finish_dense(const Call& call, double x, int64_t column) {
+  const Attributes& at = call.node.attributes;
+  if (call.node.operands[2]) x += as_real(element_at(call.operands[2], column));
+  if (at.relu) return apply_elementwise(Op::max, x, 0.0);
+  const double inner = (x + 0.044715 * x * x * x) * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  return at.gelu ? x / 2 * (std::tanh(inner) + 1) : x;
+}
+
+void softmax_in_place(std::vector<double>& row, const Attributes& at) {
+  const bool is_masked = std::ranges::count(row, -INFINITY) == std::ssize(row);
+  double highest = -std::numeric_limits<double>::infinity();
+  for (const double score : row) highest = std::max(highest, score);
+  double total = 0;
+  for (double& score : row) total += score = std::exp(score - highest);
+  const bool is_dropped = (at.zero_masked && is_masked) || (at.zero_nan && std::isnan(total));
+  for (double& weight : row) weight = is_dropped ? 0 : weight / total;
+}
+
+/// The matrix at a row-major position among the leading axes.
+template <class Wide>
+std::vector<Wide> matrix_at(const Tensor& matrices, int64_t position) {
+  const int64_t count = matrices.shape().end()[-2] * matrices.shape().end()[-1];
+  return elements_of<Wide>(matrices, position * count, count);
+}
+
+/// A vector times a matrix. Each sum takes its terms in order.
+template <class Wide>
+std::vector<Wide> times(std::span<const Wide> row, const std::vector<Wide>& matrix,
+                        int64_t columns) {
+  std::vector<Wide> sums(columns);
+  for (int64_t k = 0; k < std::ssize(row); ++k) {
+    for (int64_t column = 0; column < columns; ++column)
+      sums[column] += row[k] * matrix[k * columns + column];
+  }
+  return sums;
+}
+
+/// `Wide` is `double`, or an unsigned integer, which wraps. `finish` takes a sum and its column.
+template <class Wide>
+Tensor multiply_in(const Call& call, auto finish) {
+  const Dims shape = call.dims(call.node.types[0].shape);
+  const Tensor lhs = spread_batch(call.operands[0], shape);
+  const Tensor rhs = spread_batch(call.operands[1], shape);
+  const int64_t depth = lhs.shape().end()[-1];
+  const int64_t rows = shape.end()[-2];
+  const int64_t columns = shape.end()[-1];
+  std::vector<Wide> matrix;
+  std::vector<Wide> sums;
+  return tabulate(call, [&](int64_t position) -> Number {
+    const int64_t row = position / columns;
+    if (position % (rows * columns) == 0) matrix = matrix_at<Wide>(rhs, row / rows);
+    if (position % columns == 0)
+      sums = times<Wide>(elements_of<Wide>(lhs, row * depth, depth), matrix, columns);
+    return finish(sums[position % columns], position % columns);
+  });
+}
+
+}  // namespace
+
+Tensor matmul(const Call& call) {
+  if (!is_float(call.operands[0].dtype())) {
+    return multiply_in<std::uint64_t>(
+        call, [](std::uint64_t sum, int64_t /*column*/) { return static_cast<int64_t>(sum); });
+  }
+  return multiply_in<double>(call, [&](double sum, int64_t column) {
+    return call.node.op == Op::dense ? finish_dense(call, sum, column) : sum;
+  });
+}
+
+Tensor attention(const Call& call) {
+  const Attributes& at = call.node.attributes;
+  Dims shape = call.dims(call.node.types[0].shape);
+  const Tensor q = spread_batch(call.operands[0], shape);
+  const Tensor k = spread_batch(call.operands[1], shape);
+  const Tensor v = spread_batch(call.operands[2], shape);
+  const int64_t depth = q.shape().end()[-1];
+  const int64_t queries = shape.end()[-2];
+  const int64_t keys = k.shape().end()[-2];
+  const int64_t width = std::exchange(shape[shape.size() - 1], keys);
+  const auto mask = [&](size_t operand, int64_t row, double absent) {
+    return call.node.operands[operand]
+               ? elements_of<double>(broadcast(call.operands[operand], shape), row * keys, keys)
+               : std::vector(keys, absent);
+  };
+  std::vector<double> key_matrix;
+  std::vector<double> value_matrix;
+  const auto attend = [&](int64_t row) {
+    const std::vector<double> query = elements_of<double>(q, row * depth, depth);
+    const std::vector<double> bias = mask(3, row, 0);
+    const std::vector<double> keep = mask(4, row, 1);
+    std::vector<double> weights(keys);
+    for (int64_t key = 0; key < keys; ++key) {
+      double dot = 0;
+      for (int64_t i = 0; i < depth; ++i) dot += query[i] * key_matrix[key * depth + i];
+      const double score = keep[key] != 0 ? dot * at.scale + bias[key] : at.fill;
+      weights[key] = as_real(convert(score, computed_in(q.dtype())));
+    }
+    softmax_in_place(weights, at);
+    return times<double>(weights, value_matrix, width);
+  };
+  std::vector<double> attended;
+  return tabulate(call, [&](int64_t position) -> Number {
+    const int64_t row = position / width;
+    if (position % (queries * width) == 0) {
+      key_matrix = matrix_at<double>(k, row / queries);
+      value_matrix = matrix_at<double>(v, row / queries);
+    }
+    if (position % width == 0) attended = attend(row);
+    return attended[position % width];
+  });
+}
+
+}  // namespace supple::reference

@@ -1,0 +1,108 @@
+"""`supple verify`.
+
+With no tolerance, the last bits of an inlined function stand in for a fault of the compiler's.
+"""
+
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import supple
+
+EXACT = "\n".join(f"%a{i + 1} = {('add', 'mul', 'max')[i % 3]} %a{i}, 0.75" for i in range(30))
+FAULTS = {
+    "deep in a chain": f"""graph(%a0: f32[batch, n], %other: f32[m]) {{
+        {EXACT}
+        %small = mul %a30, 0.25
+        %flat = reshape %small, shape=[batch*n]
+        %y = erf %flat at "the culprit"
+        %z = tanh %y
+        %fine = neg %other
+        return %fine, %z }}""",
+    "after a size that depends on data": """graph(%x: f32[n]) {
+        %is_kept = lt %x, 9.0
+        %count = reduce_sum %is_kept, axes=[0]
+        %read = read_size %count, size=kept
+        %steps = iota size=kept + 50
+        %scaled = mul %steps, 0.03125
+        %y = erf %scaled at "the culprit"
+        return neg %y }""",
+    "in bf16 and after a list": """graph(%x: bf16[n, 2]) {
+        %list = unbind %x, axis=1
+        %first, %second = unpack %list, size=2
+        %sum = add %first, %second
+        %wide = cast %sum, dtype=f32
+        %y = erf %wide at "the culprit"
+        return %y }""",
+}
+
+
+@pytest.fixture
+def verify(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(text, *words):
+        (tmp_path / "my model.sir").write_text(text)
+        return command("verify", "my model.sir", *words)
+
+    return run
+
+
+@pytest.mark.parametrize("text", FAULTS.values(), ids=FAULTS)
+def test_it_names_the_first_op_and_the_reproducer_fails_alone(verify, command, tmp_path, text):
+    assert verify(text).stdout.count("agrees on") == 3
+    assert not list(tmp_path.glob("*repro*"))
+    result = verify(text, "--tolerance", 0)
+    assert result.returncode == 1
+    assert "first op that differs: the culprit: erf: element" in result.stdout
+    assert "wrote my model.repro.sir, with 1 op." in result.stdout
+    again = command(*shlex.split(result.stdout.splitlines()[-1])[1:])
+    assert again.returncode == 1
+    assert "first op that differs: the culprit: erf" in again.stdout
+
+
+def test_a_fault_of_a_pass_keeps_its_pattern_and_names_the_pass(verify):
+    """Recognised, the GELU is computed in another order, and so does not overflow."""
+    text = """graph(%x: f32[n]) {
+        %same = neg %x
+        %h = neg %same
+        %scaled = div %h, 1.4142135623730951
+        %e = erf %scaled
+        %gate = add %e, 1.0
+        %twice = mul %h, %gate
+        %y = mul %twice, 0.5
+        return abs %y }"""
+    np.save("x.npy", np.float32([3e38]))
+    printed = verify(text, "--input", "x=x.npy").stdout
+    assert "but should be inf" in printed
+    assert "passes off: recognize-gelu" in printed
+    assert "with 5 ops" in printed
+
+
+def test_ranges_random_ops_and_saved_programs(verify, command):
+    text = """graph(%x: i64[n]) {
+        %key = seed
+        %counter = iota size=n
+        %bits = philox %key, %counter
+        return bit_xor %bits, %x }"""
+    assert verify(text, "--shape", "x=0..40", "--samples", 4).stdout.count("agrees on") == 4
+    assert command("verify", Path(__file__).parents[1] / "formats/saved.sir").returncode == 0
+    supple.load("my model.sir").save("m.supple")
+    assert command("verify", "m.supple").stdout.count("agrees on") == 3
+
+
+def test_a_whole_model_agrees(command, minilm_path):
+    result = command("verify", minilm_path, "--shape", "input_ids=2x5")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert result.stdout.startswith("agrees on (i64[2, 5], i64[2, 5], i64[2, 5])")
+
+
+def test_inputs_that_the_model_refuses_are_an_error(verify):
+    np.save("i.npy", np.int64([99]))
+    text = "graph(%x: f32[4], %i: i64[n]) { return gather %x, %i, axis=0 }"
+    result = verify(text, "--input", "i=i.npy")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "index 99 is out of range for size 4" in result.stderr
+    assert "must be a .sir file" in verify(text, "--output", "out.onnx").stderr
