@@ -4,17 +4,15 @@ Supple's time is that of the whole process, start and exit included. ONNX Runtim
 making a session and calling it once, in a fresh process that has already imported it.
 """
 
-import multiprocessing
 import statistics
 import subprocess
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from duel import loader, row
-from huggingface_hub import hf_hub_download
+from duel import in_new_process, loader, row
+from published_model import minilm_path
 
 import supple
 
@@ -33,7 +31,7 @@ def time_onnxruntime(path: str) -> float:
 
 
 def main() -> None:
-    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    path = minilm_path()
     program = supple.load(path)
     ours, theirs = [], []
     with tempfile.TemporaryDirectory() as folder:
@@ -42,8 +40,7 @@ def main() -> None:
             start = time.perf_counter()
             printed = subprocess.check_output([EXAMPLE, saved])
             ours.append(time.perf_counter() - start)
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-                theirs.append(fresh.submit(time_onnxruntime, path).result())
+            theirs.append(in_new_process(time_onnxruntime, path))
     np.testing.assert_array_equal(np.array(printed.split(), np.float32), program(*CALL)[0, 0])
     row("load and first call", [1000 * statistics.median(times) for times in (ours, theirs)], "ms")
 

@@ -19,8 +19,7 @@ import onnxsim
 import onnxslim
 import torch
 from duel import Call
-from huggingface_hub import hf_hub_download
-from published_model import make_call
+from published_model import make_call, minilm_path
 from race import onnx_file
 from workloads import WORKLOADS, randomised
 
@@ -86,7 +85,7 @@ def main() -> None:
     print_row("nodes", ["input", *OTHERS, "Supple", "speed-up"])
     with tempfile.TemporaryDirectory() as folder:
         calls = [make_call(*shape) for shape in [(1, 9), (2, 24), (1, 128), (4, 61)]]
-        path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+        path = minilm_path()
         compare("published MiniLM", path, calls, Path(folder))
     for name in ("minilm", "distilgpt2", "resnet18"):
         workload = WORKLOADS[name]

@@ -18,6 +18,10 @@ SHAPES = [
 ]
 
 
+def minilm_path() -> str:
+    return hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+
+
 def make_call(batch: int, length: int) -> Call:
     ids = np.random.default_rng(length).integers(1000, 30000, (batch, length))
     mask = np.ones_like(ids)
@@ -26,5 +30,4 @@ def make_call(batch: int, length: int) -> Call:
 
 
 if __name__ == "__main__":
-    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    duel(path, [make_call(*shape) for shape in SHAPES])
+    duel(minilm_path(), [make_call(*shape) for shape in SHAPES])

@@ -13,8 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from huggingface_hub import hf_hub_download
-from published_model import make_call
+from published_model import make_call, minilm_path
 
 import supple
 from supple import build
@@ -149,7 +148,7 @@ def main() -> None:
     bandwidth, peak = measure_peaks()
     print_memory_bound(bandwidth)
     print_compute_bound(peak)
-    print_shape_costs(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    print_shape_costs(minilm_path())
 
 
 if __name__ == "__main__":

@@ -1,14 +1,12 @@
 """How the time and the memory of compiling grow with a transformer's depth."""
 
-import multiprocessing
 import os
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from duel import peak_megabytes
+from duel import in_new_process, peak_megabytes
 
 DEPTHS = (12, 120)
 # `#` stands for the layer's number, and `@` for the next.
@@ -75,11 +73,6 @@ def cost(depth: int, path: Path | None) -> tuple[float, float]:
         start, before = time.perf_counter(), peak_megabytes()
         supple.load(path) if path else supple.compile(model)(*call)
         return time.perf_counter() - start, peak_megabytes() - before
-
-
-def in_new_process(work: Any, *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(work, *arguments).result()
 
 
 def main() -> None:

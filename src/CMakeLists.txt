@@ -66,7 +66,7 @@ embed_text(cli/peer.cpp peer_script "${script}")
 
 # Cached code is keyed on all that decides what a kernel's text compiles to.
 file(GLOB code_deciders CONFIGURE_DEPENDS codegen/cpu/* codegen/cuda/compile.cpp
-     runtime/kernel_abi.* runtime/math_coefficients.h ${device_headers})
+     fusion/loop_ir.h runtime/kernel_abi.* runtime/math_coefficients.h ${device_headers})
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${code_deciders})
 set(generator_id ${LLVM_PACKAGE_VERSION})
 foreach(file ${code_deciders})

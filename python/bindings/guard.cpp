@@ -46,7 +46,7 @@ bool is_dense(const dlpack::View& view) {
   const std::uint64_t order = stride_order(view);
   std::int64_t expected = 1;
   for (int place = view.ndim - 1; place >= 0; --place) {
-    const auto axis = order >> (4 * place) & 15;
+    const int axis = axis_at(order, place);
     if (view.shape[axis] > 1 && view.strides[axis] != expected) return false;
     expected *= view.shape[axis];
   }

@@ -57,7 +57,7 @@ void define(nb::module_& module) {
   module.def("stats", process_stats, "Totals for the whole process.");
   define_builder(module);
   define_torch(module);
-  module.def("logs_to_stderr", [] { return read_environment().logs; });
+  module.def("logs_to_stderr", logging_is_asked_for);
   set_log_sink([](const std::string& line) {
     const nb::gil_scoped_acquire locked;
     nb::module_::import_("supple._log").attr("write")(to_text(line));

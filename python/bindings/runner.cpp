@@ -211,7 +211,8 @@ const Input* Runner::read_inputs(std::span<CallInput> inputs, bool is_frozen,
 
 std::string Runner::why_declined(std::span<CallInput> inputs) const {
   const State state = current();
-  if (!state) return "a weight has another dtype, shape or device";
+  constexpr const char* weight_misfit = "a weight has another dtype, shape or device";
+  if (!state) return weight_misfit;
   std::vector<Tensor> tensors(state->inputs.size());
   std::vector<Number> numbers(tensors.size());
   if (const Input* input = read_inputs(inputs, frozen_ != nullptr, tensors, numbers))
@@ -221,7 +222,7 @@ std::string Runner::why_declined(std::span<CallInput> inputs) const {
   } catch (const Error& error) {
     return error.what();
   }
-  return "a weight has another dtype, shape or device";
+  return weight_misfit;
 }
 
 Runner::Outcome Runner::run(std::span<CallInput> inputs, std::pmr::vector<nb::object>& outputs,

@@ -61,9 +61,8 @@ class Capture {
   }
 
   /// For a call that `attempt` has declined: the mismatch's part, position, key and what was found.
-  /// If the guard does match, the last two are the runner's reason and the inputs. What is absent
-  /// is
-  /// `...`.
+  /// If the guard does match, the last two are the runner's reason and the inputs.
+  /// What is absent is `...`.
   nb::tuple why_declined(const nb::tuple& args, const nb::dict& kwargs) {
     Leaves leaves(std::pmr::get_default_resource());
     Mismatch& mismatch = leaves.mismatch;
@@ -164,8 +163,7 @@ nb::list stride_order_of(nb::handle tensor) {
   if (!look_at(tensor, view))
     fail("it is not a dense CPU or CUDA tensor that holds its own values");
   nb::list axes;
-  for (int place = 0; place < view.ndim; ++place)
-    axes.append(stride_order(view) >> (4 * place) & 15);
+  for (int place = 0; place < view.ndim; ++place) axes.append(axis_at(stride_order(view), place));
   return axes;
 }
 

@@ -45,6 +45,9 @@ nb::object to_torch(const Tensor& tensor);
 /// The axes from the outermost in memory to the innermost, four bits for each, the first lowest.
 /// Axes that a stride says nothing about keep their places.
 std::uint64_t stride_order(const dlpack::View& view);
+constexpr int axis_at(std::uint64_t order, int place) {
+  return static_cast<int>(order >> (4 * place) & 15);
+}
 
 /// Holds a reference that any thread may drop.
 std::shared_ptr<const nb::object> keep(nb::object object);

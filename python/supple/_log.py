@@ -1,5 +1,6 @@
 """The log of captures and plans: the logger "supple", and standard error with `SUPPLE_LOG`."""
 
+import contextlib
 import logging
 import sys
 
@@ -21,4 +22,5 @@ def write(event: str) -> None:
     line = "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
     _LOGGER.info("%s", line)
     if _core.logs_to_stderr():
-        print(f"supple: {line}", file=sys.stderr)
+        with contextlib.suppress(OSError, ValueError):  # A closed pipe must fail no call.
+            print(f"supple: {line}", file=sys.stderr)

@@ -10,6 +10,8 @@ from typing import Any
 from supple import _core
 from supple._core import Error, Program
 
+_MAX_WARM_UPS = 4
+
 
 @dataclass(frozen=True)
 class Report:
@@ -53,8 +55,12 @@ def report(model: Any, /, *args: Any, **kwargs: Any) -> Report:
         found = type(model).__name__
         raise Error(f"report takes a Program or a result of supple.compile, not {found}")
     call = functools.partial(model, *args, **kwargs) if args or kwargs else None
-    if call:
-        call()
+    for _ in range(_MAX_WARM_UPS if call else 0):
+        # A call that fills a cache is not of the same kind as the next.
+        before = _core.stats()["concretizations"]
+        model(*args, **kwargs)
+        if _core.stats()["concretizations"] == before:
+            break
     programs = [model] if isinstance(model, Program) else model._programs()
     if not programs:
         raise Error("nothing is captured yet: call the model first, or give report its arguments")

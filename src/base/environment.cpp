@@ -31,11 +31,6 @@ int positive(const char* name, int otherwise) {
   return count;
 }
 
-bool is_switched_on(const char* name) {
-  const std::string text = variable(name);
-  return !text.empty() && text != "0";
-}
-
 }  // namespace
 
 Environment read_environment() {
@@ -45,8 +40,12 @@ Environment read_environment() {
           positive("SUPPLE_NUM_THREADS", 0),
           variable("SUPPLE_CUDA_PATH"),
           std::int64_t{positive("SUPPLE_CACHE_MB", 256)} << 20,
-          is_switched_on("SUPPLE_LOG"),
           variable("SUPPLE_PYTHON")};
+}
+
+bool logging_is_asked_for() {
+  const std::string text = variable("SUPPLE_LOG");
+  return !text.empty() && text != "0";
 }
 
 }  // namespace supple

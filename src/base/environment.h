@@ -13,11 +13,13 @@ struct Environment {
   int threads = 0;                  ///< 0 unless given.
   std::string cuda_path;            ///< Folders to try first for NVIDIA's libraries, with colons.
   std::int64_t cache_bytes = 0;     ///< The most that the cache may hold.
-  bool logs = false;                ///< Whether to say why each capture and plan is made.
   std::string python;               ///< Empty unless an interpreter is named.
 };
 
 /// Reads the variables afresh. Throws on a value that makes no sense.
 Environment read_environment();
+
+/// Whether to say why each capture and plan is made. Calls ask this, so it never throws.
+bool logging_is_asked_for();
 
 }  // namespace supple

@@ -22,10 +22,7 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
 }
 
 bool is_identifier(std::string_view text) {
-  const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
-  return !text.empty() && !is_digit(text[0]) && std::ranges::all_of(text, [&](char c) {
-    return c == '_' || is_digit(c) || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
-  });
+  return !text.empty() && (text[0] < '0' || text[0] > '9') && std::ranges::all_of(text, is_word);
 }
 
 std::string without_controls(std::string_view text) {

@@ -51,7 +51,12 @@ std::string join(const Items& items, std::string_view separator = ", ") {
 /// The non-empty pieces of `text` between separators.
 std::vector<std::string_view> split(std::string_view text, char separator);
 
-/// Whether `text` is ASCII letters, digits and underscores, and does not start with a digit.
+/// An ASCII letter, a digit or an underscore.
+constexpr bool is_word(char c) {
+  return c == '_' || (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
+}
+
+/// Whether `text` is all of those, and does not start with a digit.
 bool is_identifier(std::string_view text);
 
 /// `text` with `\xNN` for each control character, so that it is one line and moves no cursor.

@@ -14,7 +14,7 @@ struct Arguments {
   Options options;
   std::vector<std::string> inputs;  ///< NAME=FILE.npy
   std::vector<std::string> shapes;  ///< NAME=2x37, or NAME=1..8x8..512
-  int samples = 16;                 ///< How many shapes to draw from ranges.
+  std::optional<int> samples;       ///< How many shapes to draw.
   std::string output;
   std::vector<std::string> passes;
   double seconds = 1;

@@ -3,10 +3,10 @@
 #include <map>
 
 #include "base/environment.h"
+#include "base/temporary_folder.h"
 #include "cli/inputs.h"
 #include "cli/progress.h"
-#include "cli/temporary_folder.h"
-#include "driver/model_file.h"
+#include "driver/convert_model.h"
 #include "inspect/difference.h"
 
 namespace supple::cli {
@@ -18,11 +18,18 @@ void check_conversion(Arguments original, const std::filesystem::path& converted
   const Program after = load_model({converted, original.options});
   original.options.disabled_passes = optional_simplifying_passes();
   const Program before = load_model(original);
-  for_random_inputs(before, 4, [&](const Inputs& inputs, const std::vector<Tensor>& expected) {
+  for_random_inputs(before, 4, [&](const Inputs& inputs) -> Refusal {
+    std::vector<Tensor> expected;
+    try {
+      expected = before(inputs);
+    } catch (const Error& error) {
+      return error.what();
+    }
     const auto [share, fault, position] = inspect::compare(after(inputs), expected);
     if (!fault.empty())
       fail("output {} on {}: {}", quote(before.outputs()[position].name), join(inputs), fault);
     std::cout << strformat("checked on ({}): relative difference {:.1e}\n", join(inputs), share);
+    return std::nullopt;
   });
 }
 

@@ -25,9 +25,7 @@ void explain(const Arguments& arguments) {
     std::vector<Tensor> outputs = program(calls[0]);
     profile = inspect::take_profile([&] { program.run(calls[0], outputs); });
   }
-  if (arguments.output.empty()) {
-    std::cout << program.explain() << '\n';
-  } else {
+  if (!arguments.output.empty()) {
     write_file(arguments.output, while_showing("writing the report", [&] {
                  return inspect::report_html(program, profile);
                }));

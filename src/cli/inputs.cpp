@@ -173,16 +173,17 @@ std::vector<Inputs> read_or_make_inputs(const Program& program, const Arguments&
       fail("input {} has both a file and a shape", quote(program.inputs()[position].name));
     ranges[position] = parse_shape(text);
   }
+  const int samples = arguments.samples.value_or(16);
   std::vector<std::map<size_t, Dims>> chosen;
   const auto add = [&](FunctionRef<std::uint64_t(std::uint64_t)> pick) {
     std::map<size_t, Dims> shapes = draw_shapes(program, ranges, pick);
-    if (std::ssize(chosen) < arguments.samples && std::ranges::count(chosen, shapes) == 0)
+    if (std::ssize(chosen) < samples && std::ranges::count(chosen, shapes) == 0)
       chosen.push_back(std::move(shapes));
   };
   add([](std::uint64_t /*count*/) -> std::uint64_t { return 0; });
   add([](std::uint64_t count) { return count - 1; });
   std::mt19937_64 random(0);
-  for (int attempt = 0; attempt < 8 * arguments.samples; ++attempt)
+  for (int attempt = 0; attempt < 8 * samples; ++attempt)
     add([&](std::uint64_t count) { return random() % count; });
   if (chosen.size() > 2) std::swap(chosen[1], chosen.back());
   std::vector<Inputs> calls;
@@ -191,22 +192,18 @@ std::vector<Inputs> read_or_make_inputs(const Program& program, const Arguments&
 }
 
 void for_random_inputs(const Program& program, size_t count,
-                       FunctionRef<void(const Inputs&, const std::vector<Tensor>& results)> use) {
-  constexpr int max_attempts = 60;
+                       FunctionRef<Refusal(const Inputs&)> use) {
+  const int max_attempts = 60 + 4 * static_cast<int>(count);
   std::set<std::string> used;
   std::string refusal = "they are too large";
   for (int attempt = 0; attempt < max_attempts && used.size() < count; ++attempt) {
     const std::optional<Inputs> inputs = random_inputs(program, attempt);
     if (!inputs || used.contains(join(*inputs))) continue;
-    std::vector<Tensor> results;
-    try {
-      results = program(*inputs);
-    } catch (const Error& error) {
-      refusal = error.what();
-      continue;
+    if (const Refusal error = use(*inputs)) {
+      refusal = *error;
+    } else {
+      used.insert(join(*inputs));
     }
-    use(*inputs, results);
-    used.insert(join(*inputs));
   }
   if (used.empty()) fail("the model takes none of the random inputs: {}", refusal);
 }

@@ -21,9 +21,12 @@ Inputs read_inputs(const Program& program, const Arguments& arguments);
 /// divisor. Throws if the program does not take the shapes.
 std::vector<Inputs> read_or_make_inputs(const Program& program, const Arguments& arguments);
 
-/// Gives `use` seeded inputs of different shapes, small ones first, until it has returned `count`
-/// times. Those on which the program raises are left out, and it throws if all are.
+/// The error with which a model refused some inputs, if it did.
+using Refusal = std::optional<std::string>;
+
+/// Gives `use` seeded inputs of different shapes, small ones first, until it has taken `count`.
+/// Throws if it refuses all.
 void for_random_inputs(const Program& program, size_t count,
-                       FunctionRef<void(const Inputs&, const std::vector<Tensor>& results)> use);
+                       FunctionRef<Refusal(const Inputs&)> use);
 
 }  // namespace supple::cli

@@ -64,7 +64,6 @@ class Commands {
     command
         ->add_option("--samples", arguments_.samples,
                      "How many shapes to draw, if a size is a range such as 8..512 or 8..512:8")
-        ->capture_default_str()
         ->check(CLI::Range(1, 1000));
   }
 

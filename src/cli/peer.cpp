@@ -64,7 +64,7 @@ std::string Peer::Process::ask(const std::string& line) {
 
 Peer::Peer(const Program& program, const std::filesystem::path& model,
            const std::vector<Inputs>& calls)
-    : program_(program), folder_(std::filesystem::temp_directory_path() / "supple") {
+    : program_(program) {
   const std::filesystem::path& folder = folder_.path();
   const bool is_exported = format_of(model) != Format::onnx;
   const std::filesystem::path file = is_exported ? folder / "model.onnx" : model;

@@ -3,8 +3,8 @@
 
 #include <sys/types.h>
 
+#include "base/temporary_folder.h"
 #include "cli/inputs.h"
-#include "cli/temporary_folder.h"
 #include "inspect/json.h"
 
 namespace supple::cli {

@@ -12,7 +12,7 @@ namespace supple::cli {
 
 Progress::Progress(std::string label) {
   // The log's lines would land in the middle of ours.
-  if (isatty(STDERR_FILENO) != 0 && !read_environment().logs)
+  if (isatty(STDERR_FILENO) != 0 && !logging_is_asked_for())
     thread_ = std::thread(&Progress::show, this, std::move(label));
 }
 

@@ -7,7 +7,6 @@
 #include "cli/npy.h"
 #include "cli/progress.h"
 #include "driver/model_file.h"
-#include "inspect/difference.h"
 #include "inspect/shrink.h"
 #include "ir/constant.h"
 #include "runtime/seed.h"
@@ -37,29 +36,38 @@ class Verifier {
     for (const Output& output : graph_.outputs()) outputs_.push_back(output.value);
   }
 
-  /// Prints a line if the program agrees with the interpreter, and throws if not.
-  void check(const Program& program, const Inputs& inputs) const {
-    const auto recording = while_showing("interpreting", [&] {
-      return at_place([&] { return strformat("the interpreter, on ({})", join(inputs)); },
-                      [&] { return inspect::Recording(graph_, inputs); });
-    });
+  /// Prints a line if the program agrees with the interpreter, and throws if not. They agree too if
+  /// both refuse the inputs.
+  [[nodiscard]] Refusal check(const Program& program, const Inputs& inputs) const {
+    std::vector<Tensor> results;
     std::string fault;
     try {
-      const inspect::Difference found =
-          inspect::compare(program(inputs), recording.tensors_of(outputs_), arguments_.tolerance);
+      results = program(inputs);
+    } catch (const Error& error) {
+      fault = strformat("it raises: {}", error.what());
+    }
+    std::optional<inspect::Recording> recording;
+    try {
+      const Progress progress("interpreting");
+      recording.emplace(graph_, inputs);
+    } catch (const Error& error) {
+      if (!fault.empty()) return error.what();
+      fail("on ({}), the compiled model answers, but the interpreter raises: {}", join(inputs),
+           error.what());
+    }
+    if (fault.empty()) {
+      const inspect::Difference found = recording->compare(results, outputs_, arguments_.tolerance);
       if (found.fault.empty()) {
         std::cout << strformat("agrees on ({}): relative difference {:.1e}\n", join(inputs),
                                found.share)
                   << std::flush;
-        return;
+        return std::nullopt;
       }
       fault =
           strformat("output {}: {}", quote(program.outputs()[found.position].name), found.fault);
-    } catch (const Error& error) {
-      fault = strformat("it raises: {}", error.what());
     }
     std::cout << strformat("differs on ({}): {}\n", join(inputs), fault) << std::flush;
-    report(recording, inputs);
+    report(*recording, inputs);
     fail("the compiled model differs from the interpreter");
   }
 
@@ -91,6 +99,7 @@ class Verifier {
     }
     const Options& options = arguments_.options;
     if (arguments_.tolerance) words.push_back(strformat("--tolerance={}", *arguments_.tolerance));
+    if (options.threads != 0) words.push_back(strformat("--threads={}", options.threads));
     if (options.device != Options().device) words.push_back("--device=" + options.device);
     if (!options.disabled_passes.empty())
       words.push_back("--disable-passes=" + join(options.disabled_passes, ","));
@@ -112,15 +121,12 @@ void verify(const Arguments& arguments) {
   set_seed_source([] { return inspect::recorded_seed; });
   const Verifier verifier(arguments);
   const Program program = load_model(arguments);
-  if (arguments.shapes.empty() && arguments.inputs.empty()) {
-    for_random_inputs(program, 3,
-                      [&](const Inputs& inputs, const std::vector<Tensor>& /*results*/) {
-                        verifier.check(program, inputs);
-                      });
-    return;
+  const auto check = [&](const Inputs& inputs) { return verifier.check(program, inputs); };
+  if (arguments.shapes.empty() && arguments.inputs.empty())
+    return for_random_inputs(program, arguments.samples.value_or(3), check);
+  for (const Inputs& inputs : read_or_make_inputs(program, arguments)) {
+    if (const Refusal refusal = check(inputs)) fail("{}", *refusal);
   }
-  for (const Inputs& inputs : read_or_make_inputs(program, arguments))
-    verifier.check(program, inputs);
 }
 
 }  // namespace supple::cli

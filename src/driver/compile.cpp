@@ -8,6 +8,7 @@ std::shared_ptr<Program::State> compile(Graph graph, Settings settings, std::str
   settings.source = source;
   Pipeline pipeline(settings.passes);
   auto state = std::make_shared<Program::State>(std::move(source), settings.machine);
+  state->disabled_passes = settings.passes.disabled;
   state->graph = pipeline.prepare_weights(pipeline.simplify(std::move(graph)));
   std::optional<Graph> on_gpu;
   if (settings.passes.is_for_gpu) on_gpu = pipeline.prepare_for_gpu(state->graph);

@@ -15,7 +15,8 @@ struct Program::State : Callable {
 
   std::string source;  ///< Where the model came from.
   onnx::Source metadata;
-  Graph graph;  ///< Simplified. For a CPU, its weights are packed.
+  std::vector<std::string> disabled_passes;  ///< They stay off in code for other targets.
+  Graph graph;                               ///< Simplified. For a CPU, its weights are packed.
   /// Guards the graph's sizes, which change when any expression is built. Calls build none.
   mutable std::mutex graph_mutex;
   std::vector<RoutinePart> parts;

@@ -118,11 +118,6 @@ Concretizer::Concretizer(const Graph& graph, Plan& general) {
 
 void Concretizer::ask(Expr size, int64_t value, const Node& asker, Plan& general) {
   if (size.is_constant() || !size.range().contains(value)) return;
-  const auto is_asked = [&](Expr asked) {
-    return std::ranges::any_of(predicates_, [&](const Predicate& predicate) {
-      return predicate.size == asked && predicate.value == value;
-    });
-  };
   if (value == 0) {
     // Whether a product, a sum or a broadcast of sizes is 0 follows from its parts.
     Shape parts = size.kind() == sym::Kind::broadcast ? size.node().operands : Shape();
@@ -137,7 +132,13 @@ void Concretizer::ask(Expr size, int64_t value, const Node& asker, Plan& general
     for (const Expr part : parts) ask(part, 0, asker, general);
     if (!parts.empty()) return;
   }
-  if (is_asked(size) || predicates_.size() == max_predicates) return;
+  for (Predicate& asked : predicates_) {
+    if (asked.size != size || asked.value != value) continue;
+    // An op is a line of the user's, and an input is not.
+    if (asked.asker->op == Op::input) asked.asker = &asker;
+    return;
+  }
+  if (predicates_.size() == max_predicates) return;
   predicates_.push_back({size, value, general.sizes.slot(size), &asker});
   may_broadcast_ = may_broadcast_ || value == 1;
 }

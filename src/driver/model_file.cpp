@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <map>
 
 #include "base/counters.h"
 #include "base/log.h"
@@ -11,8 +12,6 @@
 #include "formats/mlir/export.h"
 #include "formats/onnx/export/export.h"
 #include "formats/onnx/import.h"
-#include "formats/onnx/model.h"
-#include "ir/constant.h"
 #include "ir/parse.h"
 #include "ir/print.h"
 #include "ir/transplant.h"
@@ -29,43 +28,6 @@ void refuse_effects(const Graph& graph, Format format, const onnx::Source& sourc
       fail("{}: seed: cannot export an op that draws random numbers", node.origin);
     for (const Region& region : node.regions) refuse_effects(*region, format, source);
   }
-}
-
-void check_target(const std::filesystem::path& path, const SaveOptions& options) {
-  const Format format = format_of(path);
-  if (format == Format::other || format == Format::pt2)
-    fail("cannot write {}: Supple writes .onnx, .mlir, .supple and .sir files", path.string());
-  if (format != Format::supple && !options.targets.empty())
-    fail("cannot write {} for a target: only a .supple file holds code", path.string());
-  for (const std::string& target : options.targets) parse_target(target);
-  if (format == Format::onnx) onnx::check_export_opset(options.opset);
-}
-
-void count_ops(const Graph& graph, OpCounts& counts) {
-  for (const Node& node : graph.nodes()) {
-    if (!is_given(node)) ++counts[std::string(to_string(node.op))];
-    for (const Region& region : node.regions) count_ops(*region, counts);
-  }
-}
-
-void count_ops(const onnx::GraphProto& graph, OpCounts& counts) {
-  for (const onnx::NodeProto& node : graph.nodes) {
-    ++counts[quote_if_needed(node.op_type)];
-    for (const onnx::AttributeProto& attribute : node.attributes) {
-      if (attribute.graph) count_ops(*attribute.graph, counts);
-    }
-  }
-}
-
-OpCounts count_ops(const std::filesystem::path& path, const Graph& graph) {
-  OpCounts counts;
-  if (format_of(path) == Format::onnx) {
-    const MappedFile file = map_file(path);
-    count_ops(onnx::read_model(file.bytes).graph, counts);
-  } else {
-    count_ops(graph, counts);
-  }
-  return counts;
 }
 
 }  // namespace
@@ -100,6 +62,16 @@ Graph read_model(const std::filesystem::path& path, onnx::Source* source) {
   return graph;
 }
 
+void check_target(const std::filesystem::path& path, const SaveOptions& options) {
+  const Format format = format_of(path);
+  if (format == Format::other || format == Format::pt2)
+    fail("cannot write {}: Supple writes .onnx, .mlir, .supple and .sir files", path.string());
+  if (format != Format::supple && !options.targets.empty())
+    fail("cannot write {} for a target: only a .supple file holds code", path.string());
+  for (const std::string& target : options.targets) parse_target(target);
+  if (format == Format::onnx) onnx::check_export_opset(options.opset);
+}
+
 std::string serialize_model(const Graph& graph, const Program::State& compiled) {
   refuse_effects(graph, Format::supple, compiled.metadata);
   std::string bytes;
@@ -127,22 +99,6 @@ void write_model(const Graph& graph, const std::filesystem::path& path, const Sa
   const Graph plain = Pipeline(suited).prepare_export(with_own_sizes(graph));
   if (format == Format::mlir) return write_file(path, mlir::export_module(plain));
   onnx::export_model(plain, source, path, {.opset = options.opset});
-}
-
-std::pair<OpCounts, OpCounts> convert_model(const std::filesystem::path& from,
-                                            const std::filesystem::path& to,
-                                            const SaveOptions& options, PipelineOptions passes) {
-  check_target(to, options);
-  onnx::Source source;
-  passes.keeps_dynamic_lists = format_of(to) == Format::onnx;
-  if (format_of(from) == Format::onnx && format_of(to) == Format::onnx)
-    source.new_opset = options.opset;
-  Graph graph = read_model(from, &source);
-  const OpCounts before = count_ops(from, graph);
-  graph = Pipeline(passes).simplify(std::move(graph));
-  passes.dump_dir.clear();
-  write_model(graph, to, options, source, passes);
-  return {before, count_ops(to, graph)};
 }
 
 }  // namespace supple

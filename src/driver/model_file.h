@@ -2,7 +2,6 @@
 #pragma once
 
 #include <filesystem>
-#include <map>
 
 #include "formats/onnx/source.h"
 #include "passes/pipeline.h"
@@ -18,19 +17,14 @@ Format format_of(const std::filesystem::path& path);
 /// files. `source` receives an ONNX file's metadata.
 Graph read_model(const std::filesystem::path& path, onnx::Source* source = nullptr);
 
+/// Throws unless such a file can be written with these options.
+void check_target(const std::filesystem::path& path, const SaveOptions& options);
+
 /// Writes an `.onnx`, `.mlir`, `.supple` or `.sir` file from a graph whose weights are not packed.
 /// `compiled` is as `encode_program` has it. If it throws, it has written nothing.
 void write_model(const Graph& graph, const std::filesystem::path& path,
                  const SaveOptions& options = {}, const onnx::Source& source = {},
                  const PipelineOptions& passes = {}, const Program::State* compiled = nullptr);
-
-using OpCounts = std::map<std::string, int64_t>;
-
-/// Reads, simplifies and writes a model, and counts the ops before and after. They are ONNX's in
-/// an ONNX file, and otherwise Supple's.
-std::pair<OpCounts, OpCounts> convert_model(const std::filesystem::path& from,
-                                            const std::filesystem::path& to,
-                                            const SaveOptions& options, PipelineOptions passes);
 
 /// What `write_model` would put in a `.supple` file for the program's own target.
 std::string serialize_model(const Graph& graph, const Program::State& compiled);

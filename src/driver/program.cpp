@@ -47,7 +47,9 @@ void Program::save(const std::filesystem::path& path, const SaveOptions& options
   onnx::Source metadata = state_->metadata;
   const Graph graph =
       state_->saved ? saved_graph(*state_->saved, &metadata) : unpack_weights(state_->graph);
-  write_model(graph, path, options, metadata, {}, state_.get());
+  PipelineOptions passes;
+  if (format_of(path) == Format::supple) passes.disabled = state_->disabled_passes;
+  write_model(graph, path, options, metadata, passes, state_.get());
 }
 
 std::string Program::serialize() const {

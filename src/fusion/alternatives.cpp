@@ -53,9 +53,7 @@ std::array<Alternative, 2> halves(const Dataflow& flow, Lanes lanes, int64_t len
   second.inner = {block};
   second.statements.clear();
 
-  Shape extents;
-  for (const Expr variable : first.outer) extents.push_back(sym::extent_of(variable));
-  const Expr place = flatten(first.outer, extents);
+  const Expr place = position_of(first.outer);
   Expr bytes = 0;
   std::vector<Register> renamed;
   for (Statement statement : flow.statements) {
@@ -63,7 +61,7 @@ std::array<Alternative, 2> halves(const Dataflow& flow, Lanes lanes, int64_t len
       first.statements[statement.result] = {.result = statement.result};
     if (statement.kind == Kind::reduce) {
       const Expr offset = sym::floor_div(bytes, size_of(statement.dtype)) + place;
-      bytes = bytes + element_count(extents) * partial_width;
+      bytes = bytes + volume(first.outer) * partial_width;
       first.statements.push_back({.kind = Kind::store,
                                   .result = static_cast<Register>(first.statements.size()),
                                   .dtype = statement.dtype,

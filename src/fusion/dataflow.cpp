@@ -49,10 +49,9 @@ void Dataflow::prune() {
   }
 }
 
-Expr volume(std::span<const Expr> variables) {
-  Expr product = 1;
-  for (const Expr variable : variables) product = product * sym::extent_of(variable);
-  return product;
+void put_in_order(std::vector<const Node*>& nodes) {
+  std::ranges::sort(nodes, {}, &Node::position);
+  nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
 }
 
 }  // namespace supple

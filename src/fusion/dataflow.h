@@ -37,8 +37,8 @@ struct Dataflow {
   void prune();
 };
 
-/// The product of the variables' extents.
-Expr volume(std::span<const Expr> variables);
+/// Puts nodes in the graph's order, each once.
+void put_in_order(std::vector<const Node*>& nodes);
 
 /// Folds the group's views into the offsets of its loads, and spells out each cast and check. The
 /// root is the first buffer, and its store the last statement. New variables are numbered from

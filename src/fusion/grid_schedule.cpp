@@ -94,8 +94,7 @@ Expr packs_in(std::span<const Expr> variables, int pack) {
   if (variables.empty()) return 1;
   const Expr packs = volume(variables.first(variables.size() - 1)) *
                      sym::ceil_div(sym::extent_of(variables.back()), pack);
-  // A length that depends on the cell is at most that of the first.
-  return sym::substitute(packs, [](Expr x) { return x.kind() == sym::Kind::index ? 0 : x; });
+  return in_first_row(packs);
 }
 
 void list_arguments(Kernel& kernel) {

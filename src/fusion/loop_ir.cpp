@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "fusion/storage.h"
+#include "fusion/variables.h"
 #include "sym/context.h"
 
 namespace supple {

@@ -18,6 +18,9 @@ using Register = int;
 /// Stands for the thread's scratch memory where a buffer's position would be.
 inline constexpr int scratch_buffer = -1;
 
+/// The type in which elements are in memory. There, any byte but 0 is a true boolean.
+inline DType stored_as(DType dtype) { return dtype == DType::boolean ? DType::u8 : dtype; }
+
 struct Statement {
   enum class Kind : std::uint8_t {
     constant,  ///< `number`.

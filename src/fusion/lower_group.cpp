@@ -43,8 +43,7 @@ class GroupLowerer {
           .dtype = dtype,
           .operands = {result},
           .expr = storage.offset(group.root, place)});
-    std::ranges::sort(flow_.nodes, {}, &Node::position);
-    flow_.nodes.erase(std::unique(flow_.nodes.begin(), flow_.nodes.end()), flow_.nodes.end());
+    put_in_order(flow_.nodes);
   }
 
   Dataflow take() { return std::move(flow_); }

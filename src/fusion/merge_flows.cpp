@@ -75,9 +75,7 @@ class Merger {
   }
 
   Dataflow take() {
-    std::ranges::sort(merged_.nodes, {}, &Node::position);
-    merged_.nodes.erase(std::unique(merged_.nodes.begin(), merged_.nodes.end()),
-                        merged_.nodes.end());
+    put_in_order(merged_.nodes);
     return std::move(merged_);
   }
 

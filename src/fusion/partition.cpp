@@ -50,8 +50,7 @@ bool is_one_to_one(const Index& index, Value value) {
     return std::ranges::any_of(index,
                                [&](Expr position) { return !has_variables(position - variable); });
   };
-  Expr count = 1;
-  for (const Expr variable : variables) count = count * sym::extent_of(variable);
+  const Expr count = volume(Index(variables.begin(), variables.end()));
   return std::ranges::all_of(variables, is_shifted) ||
          sym::provably_at_most(count, element_count(value.shape()));
 }

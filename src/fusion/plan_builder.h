@@ -34,7 +34,7 @@ class PlanBuilder {
   void need_scratch(Expr bytes) { scratch_bytes_ = sym::max(scratch_bytes_, bytes); }
   /// The kernel's position among the distinct ones.
   size_t number_of(Kernel kernel);
-  KernelWork kernel_work(const Dataflow& flow, Kernel kernel, BufferId partials = 0);
+  KernelWork kernel_work(const Dataflow& flow, Kernel kernel, BufferId partials);
   [[nodiscard]] const Storage& storage() const { return storage_; }
 
  private:

@@ -14,7 +14,7 @@ void split_variables(Dataflow& flow);
 /// outer variable stays as it is.
 ///
 ///   i < m, j < n: x[i*n + j]  =>  k < m*n: x[k]
-void merge_variables(Dataflow& flow, bool keep_columns = false);
+void merge_variables(Dataflow& flow, bool keep_columns);
 
 /// Where a load jumps along the last variable and is contiguous along another, makes that one the
 /// last but one, and has the kernel run in tiles whose cache lines all stay in use.

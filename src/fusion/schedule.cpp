@@ -144,11 +144,8 @@ class Scheduler {
     const DType dtype = flow_.statements[value].dtype;
     const auto [kept, is_new] = kept_at_.try_emplace(value);
     if (is_new) {
-      Shape extents;
-      for (const Expr variable : lane_variables_) extents.push_back(sym::extent_of(variable));
       const int64_t width = size_of(dtype);
-      kept->second =
-          sym::floor_div(kernel_.scratch_bytes, width) + flatten(lane_variables_, extents);
+      kept->second = sym::floor_div(kernel_.scratch_bytes, width) + position_of(lane_variables_);
       kernel_.scratch_bytes =
           kernel_.scratch_bytes +
           sym::ceil_div(volume(lane_variables_) * width, buffer_alignment) * buffer_alignment;
@@ -310,9 +307,7 @@ class Scheduler {
     for_each_statement(kernel_.body, visit);
     kernel_.buffer_count = static_cast<int>(flow_.buffers.size());
     kernel_.rows = volume(kernel_.row_variables);
-    // A length that depends on the row is at most that of the first.
-    const auto in_first_row = [](Expr x) { return x.kind() == sym::Kind::index ? 0 : x; };
-    kernel_.cell_work = sym::substitute(volume(flow_.inner), in_first_row) * work;
+    kernel_.cell_work = in_first_row(volume(flow_.inner)) * work;
   }
 
   const Dataflow& flow_;

@@ -27,8 +27,7 @@ StepNote note_step(size_t step, const Chain& chain, const Storage& storage) {
   }
   if (last.library != nullptr) note.kind = to_string(last.library->op);
   if (chain.tasks[0].result != last.result) note.kind = "chain";
-  std::ranges::sort(nodes, {}, &Node::position);
-  nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
+  put_in_order(nodes);
   return note;
 }
 

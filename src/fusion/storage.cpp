@@ -132,21 +132,4 @@ std::optional<Expr> merged_stride(std::span<const Expr> shape, std::span<const E
   return stride.value_or(0);
 }
 
-Index variables_for(sym::Context& context, const Shape& shape, int64_t first) {
-  Index variables;
-  for (const Expr size : shape) variables.push_back(context.index(first++, size));
-  return variables;
-}
-
-bool is_tangled(const Index& index) {
-  constexpr int64_t max_weight = 200;
-  return std::ranges::any_of(index, [](Expr position) { return position.weight() > max_weight; });
-}
-
-bool has_variables(Expr expr) {
-  bool found = false;
-  sym::for_each_atom(expr, [&](Expr atom) { found = found || atom.kind() == sym::Kind::index; });
-  return found;
-}
-
 }  // namespace supple

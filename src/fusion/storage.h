@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "fusion/boundary.h"
+#include "fusion/variables.h"
 #include "ir/index_map.h"
 
 namespace supple {
@@ -52,14 +53,5 @@ class Storage {
 
 /// Whether the axes of `shape` can be walked as one, by the last stride that matters.
 std::optional<Expr> merged_stride(std::span<const Expr> shape, std::span<const Expr> strides);
-
-/// One variable for each axis of `shape`, numbered from `first`; 0 for an axis of size 1.
-Index variables_for(sym::Context& context, const Shape& shape, int64_t first = 0);
-
-/// Whether an index has passed through so many views that a copy is better than another.
-bool is_tangled(const Index& index);
-
-/// Whether `expr` depends on a loop variable.
-bool has_variables(Expr expr);
 
 }  // namespace supple

@@ -9,15 +9,15 @@
 namespace supple::inspect {
 namespace {
 
-/// Adds to `found`.
-void compare_one(const Tensor& actual, const Tensor& expected, double tolerance,
+/// Adds to `found`. The largest magnitude counts as `least` at least.
+void compare_one(const Tensor& actual, const Tensor& expected, double tolerance, double least,
                  Difference& found) {
   if (to_string(actual) != to_string(expected)) {
     found.fault = strformat("it is {}, but should be {}", actual, expected);
     return;
   }
   const int64_t count = expected.element_count();
-  double largest = 1e-3;  // Rounding noise around zero is no measure.
+  double largest = least;
   for (int64_t i = 0; i < count; ++i) {
     const double value = as_real(element_at(expected, i));
     if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
@@ -40,13 +40,15 @@ void compare_one(const Tensor& actual, const Tensor& expected, double tolerance,
 }  // namespace
 
 Difference compare(std::span<const Tensor> actual, std::span<const Tensor> expected,
-                   std::optional<double> tolerance) {
+                   std::optional<double> tolerance, const std::vector<bool>& is_coarse) {
   SUPPLE_ASSERT(actual.size() == expected.size());
   Difference found;
   for (size_t i = 0; i < expected.size() && found.fault.empty(); ++i) {
     found.position = i;
-    compare_one(actual[i], expected[i],
-                tolerance.value_or(is_half(expected[i].dtype()) ? 3e-2 : 1e-3), found);
+    const bool has_16_bits = is_half(expected[i].dtype()) || (i < is_coarse.size() && is_coarse[i]);
+    // Unless asked, rounding noise around zero is no measure.
+    compare_one(actual[i], expected[i], tolerance.value_or(has_16_bits ? 3e-2 : 1e-3),
+                tolerance ? 0 : 1e-3, found);
   }
   return found;
 }

@@ -10,32 +10,37 @@ namespace supple::inspect {
 
 Profile take_profile(FunctionRef<void()> call, double seconds) {
   constexpr size_t max_calls = 200;
-  Profile profile;
-  std::vector<double> totals;
-  // By plan, step and call.
-  std::unordered_map<const Plan*, std::vector<std::vector<double>>> samples;
+  std::vector<Profile> calls;
   const auto observe = [&](const PlanRun& run) {
-    if (totals.empty()) ++profile.plans[&run.plan].runs[{run.values.begin(), run.values.end()}];
-    auto& steps = samples[&run.plan];
-    steps.resize(run.plan.steps.size());
-    for (size_t step = 0; step < steps.size(); ++step) {
-      steps[step].resize(totals.size() + 1);
-      steps[step].back() += seconds_between(run.marks[step], run.marks[step + 1]);
-    }
+    PlanProfile& measured = calls.back().plans[&run.plan];
+    ++measured.runs[{run.values.begin(), run.values.end()}];
+    measured.seconds.resize(run.plan.steps.size());
+    for (size_t step = 0; step < run.plan.steps.size(); ++step)
+      measured.seconds[step] += seconds_between(run.marks[step], run.marks[step + 1]);
   };
   const StepTimer timer(observe);
   const Clock::time_point start = Clock::now();
-  while (totals.empty() || (totals.size() < max_calls && seconds_since(start) < seconds)) {
+  while (calls.empty() || (calls.size() < max_calls && seconds_since(start) < seconds)) {
     check_interrupt();
+    calls.emplace_back();
     const Clock::time_point before = Clock::now();
     call();
-    totals.push_back(seconds_since(before));
+    calls.back().seconds = seconds_since(before);
   }
-  profile.seconds = percentile(totals, 50);
-  profile.calls = std::ssize(totals);
+  // Sizes may change from call to call, as a cache's do, so they are the median call's.
+  std::ranges::sort(calls, {}, &Profile::seconds);
+  Profile profile = calls[(calls.size() - 1) / 2];
+  profile.calls = std::ssize(calls);
   for (auto& [plan, measured] : profile.plans) {
-    for (const std::vector<double>& step : samples[plan])
-      measured.seconds.push_back(percentile(step, 50));
+    for (size_t step = 0; step < measured.seconds.size(); ++step) {
+      std::vector<double> samples;
+      for (const Profile& other : calls) {
+        const auto found = other.plans.find(plan);
+        if (found != other.plans.end() && step < found->second.seconds.size())
+          samples.push_back(found->second.seconds[step]);
+      }
+      measured.seconds[step] = percentile(std::move(samples), 50);
+    }
   }
   return profile;
 }

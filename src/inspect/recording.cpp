@@ -29,9 +29,23 @@ bool can_be_given(const Node& node) {
   return !node.operands.empty() && std::ranges::none_of(node.types, &Type::is_list);
 }
 
+/// Whether each node rounds to 16 bits, or follows one that does.
+std::vector<bool> find_coarse_nodes(const Graph& graph) {
+  std::vector<bool> is_coarse;
+  for (const Node& node : graph.nodes()) {
+    const bool computes = !node.operands.empty() && !has_trait(node.op, trait::view);
+    is_coarse.push_back((computes && std::ranges::any_of(node.types, is_half, &Type::dtype)) ||
+                        std::ranges::any_of(node.operands, [&](Value x) {
+                          return x && is_coarse[x.node().position];
+                        }));
+  }
+  return is_coarse;
+}
+
 }  // namespace
 
-Recording::Recording(const Graph& graph, const std::vector<Tensor>& inputs) : graph_(graph) {
+Recording::Recording(const Graph& graph, const std::vector<Tensor>& inputs)
+    : graph_(graph), is_coarse_(find_coarse_nodes(graph)) {
   Transplant copy;
   for (size_t i = 0; i < inputs.size(); ++i) {
     copy.copy(graph.inputs()[i]);
@@ -70,10 +84,15 @@ void Recording::note_symbols(Value value) {
   }
 }
 
-std::vector<Tensor> Recording::tensors_of(const Values& values) const {
-  std::vector<Tensor> tensors;
-  for (const Value value : values) tensors.push_back(tensors_.at(value));
-  return tensors;
+Difference Recording::compare(std::span<const Tensor> actual, const Values& values,
+                              std::optional<double> tolerance) const {
+  std::vector<Tensor> expected;
+  std::vector<bool> is_coarse;
+  for (const Value value : values) {
+    expected.push_back(tensors_.at(value));
+    is_coarse.push_back(is_coarse_[value.node().position]);
+  }
+  return inspect::compare(actual, expected, tolerance, is_coarse);
 }
 
 std::vector<bool> Recording::needed_for(const Values& outputs, const std::vector<bool>& cut) const {

@@ -4,6 +4,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "inspect/difference.h"
 #include "ir/graph.h"
 
 namespace supple::inspect {
@@ -23,8 +24,10 @@ class Recording {
   Recording(const Graph& graph, const std::vector<Tensor>& inputs);
 
   [[nodiscard]] const Graph& graph() const { return graph_; }
-  /// None may be a list.
-  [[nodiscard]] std::vector<Tensor> tensors_of(const Values& values) const;
+  /// Compares results with the recorded `values`, none of which may be a list. One that follows
+  /// from a value that was computed in 16 bits is held to no more than those.
+  [[nodiscard]] Difference compare(std::span<const Tensor> actual, const Values& values,
+                                   std::optional<double> tolerance) const;
 
   /// The nodes that computing `outputs` needs, by position, if the results of the nodes that are
   /// `cut` are given.
@@ -48,6 +51,7 @@ class Recording {
   const Graph& graph_;
   std::unordered_map<Value, Tensor> tensors_;
   std::map<Expr, Symbol> symbols_;
+  std::vector<bool> is_coarse_;  ///< By node.
 };
 
 }  // namespace supple::inspect

@@ -4,7 +4,6 @@
 #include <unordered_set>
 
 #include "driver/compile.h"
-#include "inspect/difference.h"
 #include "ir/constant.h"
 
 namespace supple::inspect {
@@ -75,7 +74,7 @@ class Shrinker {
       Example example = recording_.excerpt(outputs, cut);
       stands_alone = true;
       const Program program(compile(std::move(example.graph), Settings(options), "excerpt"));
-      return compare(program(example.inputs), recording_.tensors_of(outputs), tolerance_);
+      return recording_.compare(program(example.inputs), outputs, tolerance_);
     } catch (const Error& error) {
       if (!stands_alone) return {};
       return {0, strformat("it raises: {}", error.what()), outputs.size() - 1};

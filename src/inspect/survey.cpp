@@ -12,12 +12,16 @@ double sum_of(const std::vector<double>& seconds) {
   return std::reduce(seconds.begin(), seconds.end());
 }
 
+/// Visits the blocks that ran. They are numbered from 1.
 void for_each_survey(const Program& program, const Profile& profile,
-                     FunctionRef<void(const Survey&)> visit) {
+                     FunctionRef<void(const Survey&, size_t block)> visit) {
+  size_t block = 0;
   for (const RoutinePart& part : program.state()->parts) {
     if (part.block == nullptr) continue;
+    ++block;
     const std::lock_guard lock(part.block->mutex());
-    if (const Survey found = survey(*part.block, profile); !found.seconds.empty()) visit(found);
+    if (const Survey found = survey(*part.block, profile); !found.seconds.empty())
+      visit(found, block);
   }
 }
 
@@ -55,13 +59,14 @@ Program with_notes(const Program& program) {
 
 double kernel_seconds(const Program& program, const Profile& profile) {
   double total = 0;
-  for_each_survey(program, profile, [&](const Survey& found) { total += sum_of(found.seconds); });
+  for_each_survey(program, profile,
+                  [&](const Survey& found, size_t /*block*/) { total += sum_of(found.seconds); });
   return total;
 }
 
 ArenaLayout largest_arena(const Program& program, const Profile& profile) {
   ArenaLayout largest;
-  for_each_survey(program, profile, [&](const Survey& found) {
+  for_each_survey(program, profile, [&](const Survey& found, size_t /*block*/) {
     if (ArenaLayout arena = found.sizes.arena(); arena.bytes > largest.bytes)
       largest = std::move(arena);
   });
@@ -70,24 +75,27 @@ ArenaLayout largest_arena(const Program& program, const Profile& profile) {
 
 std::string slowest_kernels(const Program& program, const Profile& profile) {
   constexpr size_t shown = 10;
+  const bool has_blocks = std::ranges::count_if(program.state()->parts, &RoutinePart::block) > 1;
   std::vector<std::pair<double, std::string>> rows;
-  for_each_survey(program, profile, [&](const Survey& found) {
+  for_each_survey(program, profile, [&](const Survey& found, size_t block) {
     for (size_t i = 0; i < found.seconds.size(); ++i) {
       const StepNote& note = found.variant.notes[i];
       const double seconds = std::max(found.seconds[i], 1e-9);
+      const std::string number = has_blocks ? strformat("{}:{}", block, i) : std::to_string(i);
       rows.emplace_back(
           seconds,
-          strformat("  {:6}  {:9.4f}  {:4.1f}%  {:7.1f}  {:6.1f}  {:9}  {}\n", i, 1000 * seconds,
-                    100 * seconds / profile.seconds, found.work[i].operations / seconds / 1e9,
-                    found.work[i].bytes / seconds / 1e9, note.kind,
-                    without_controls(leading_node(note).origin)));
+          strformat("  {:>6}  {:9.4f}  {:4.1f}%  {:7.1f}  {:6.1f}  {}  {}\n{:46}fuses {}\n", number,
+                    1000 * seconds, 100 * seconds / profile.seconds,
+                    found.work[i].operations / seconds / 1e9, found.work[i].bytes / seconds / 1e9,
+                    note.result.type(), without_controls(leading_node(note).origin), "",
+                    op_tally(note)));
     }
   });
   std::ranges::sort(rows, std::greater());
   rows.resize(std::min(rows.size(), shown));
   return strformat("slowest kernels, in a call of {:.4f} ms (the median of {})\n",
                    1000 * profile.seconds, profile.calls) +
-         "  kernel         ms  share  GFLOP/s    GB/s  kind       from\n" +
+         "  kernel         ms  share  GFLOP/s    GB/s  result and origin\n" +
          join(rows, "", [](const auto& row) { return row.second; });
 }
 

@@ -96,6 +96,12 @@ void for_each_size(MaybeConst& attributes, Visit visit) {
   }
 }
 
+/// Whether a `convolve` with these attributes can use Winograd's method.
+inline bool suits_winograd(const Attributes& at) {
+  return at.groups == 1 && at.shape == Shape{3, 3} && at.strides == Shape{1, 1} &&
+         at.dilations == Shape{1, 1};
+}
+
 /// Floats and tensors compare by their bits.
 bool operator==(const Attributes& a, const Attributes& b);
 size_t hash_of(const Attributes& attributes);

@@ -75,7 +75,7 @@ Type FieldParser::type() {
   read(result.dtype);
   if (scanner_.peek() != '[') {
     const DType dtype = result.dtype;
-    if (dtype == DType::boolean || dtype == DType::i64 || dtype == DType::f64) {
+    if (suits_scalar(dtype)) {
       return scalar_type(dtype);
     }
     fail("a scalar is bool, i64 or f64; write {}[] for a tensor of rank 0", dtype);
@@ -146,11 +146,11 @@ Tensor FieldParser::raw_tensor(const Tensor& wanted) {
   } else {
     scanner_.expect("hex");
     const std::string digits = scanner_.quoted();
-    const auto bytes = std::make_shared<std::string>();
+    std::string bytes;
     for (size_t i = 0; i < digits.size(); i += 2) {
-      *bytes += parse_hex_byte(std::string_view(digits).substr(i, 2));
+      bytes += parse_hex_byte(std::string_view(digits).substr(i, 2));
     }
-    source = {*bytes, bytes};
+    source = in_memory(std::move(bytes));
   }
   if (std::ssize(source.bytes) != wanted.byte_count()) {
     fail("{} needs {} bytes, not {}", wanted, wanted.byte_count(), source.bytes.size());

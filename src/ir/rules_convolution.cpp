@@ -47,8 +47,7 @@ void check_transformed(const Node& node) {
                     ((*dims)[1] == 16 || (*dims)[1] == 36) && (*dims)[2] > 0 && (*dims)[3] > 0 &&
                     (*dims)[2] == node.operands[0].shape().back() &&
                     (*dims)[0] == sym::ceil_div(filters, (*dims)[3]);
-  if (!fits || at.shape != Shape{3, 3} || at.strides != Shape{1, 1} ||
-      at.dilations != Shape{1, 1} || at.groups != 1) {
+  if (!fits || !suits_winograd(at)) {
     fail("{} cannot be its transformed filters", points.type());
   }
 }

@@ -45,7 +45,7 @@ Types constant(Node& node) {
   const Tensor& value = *node.attributes.value;
   if (node.op == Op::constant) return {{value.dtype(), shape_of(value.shape())}};
   const DType dtype = value.dtype();
-  if (value.rank() > 0 || (dtype != DType::boolean && dtype != DType::i64 && dtype != DType::f64)) {
+  if (value.rank() > 0 || !suits_scalar(dtype)) {
     fail("must be one bool, i64 or f64, not {}", value);
   }
   return {scalar_type(dtype)};

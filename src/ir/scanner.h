@@ -1,4 +1,4 @@
-// The words, numbers and strings of `.sir` text. For use inside `ir` only.
+// The words, numbers and strings of `.sir` text.
 #pragma once
 
 #include <string>

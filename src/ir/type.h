@@ -41,6 +41,9 @@ struct Type {
 /// "f32[batch, 384]", "f32[8]@cuda:0", "i64" or "list(3, f32[n])".
 std::string to_string(const Type& type);
 
+constexpr bool suits_scalar(DType dtype) {
+  return dtype == DType::boolean || dtype == DType::i64 || dtype == DType::f64;
+}
 inline Type scalar_type(DType dtype) { return {.dtype = dtype, .kind = Type::Kind::scalar}; }
 
 /// The variable that stands for an item's position in a list of this length.

@@ -5,8 +5,8 @@
 
 namespace supple {
 
-/// Throws unless the graph is well formed: operands come before their users, every symbol is given
-/// its value by an input, there is an output, and inference agrees with each node's types.
+/// Throws unless the graph is well formed: operands come before their users, an input or an earlier
+/// node gives each symbol its value, and inference agrees with each node's types.
 void verify(const Graph& graph);
 
 }  // namespace supple

@@ -163,6 +163,14 @@ Value cat(Values pieces, int64_t axis) {
   return apply(Op::cat, std::move(pieces), {.axis = axis});
 }
 
+Value tile(Value x, int64_t axis, Expr count) {
+  Shape copies = x.shape();
+  Shape merged = copies;
+  copies.insert(copies.begin() + axis, count);
+  merged[axis] = merged[axis] * count;
+  return reshape(broadcast(unsqueeze(x, axis), std::move(copies)), std::move(merged));
+}
+
 Value stack(Values pieces, int64_t axis) {
   for (Value& piece : pieces) piece = unsqueeze(piece, axis);
   return cat(std::move(pieces), axis);

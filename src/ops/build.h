@@ -33,6 +33,10 @@ Value slice(Value x, int64_t axis, Expr start, Expr size, int64_t step = 1);
 
 /// Python's `x[begin:end:step]` along an axis: bounds count from the end if negative, and clamp.
 Value slice_between(Value x, int64_t axis, Expr begin, Expr end, int64_t step = 1);
+/// A position along an axis of this size, which counts from the end if it is negative.
+inline Expr from_front(Expr position, Expr size) {
+  return sym::select(-position, position + size, position);
+}
 /// The slice at `position`, without its axis.
 Value select(Value x, int64_t axis, Expr position);
 /// `sizes` with any -1 replaced by what makes `count` elements, for a reshape of `x`.
@@ -46,6 +50,8 @@ Value flip(Value x, int64_t axis);
 /// Adds elements at each end of an axis. Negative amounts cut elements off.
 Value pad(Value x, int64_t axis, Expr before, Expr after, Value fill);
 Value cat(Values pieces, int64_t axis);
+/// `count` copies of `x`, end to end along an axis.
+Value tile(Value x, int64_t axis, Expr count);
 /// Joins the pieces along a new axis.
 Value stack(Values pieces, int64_t axis);
 /// Swaps the last two axes.

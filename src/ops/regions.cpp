@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/print.h"
 #include "ops/known_values.h"
 #include "sym/context.h"
 #include "sym/prove.h"
@@ -36,7 +37,7 @@ Value RegionBuilder::add_input(Value argument, Type type) {
 
 Region RegionBuilder::finish(const Values& results) {
   for (const Value result : results)
-    region_.add_output(strformat("output{}", region_.outputs().size()), result);
+    region_.add_output(default_output_name(region_.outputs().size()), result);
   region_.prune();
   return std::make_shared<Graph>(std::move(region_));
 }

@@ -111,7 +111,7 @@ class Phases {
     Axes order = {0};
     for (int64_t i = 0; i < rank; ++i) {
       sliding.size.push_back(weight.shape()[2 + 2 * i]);
-      sliding.before.push_back((sliding.size[i] - 1) * sliding.dilations[i]);
+      sliding.before.push_back(sliding.span(i) - 1);
       sliding.after.push_back((sym::ceil_div(sliding_.size[i], sliding_.strides[i]) - 1) *
                               sliding.dilations[i]);
       filters.push_back(weight.shape()[3 + 2 * i]);
@@ -246,6 +246,12 @@ Value conv_weight_gradient(Value gradient, Value x, const Sliding& sliding, int6
       matmul(grouped(gradient, groups), transpose(patch_matrices(patches, sliding.rank(), groups)));
   const Shape leading = {gradient.shape()[1], sym::floor_div(x.shape()[1], groups)};
   return reshape(sum(products, {0}), joined({leading, sliding.size}));
+}
+
+Axes all_but_channels(Value x) {
+  Axes axes = first_axes(x.rank());
+  std::erase(axes, 1);
+  return axes;
 }
 
 Value per_channel(Value vector, int64_t rank) {

@@ -14,6 +14,8 @@ struct Sliding {
   Shape after;
 
   [[nodiscard]] int64_t rank() const { return std::ssize(size); }
+  /// How many elements a window reaches over, along one of the axes.
+  [[nodiscard]] Expr span(int64_t i) const { return (size[i] - 1) * dilations[i] + 1; }
 };
 
 /// A convolution's attributes, and back.
@@ -41,6 +43,8 @@ Value conv_weight_gradient(Value gradient, Value x, const Sliding& sliding, int6
 Value channels_last(Value x);
 Value channels_first(Value x);
 
+/// The other axes of [batch, channels, ...].
+Axes all_but_channels(Value x);
 /// A vector of channels, shaped to broadcast against [batch, channels, ...] of this rank.
 Value per_channel(Value vector, int64_t rank);
 

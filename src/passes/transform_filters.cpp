@@ -61,9 +61,7 @@ Tensor transform(const Tensor& panels, bool has_large_tiles) {
 
 Value with_transformed(Value value) {
   const Attributes& at = value.attributes();
-  if (value.op() != Op::convolve || value.operand(3) || at.groups != 1 || at.shape != Shape{3, 3} ||
-      at.strides != Shape{1, 1} || at.dilations != Shape{1, 1})
-    return {};
+  if (value.op() != Op::convolve || value.operand(3) || !suits_winograd(at)) return {};
   const Value filters = value.operand(1);
   const Tensor* panels =
       filters.op() == Op::from_panels ? constant_of(filters.operand(0)) : nullptr;

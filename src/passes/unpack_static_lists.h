@@ -10,6 +10,6 @@ namespace supple {
 ///
 /// A list that is itself an output is left alone.
 /// With `keeps_dynamic`, a list whose length is not a constant is left alone.
-[[nodiscard]] Graph unpack_static_lists(const Graph& graph, bool keeps_dynamic = false);
+[[nodiscard]] Graph unpack_static_lists(const Graph& graph, bool keeps_dynamic);
 
 }  // namespace supple

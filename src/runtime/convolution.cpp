@@ -127,10 +127,7 @@ sym::Expr convolution_scratch_bytes(Isa isa, sym::Expr taps) {
 }
 
 int threads_for(const Convolution& job, const Workers& workers) {
-  const auto outputs = static_cast<double>(std::max(job.pixels(), tile_rows) * job.filter_count);
-  return threads_for(outputs * static_cast<double>(job.depth() + 8) /
-                         static_cast<double>(workers.microkernels.lanes),
-                     workers.threads);
+  return threads_for_products(1, job.pixels(), job.filter_count, job.depth(), workers);
 }
 
 void convolve_block(const Convolution& job, const Microkernels& kernels, const KernelRange& block,

@@ -18,7 +18,6 @@ class ExecutableCode {
   explicit ExecutableCode(std::span<const std::string> images);
 
   KernelFunction operator[](std::size_t image) const { return entries_[image]; }
-  [[nodiscard]] std::size_t size() const { return entries_.size(); }
 
  private:
   std::shared_ptr<void> memory_;

@@ -75,7 +75,6 @@ class Executor {
   [[nodiscard]] const Plan& plan() const { return plan_; }
   [[nodiscard]] const std::vector<std::string>& images() const { return images_; }
   [[nodiscard]] const ExecutableCode& code() const { return code_; }
-  [[nodiscard]] int threads() const { return threads_; }
 
  private:
   Plan plan_;

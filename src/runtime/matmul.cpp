@@ -70,13 +70,19 @@ int64_t matmul_scratch_bytes(Isa isa) {
   return depth_block * panel_width_of(isa) * size_of(DType::f32);
 }
 
+int threads_for_products(int64_t matrices, int64_t rows, int64_t columns, int64_t depth,
+                         const Workers& workers) {
+  // Even one row waits on memory for as long as a whole tile computes, and storing a sum counts as
+  // eight of its terms.
+  const auto outputs = static_cast<double>(matrices * std::max(rows, tile_rows) * columns);
+  return threads_for(
+      outputs * static_cast<double>(depth + 8) / static_cast<double>(workers.microkernels.lanes),
+      workers.threads);
+}
+
 void run_matmul(const Matmul& job, const Workers& workers, FunctionRef<void(KernelRange)> finish) {
   const int64_t matrices = product_of(job.batch);
-  // Even one row waits on memory for as long as a whole tile computes.
-  const auto outputs = static_cast<double>(matrices * std::max(job.rows, tile_rows) * job.columns);
-  const int threads = threads_for(outputs * static_cast<double>(job.depth + 8) /
-                                      static_cast<double>(workers.microkernels.lanes),
-                                  workers.threads);
+  const int threads = threads_for_products(matrices, job.rows, job.columns, job.depth, workers);
   const int64_t column_blocks = divide_up(job.columns, block_columns);
   const int64_t row_blocks = count_row_blocks(job, matrices * column_blocks, threads);
   const int64_t tiles = divide_up(job.rows, tile_rows);

@@ -22,6 +22,10 @@ struct Matmul {
 /// The scratch bytes that each thread needs when the right operand is not packed.
 int64_t matmul_scratch_bytes(Isa isa);
 
+/// How many of the workers are worth waking for so many products of this size.
+int threads_for_products(int64_t matrices, int64_t rows, int64_t columns, int64_t depth,
+                         const Workers& workers);
+
 /// Calls `finish` on each block of the result while it is still in cache. Its rows count through
 /// the whole batch. The result must not be empty.
 void run_matmul(const Matmul& job, const Workers& workers, FunctionRef<void(KernelRange)> finish);

@@ -5,7 +5,7 @@
 int main(int count, char** words) {
   testing::InitGoogleTest(&count, words);
   // Tests start with no compiled code, and leave none behind.
-  const supple::test::TemporaryFolder cache;
+  const supple::TemporaryFolder cache;
   const supple::test::ScopedVariable variable("SUPPLE_CACHE_DIR", cache.path());
   // They run on the emulated GPU, unless this is set, even to nothing.
   setenv("SUPPLE_CUDA_PATH", SUPPLE_EMULATOR_DIR, 0);

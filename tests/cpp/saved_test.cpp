@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "base/files.h"
+#include "driver/convert_model.h"
 #include "driver/model_file.h"
 #include "support.h"
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/number.h"
+#include "base/temporary_folder.h"
 #include "ir/graph.h"
 #include "runtime/executor.h"
 #include "supple/supple.h"
@@ -35,18 +36,6 @@ class Random {
 
  private:
   std::mt19937_64 engine_;
-};
-
-class TemporaryFolder {
- public:
-  TemporaryFolder();
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder();
-  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
-
- private:
-  std::filesystem::path path_;
 };
 
 /// Sets an environment variable for its own lifetime.

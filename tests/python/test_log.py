@@ -1,6 +1,7 @@
 """With logging on, each capture and each plan says what caused it."""
 
 import inspect
+import io
 import logging
 import threading
 
@@ -151,6 +152,16 @@ def test_each_plan_gives_its_fact_and_the_op_that_asked(logged, sir):
     assert "m is 0, which empties" in lines[4]
     assert 'input "x" is not row-major: its strides are (any)' in lines[5]
     assert f"(called from {line_of(work, 4)})" in lines[5]
+
+
+def test_an_empty_size_names_the_op_and_a_closed_log_fails_no_call(logged, sir, monkeypatch):
+    program = sir('graph(%x: f32[m, n]) { %y = neg %x at "model.py:7"\n return %y }')
+    assert "empties model.py:7: neg" in logged(lambda: program(np.ones((0, 2), np.float32)))[0]
+    monkeypatch.setenv("SUPPLE_LOG", "1")
+    monkeypatch.setenv("SUPPLE_NUM_THREADS", "none")
+    monkeypatch.setattr("sys.stderr", closed := io.StringIO())
+    closed.close()
+    assert program(np.ones((2, 0), np.float32)).shape == (2, 0)
 
 
 def test_a_handler_may_use_the_program_that_is_logging(logged, sir):

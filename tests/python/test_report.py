@@ -172,6 +172,20 @@ def test_a_compiled_module_shows_its_source_lines(show):
         report.save("no/such/folder.html")
 
 
+def test_a_call_that_fills_a_cache_is_timed_once_it_is_full():
+    def step(x, cache):
+        cache["sum"] = x.exp() + cache.get("sum", 0)
+        return x * 2
+
+    assert "exp" in str(supple.report(supple.compile(step), torch.ones(9), {}))
+
+
+def test_products_of_other_depths_are_not_folded(show, sir):
+    program = sir("""graph(%x: f32[m, 4096], %a: f32[4096, 256], %b: f32[256, 256]) {
+        %p = matmul %x, %a \n %q = matmul %p, %b \n %r = matmul %q, %b \n return matmul %r, %b }""")
+    expect(show(supple.report(program).html).locator(".heading")).to_contain_text("3 layers")
+
+
 def test_work_counts_what_is_needed_and_no_more(minilm):
     kernels = data_of(supple.report(minilm, *tokens(2, 10)))["items"]
     assert kernels[0]["bytes"] < 200_000  # The embedding table has 47 MB.

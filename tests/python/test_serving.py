@@ -56,6 +56,14 @@ def test_a_pickle_keeps_its_threads_and_compiles_for_a_cpu_that_it_lacks(sir, tm
     assert "5 threads" in copy.explain()
 
 
+def test_disabled_passes_stay_off_in_code_for_other_targets(sir, tmp_path, monkeypatch):
+    text = "graph(%x: f32[n]) { %a = exp %x \n %b = exp %x \n return %a, %b }"
+    off = ["eliminate-common-subexpressions"]
+    sir(text, disabled_passes=off).save(tmp_path / "m.supple", targets=["x86-64-v3"])
+    monkeypatch.setenv("SUPPLE_ISA", "avx2")
+    assert "exp x2" in supple.load(tmp_path / "m.supple").explain()
+
+
 def test_a_program_that_needs_pytorch_refuses_to_pickle():
     with pytest.warns(UserWarning, match="digamma"):
         program = supple.export(torch.digamma, (torch.rand(3),))

@@ -166,6 +166,27 @@ def test_a_bad_archive_is_refused(archive, tmp_path, suffix, change, message):
         supple.load(rewritten(archive[0], tmp_path / "bad.pt2", suffix, change))
 
 
+@pytest.mark.parametrize(
+    ("function", "argument", "value", "message"),
+    [
+        (lambda x: x.flatten(1, 2), "start_dim", {"as_int": 3}, "axis 3 of .* comes after axis 2"),
+        (lambda x: x.roll((1, 1), (0, 1)), "shifts", {"as_ints": [1]}, "cannot roll"),
+        (lambda x: x.movedim((0, 1), (1, 2)), "destination", {"as_ints": [1]}, "cannot move"),
+    ],
+)
+def test_arguments_that_pytorch_would_refuse(tmp_path, function, argument, value, message):
+    def change(text):
+        model = json.loads(text)
+        (node,) = model["graph_module"]["graph"]["nodes"]
+        next(given for given in node["inputs"] if given["name"] == argument)["arg"] = value
+        return json.dumps(model)
+
+    module = type("Module", (nn.Module,), {"forward": lambda self, x: function(x)})()
+    torch.export.save(torch.export.export(module, (randn(2, 3, 4, 5),)), tmp_path / "good.pt2")
+    with pytest.raises(supple.Error, match=message):
+        supple.load(rewritten(tmp_path / "good.pt2", tmp_path / "bad.pt2", "model.json", change))
+
+
 def test_a_compressed_archive_loads_and_other_files_do_not(archive, tmp_path):
     assert_matches(supple.load(rewritten(archive[0], tmp_path / "m.pt2", "none", None)), archive[1])
     (tmp_path / "cut.pt2").write_bytes(archive[0].read_bytes()[:1000])

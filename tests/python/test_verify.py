@@ -93,6 +93,21 @@ def test_ranges_random_ops_and_saved_programs(verify, command):
     assert command("verify", "m.supple").stdout.count("agrees on") == 3
 
 
+def test_what_follows_16_bits_is_held_to_16_bits(verify):
+    text = """graph(%x: bf16[n, n]) {
+        %product = matmul %x, %x
+        return cast %product, dtype=f32 }"""
+    assert verify(text, "--shape", "x=400x400").returncode == 0
+    assert verify(text, "--samples", 5).stdout.count("agrees on") == 5
+
+
+def test_a_given_tolerance_holds_for_tiny_results_too(verify):
+    text = "graph(%x: f32[n]) { %e = erf %x \n return mul %e, 1e-20 }"
+    printed = verify(text, "--shape=x=99", "--tolerance=1e-9", "--threads=1").stdout
+    assert "first op that differs: my model.sir:1: erf" in printed
+    assert "--threads=1" in printed
+
+
 def test_a_whole_model_agrees(command, minilm_path):
     result = command("verify", minilm_path, "--shape", "input_ids=2x5")
     assert result.returncode == 0, result.stdout + result.stderr

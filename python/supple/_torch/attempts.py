@@ -1,10 +1,8 @@
 """Tracing again with fewer symbolic sizes until it works, and saying why if it never does."""
 
-import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-import torch
 from torch._subclasses import fake_tensor
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
@@ -78,13 +76,3 @@ def _place_of(error: BaseException) -> str:
             place = _frames.place(step.tb_frame.f_code.co_filename, step.tb_lineno)
         step = step.tb_next
     return place
-
-
-def argument_names(function: Callable[..., Any]) -> list[str]:
-    """The names of the parameters that may be given by position."""
-    try:
-        target = function.forward if isinstance(function, torch.nn.Module) else function
-        parameters = inspect.signature(target).parameters.values()
-    except (TypeError, ValueError):
-        return []
-    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]

@@ -15,14 +15,14 @@ import torch
 from supple import _core, _log
 from supple._core import Error, Program
 from supple._torch import overlap
-from supple._torch.attempts import argument_names, first_success
+from supple._torch.attempts import first_success
 from supple._torch.capture import Capture, Trace, capture_inference, capture_training
 from supple._torch.causes import Part
 from supple._torch.fx import GraphCompiler
 from supple._torch.host import warn_of
 from supple._torch.sizes import Generality
 from supple._torch.state import State
-from supple._torch.trace import Arguments, NotCapturableError
+from supple._torch.trace import Arguments, NotCapturableError, argument_names
 from supple._torch.tracer import is_tracing
 from supple._torch.weights import follow_optimizers
 
@@ -61,13 +61,16 @@ class CompiledFunction(_core.Dispatcher):
 
     def explain(self) -> str:
         """The kernels of each capture so far, what each fused, and memory as a formula."""
-        runners = [runner for capture in self._captures for runner in capture.runners]
-        return "\n".join(runner.explain() for runner in runners) or "nothing is captured yet\n"
+        return (
+            "\n".join(runner.explain() for runner in self._runners()) or "nothing is captured yet\n"
+        )
+
+    def _runners(self) -> list[_core.Runner]:
+        return [runner for capture in self._captures for runner in capture.runners]
 
     def _programs(self) -> list[Program]:
         """For `supple.report`: the latest first."""
-        runners = [runner for capture in self._captures for runner in capture.runners]
-        programs = [program for runner in runners if (program := runner.program)]
+        programs = [program for runner in self._runners() if (program := runner.program)]
         return programs + (self._on_merged._programs() if self._on_merged else [])
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:

@@ -7,13 +7,13 @@ import torch
 
 from supple import _core, _log
 from supple._core import Error, Program
-from supple._torch.attempts import argument_names, first_success
+from supple._torch.attempts import first_success
 from supple._torch.capture import Trace
 from supple._torch.compiled import capture_lock
 from supple._torch.host import warn_of
 from supple._torch.sizes import Generality
 from supple._torch.state import State
-from supple._torch.trace import Arguments
+from supple._torch.trace import Arguments, argument_names
 
 
 def export(

@@ -1,5 +1,6 @@
 """One call of a function on fake tensors: what it took, what it returned and what it changed."""
 
+import inspect
 import random
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -50,6 +51,16 @@ class Arguments:
         self.trees = (Node(Kind.SEQUENCE, tuple, tuple(paths), children), reader.read(kwargs, ""))
         self.leaves, self.paths = reader.leaves, reader.paths
         self.modules = [part for tree in self.trees for part in _constants_in(tree)]
+
+
+def argument_names(function: Callable[..., Any]) -> list[str]:
+    """The names of the parameters that may be given by position."""
+    try:
+        target = function.forward if isinstance(function, torch.nn.Module) else function
+        parameters = inspect.signature(target).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
 def _constants_in(node: Node) -> list[Any]:

@@ -7,8 +7,6 @@
 namespace supple {
 namespace {
 
-DType stored_as(DType dtype) { return dtype == DType::boolean ? DType::u8 : dtype; }
-
 /// `mask`, behind an empty instruction that LLVM cannot see through. On AVX2, LLVM 19 can turn the
 /// half of a masked load whose mask it knows to be off into a plain load, which may fault.
 llvm::Value* opaque(Builder& b, llvm::Value* mask) {

@@ -6,8 +6,8 @@
 
 namespace supple {
 
-/// Lays out the code and constants of an x86-64 ELF object with one function, code first, and
-/// resolves the references between them. A reference to anything outside is an error.
+/// Lays out the code and constants of an x86-64 or AArch64 ELF object with one function, code
+/// first, and resolves the references between them. A reference to anything outside is an error.
 std::string link_image(std::string_view object);
 
 }  // namespace supple

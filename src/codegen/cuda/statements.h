@@ -69,7 +69,4 @@ class StatementWriter {
   std::map<Register, std::string> redirected_;
 };
 
-/// The type in which elements are in memory. There, any byte but 0 is a true boolean.
-inline DType stored_as(DType dtype) { return dtype == DType::boolean ? DType::u8 : dtype; }
-
 }  // namespace supple::cuda

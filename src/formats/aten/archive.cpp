@@ -128,7 +128,7 @@ Graph import_entries(Entries entries) {
     fail("its tensors are not little-endian");
   const Model model = read_model(entries.read("models/model.json").bytes);
   Imported imported = import_model(model, {read_constants(entries, model)});
-  for (const auto& [position, name] : model.mutations) imported.changed_inputs.push_back(name);
+  for (const std::string& name : model.mutations) imported.changed_inputs.push_back(name);
   if (!imported.changed_inputs.empty()) {
     fail("the model changes {} in place, and a program changes nothing; use supple.compile",
          quote(imported.changed_inputs[0]));

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "formats/aten/nodes.h"
+#include "ir/print.h"
 
 namespace supple::aten {
 namespace {
@@ -35,7 +36,7 @@ Values add_inputs(Graph& region, const Values& arguments) {
 
 Region finish(Graph region, const Values& results) {
   for (const Value result : results)
-    region.add_output(strformat("output{}", region.outputs().size()), result);
+    region.add_output(default_output_name(region.outputs().size()), result);
   region.prune();
   return std::make_shared<Graph>(std::move(region));
 }

@@ -21,7 +21,7 @@ Sliding sliding_of(Call& call, Shape size) {
   sliding.before = sliding.after =
       per_axis(rule.empty() ? call.sizes("padding") : Shape(), count, 0);
   for (int64_t axis = 0; axis < count && rule == "same"; ++axis) {
-    const Expr total = (sliding.size[axis] - 1) * sliding.dilations[axis];
+    const Expr total = sliding.span(axis) - 1;
     sliding.before[axis] = sym::floor_div(total, 2);
     sliding.after[axis] = total - sliding.before[axis];
   }
@@ -32,7 +32,7 @@ Value transposed(Call& call, Value x, Value weight, const Sliding& sliding, int6
   Shape space = per_axis(call.sizes("output_padding"), sliding.rank(), 0);
   for (int64_t axis = 0; axis < sliding.rank(); ++axis) {
     space[axis] = space[axis] + (x.shape()[2 + axis] - 1) * sliding.strides[axis] -
-                  2 * sliding.before[axis] + (sliding.size[axis] - 1) * sliding.dilations[axis] + 1;
+                  2 * sliding.before[axis] + sliding.span(axis);
   }
   const Value y = conv_input_gradient(widen(x), widen(weight), sliding, groups, space);
   const Value bias = call.optional("bias");
@@ -73,9 +73,7 @@ Values convolution_backward(Call& call) {
     results[0] = conv_input_gradient(gradient, weight, sliding, groups, space_of(x));
     results[1] = conv_weight_gradient(gradient, x, sliding, groups);
   }
-  Axes others = first_axes(gradient.rank());
-  std::erase(others, 1);
-  results[2] = flatten(sum(gradient, others));
+  results[2] = flatten(sum(gradient, all_but_channels(gradient)));
   call.ignore({"output_mask"});
   for (Value& result : results) result = cast(result, call.input().dtype());
   return results;

@@ -34,13 +34,7 @@ Value repeat(Call& call) {
   if (counts.size() < x.shape().size()) fail("cannot repeat {} by [{}]", x.type(), join(counts));
   const Shape shape = joined({Shape(counts.size() - x.shape().size(), 1), x.shape()});
   Value result = reshape(x, shape);
-  for (int64_t axis = 0; axis < result.rank(); ++axis) {
-    Shape copies = result.shape();
-    Shape merged = copies;
-    copies.insert(copies.begin() + axis, counts[axis]);
-    merged[axis] = counts[axis] * shape[axis];
-    result = reshape(broadcast(unsqueeze(result, axis), copies), merged);
-  }
+  for (int64_t axis = 0; axis < result.rank(); ++axis) result = tile(result, axis, counts[axis]);
   return result;
 }
 
@@ -49,9 +43,11 @@ Value roll(Call& call) {
   Axes axes = call.integers("dims");
   Value x = axes.empty() ? flatten(call.input()) : call.input();
   if (axes.empty()) axes = {0};
+  if (shifts.size() < axes.size())
+    fail("cannot roll the axes [{}] by [{}]", join(axes), join(shifts));
   for (size_t i = 0; i < axes.size(); ++i) {
     const Expr length = size_along(x, axes[i]);
-    const Expr moved = sym::min(sym::mod(shifts.at(i), sym::max(length, 1)), length);
+    const Expr moved = sym::min(sym::mod(shifts[i], sym::max(length, 1)), length);
     x = reshape(
         cat({slice(x, axes[i], length - moved, moved), slice(x, axes[i], 0, length - moved)},
             axes[i]),

@@ -16,12 +16,6 @@ Axes last_axes(Value x, size_t count) {
   return axes;
 }
 
-Axes all_but_channels(Value x) {
-  Axes axes = first_axes(x.rank());
-  std::erase(axes, 1);
-  return axes;
-}
-
 /// An optional vector of channels, widened and shaped to broadcast against `x`.
 Value channels(Call& call, Call::Name name, Value x) {
   const Value vector = call.optional(name);

@@ -10,12 +10,16 @@ namespace {
 
 using namespace ops;
 
+std::span<const Expr> pooled_sizes(Value x, int64_t rank) {
+  if (x.rank() < rank) fail("{} has too few axes to pool over {}", x.type(), rank);
+  return std::span(x.shape()).last(rank);
+}
+
 /// The windows over the last axes of tensors of one shape.
 class Pool {
  public:
   Pool(Call& call, Value x, int64_t rank, bool is_adaptive) : graph_(x.graph()), rank_(rank) {
-    if (x.rank() < rank) fail("{} has too few axes to pool over {}", x.type(), rank);
-    space_.assign(x.shape().end() - rank, x.shape().end());
+    space_ = joined({pooled_sizes(x, rank)});
     if (is_adaptive) {
       adapt(call);
     } else {
@@ -95,9 +99,8 @@ class Pool {
   }
 
   void adapt(Call& call) {
-    const Shape gradient = call.input().shape();
     outputs_ = call.has("output_size") ? per_axis(call.sizes("output_size"), rank_)
-                                       : Shape(gradient.end() - rank_, gradient.end());
+                                       : joined({pooled_sizes(call.input(), rank_)});
     Shape sizes;
     for (int64_t i = 0; i < rank_; ++i) {
       const auto size =
@@ -135,11 +138,12 @@ Converter max_pool_backward(int64_t rank) {
     call.ignore({"kernel_size", "stride", "padding", "dilation", "ceil_mode"});
     const Value gradient = call.input();
     const std::span<const Expr> shape = call.value("self").shape();
+    const Expr area = element_count(pooled_sizes(call.value("self"), rank));
     const Expr planes = element_count(shape.first(shape.size() - rank));
     const auto as_rows = [&](Value x) {
-      return reshape(x, {planes, element_count(std::span(x.shape()).last(rank))});
+      return reshape(x, {planes, element_count(pooled_sizes(x, rank))});
     };
-    const Value zeros = full(gradient, {planes, element_count(shape.last(rank))}, 0);
+    const Value zeros = full(gradient, {planes, area}, 0);
     const Value indices = as_rows(call.value("indices"));
     return reshape(
         apply(Op::scatter_add, {zeros, as_rows(gradient), positions(indices, 0), indices}),

@@ -1,7 +1,4 @@
 // ATen's random ops. The numbers follow PyTorch's distributions, and are not its own numbers.
-#include <cmath>
-#include <numbers>
-
 #include "formats/aten/call.h"
 #include "ops/random.h"
 

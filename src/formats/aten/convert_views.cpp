@@ -38,10 +38,11 @@ Value move_axes(Call& call) {
   const Value x = call.input();
   const Axes from = call.integers("source");
   const Axes to = call.integers("destination");
+  if (from.size() != to.size()) fail("cannot move the axes [{}] to [{}]", join(from), join(to));
   if (x.rank() == 0) return x;
   Axes axes(x.rank(), -1);
   for (size_t i = 0; i < from.size(); ++i)
-    axes[normalize_axis(to.at(i), x.rank())] = normalize_axis(from[i], x.rank());
+    axes[normalize_axis(to[i], x.rank())] = normalize_axis(from[i], x.rank());
   for (const int64_t axis : first_axes(x.rank())) {
     const auto open = std::ranges::find(axes, -1);
     if (open != axes.end() && std::ranges::count(axes, axis) == 0) *open = axis;
@@ -76,9 +77,7 @@ Value squeeze(Call& call) {
 Value narrow(Call& call) {
   const Value x = call.input();
   const int64_t axis = call.axis(x);
-  const Expr start = call.size("start");
-  return slice(x, axis, sym::select(-start, start + size_along(x, axis), start),
-               call.size("length"));
+  return slice(x, axis, from_front(call.size("start"), size_along(x, axis)), call.size("length"));
 }
 
 Values cut(Value x, int64_t axis, const Shape& sizes) {
@@ -134,6 +133,7 @@ Values unbind(Call& call) {
 
 /// `x` with the axes from `first` to `last` replaced by `sizes`.
 Value regrouped(Value x, int64_t first, int64_t last, const Shape& sizes) {
+  if (first > last) fail("axis {} of {} comes after axis {}", first, x.type(), last);
   const std::span<const Expr> shape = x.shape();
   const Expr count = element_count(shape.subspan(first, last + 1 - first));
   return reshape(x,
@@ -171,8 +171,7 @@ Value slice_of(Call& call, Value x) {
 
 Value select_of(Call& call, Value x) {
   const int64_t axis = call.axis(x);
-  const Expr index = call.size("index");
-  return select(x, axis, sym::select(-index, index + size_along(x, axis), index));
+  return select(x, axis, from_front(call.size("index"), size_along(x, axis)));
 }
 
 Value diagonal_of(Call& call, Value x) {

@@ -140,7 +140,10 @@ class GraphReader {
     }
     if (tag == "as_string") return {Kind::text, value};
     if (tag == "as_scalar_type") return {.kind = Kind::dtype, .dtype = dtype_of(value)};
-    if (tag == "as_device") return {.kind = Kind::device, .device = device_of(value)};
+    if (tag == "as_device") {
+      device_of(value);  // It refuses unknown ones. A result's own device says the rest.
+      return {Kind::device};
+    }
     if (tag == "as_graph") {
       return {.kind = Kind::graph,
               .graph = std::make_shared<GraphSpec>(GraphReader(value.at("graph")).read())};
@@ -164,16 +167,14 @@ void read_signature(const Json& signature, Model& model) {
       fail("inputs of the kind {} are not supported", kind);
     }
   }
-  size_t position = 0;
   for (const Json& spec : signature.at("output_specs")) {
     const auto [kind, fields] = chosen(spec);
     constexpr std::string_view suffix = "_mutation";
     if (kind.ends_with(suffix)) {
-      model.mutations[position] = fields.at(kind.substr(0, kind.size() - suffix.size()) + "_name");
+      model.mutations.push_back(fields.at(kind.substr(0, kind.size() - suffix.size()) + "_name"));
     } else if (kind != "user_output") {
       fail("outputs of the kind {} are not supported", kind);
     }
-    ++position;
   }
 }
 

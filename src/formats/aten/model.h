@@ -32,7 +32,6 @@ struct Argument {
   Formula number;
   std::vector<Argument> items;
   std::optional<DType> dtype;  ///< Also that of a symbolic number.
-  Device device;
   std::shared_ptr<const GraphSpec> graph;
 };
 
@@ -65,7 +64,7 @@ struct Model {
   /// For each input that an archive stores, the name that it is stored under.
   std::map<std::string, std::string> stored_inputs;
   /// For each output that is a new value for an input or a buffer, and no result, that one's name.
-  std::map<size_t, std::string> mutations;
+  std::vector<std::string> mutations;
   /// The least and the most that each symbol may be, where the model limits it.
   std::map<std::string, sym::Range> ranges;
 };

@@ -94,6 +94,7 @@ Converters activation_converters();
 Converters attention_converters();
 Converters contrib_converters();
 Converters control_flow_converters();
+Converters creation_converters();
 Converters detection_converters();
 Converters indexing_converters();
 Converters loss_converters();

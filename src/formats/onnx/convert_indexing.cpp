@@ -20,8 +20,7 @@ Values gather(Call& call) {
   // One known position is a view, and its bounds are checked with the other sizes.
   if (const auto known = picks.rank() == 0 && is_integer(picks.dtype()) ? ops::known_integers(picks)
                                                                         : std::nullopt) {
-    const Expr position = known->front();
-    return {ops::select(x, axis, sym::select(-position, position + x.shape()[axis], position))};
+    return {ops::select(x, axis, ops::from_front(known->front(), x.shape()[axis]))};
   }
   return {apply(Op::gather, {x, picks}, {.axis = axis, .wrap = true})};
 }

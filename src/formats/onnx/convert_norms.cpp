@@ -78,8 +78,7 @@ Values batch_norm(Call& call) {
   Value variance = channels(call, 4, x);
   Values results(1);
   if (call.flag("training_mode")) {
-    Axes axes = first_axes(x.rank());
-    std::erase(axes, 1);
+    const Axes axes = ops::all_but_channels(x);
     const auto track = [&](Value& statistic, Value batch, size_t position) {
       const Value moved = std::exchange(statistic, batch) * momentum + batch * (1 - momentum);
       results.push_back(cast(flatten(moved), call.input(position).dtype()));

@@ -115,10 +115,7 @@ Values concat_from_sequence(Call& call) {
     shape.insert(shape.begin() + cut, list.type().length);
     x = ops::reshape(x, shape);
   }
-  Axes order = first_axes(x.rank());
-  order.erase(order.begin() + cut);
-  order.insert(order.begin() + axis, cut);
-  x = ops::permute(x, order);
+  x = move_axis(x, cut, axis);
   if (stacks) return {x};
   Shape shape = x.shape();
   shape[axis + 1] = shape[axis] * shape[axis + 1];

@@ -1,11 +1,9 @@
-// ONNX's ops that read or change shapes, and those that make tensors from nothing.
+// ONNX's ops that read or change shapes.
 #include <algorithm>
-#include <cmath>
 
 #include "formats/onnx/call.h"
 #include "formats/onnx/runtime_axes.h"
 #include "ir/infer.h"
-#include "ir/promotion.h"
 #include "ops/indexing.h"
 #include "ops/known_values.h"
 #include "sym/prove.h"
@@ -14,30 +12,6 @@ namespace supple::onnx {
 namespace {
 
 using sym::Relation;
-
-Values convert_constant(Call& call) {
-  Graph& graph = call.graph();
-  if (std::optional<Tensor> tensor = call.tensor("value"))
-    return {ops::constant(graph, std::move(*tensor))};
-  const auto vector_of = [&](const auto& numbers, DType dtype) {
-    return ops::constant(graph,
-                         Tensor::borrow(dtype, {std::ssize(numbers)}, numbers.data()).clone());
-  };
-  if (const auto* list = call.attribute("value_ints"))
-    return {vector_of(list->integers, DType::i64)};
-  if (const auto* list = call.attribute("value_floats"))
-    return {vector_of(list->floats, DType::f32)};
-  if (const auto number = call.real("value_float"))
-    return {ops::constant(graph, tensor_of(*number, DType::f32))};
-  if (call.attribute("value_int") == nullptr) fail("only dense numbers are supported");
-  return {ops::constant(graph, tensor_of(call.integer("value_int"), DType::i64))};
-}
-
-Values constant_of_shape(Call& call) {
-  const Value fill =
-      ops::constant(call.graph(), call.tensor("value").value_or(tensor_of(0.0, DType::f32)));
-  return {ops::broadcast(ops::reshape(fill, {}), call.sizes(0, Sign::nonnegative))};
-}
 
 Values shape(Call& call) {
   const Shape& all = call.input(0).shape();
@@ -149,78 +123,14 @@ Values expand(Call& call) {
   return {ops::broadcast(call.input(0), broadcast_shapes(call.graph(), shapes))};
 }
 
-Values tile(Call& call) {
+Values convert_tile(Call& call) {
   Value x = call.input(0);
   const Shape repeats = call.sizes(1, Sign::nonnegative);
   if (std::ssize(repeats) != x.rank()) fail("cannot repeat {} by [{}]", x.type(), join(repeats));
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    if (repeats[axis] == 1) continue;
-    Shape spread = x.shape();
-    Shape merged = x.shape();
-    spread.insert(spread.begin() + axis, repeats[axis]);
-    merged[axis] = merged[axis] * repeats[axis];
-    x = ops::reshape(ops::broadcast(ops::unsqueeze(x, axis), std::move(spread)), std::move(merged));
+    if (repeats[axis] != 1) x = ops::tile(x, axis, repeats[axis]);
   }
   return {x};
-}
-
-/// A float that is a whole constant or a cast size, as that integer.
-std::optional<Expr> whole_number(Value value) {
-  while (is_float(value.dtype()) && (value.op() == Op::cast || value.op() == Op::reshape))
-    value = value.operand(0);
-  if (const std::optional<Number> number = single_number(value)) {
-    const Number whole = convert(*number, DType::i64);
-    if (as_real(whole) == as_real(*number)) return std::get<int64_t>(whole);
-  }
-  const std::optional<Shape> known = ops::known_integers(value);
-  return known && known->size() == 1 ? std::optional(known->front()) : std::nullopt;
-}
-
-/// The length of a range whose bounds depend on data.
-Expr counted_length(const Values& bounds) {
-  using namespace ops;
-  const DType dtype = is_float(bounds[0].dtype()) ? DType::f64 : DType::i64;
-  const Value distance = cast(bounds[1], dtype) - cast(bounds[0], dtype);
-  const Value step = cast(bounds[2], dtype);
-  return read_size(
-      max(is_float(dtype) ? ceil(distance / step) : -floor_divide(-distance, step), 0));
-}
-
-Expr range_length(const Values& bounds) {
-  const auto start = whole_number(bounds[0]);
-  const auto limit = whole_number(bounds[1]);
-  const auto step = whole_number(bounds[2]);
-  if (start && limit && step && sym::provably_differ(*step, 0)) {
-    const int64_t direction = sym::provably_less(0, *step) ? 1 : -1;
-    return sym::max(sym::ceil_div((*limit - *start) * direction, *step * direction), 0);
-  }
-  std::vector<double> reals;
-  for (const Value bound : bounds) {
-    const std::optional<Number> number = single_number(bound);
-    if (!number) return counted_length(bounds);
-    reals.push_back(as_real(*number));
-  }
-  const double length = std::max(std::ceil((reals[1] - reals[0]) / reals[2]), 0.0);
-  if (reals[2] == 0 || !(length < 1e18))
-    fail("cannot count from {} to {} by {}", reals[0], reals[1], reals[2]);
-  return static_cast<int64_t>(length);
-}
-
-Values range(Call& call) {
-  call.expect_default("stash_type", 1);
-  const Values bounds = call.alike_inputs(3);
-  const DType dtype = is_float(bounds[0].dtype()) ? computed_in(bounds[0].dtype()) : DType::i64;
-  const auto wide = [&](Value bound) { return ops::cast(ops::reshape(bound, {}), dtype); };
-  const Value steps =
-      ops::cast(call.graph().add(Op::iota, {}, {.size = range_length(bounds)}), dtype);
-  return {ops::cast(steps * wide(bounds[2]) + wide(bounds[0]), bounds[0].dtype())};
-}
-
-Value eye_like(Call& call) {
-  const Value x = call.input(0, 2);
-  const bool has_dtype = call.attribute("dtype") != nullptr;
-  return ops::cast(ops::eq(ops::positions(x, 1) - ops::positions(x, 0), call.integer("k", 0)),
-                   has_dtype ? dtype_from_onnx(call.integer("dtype")) : x.dtype());
 }
 
 /// Moves blocks of pixels out of the channels, or into them.
@@ -254,21 +164,17 @@ Values convert_size(Call& call) {
 
 Converters shape_converters() {
   return {
-      {"Constant", convert_constant},
-      {"ConstantOfShape", constant_of_shape},
       {"DepthToSpace", shuffle_pixels(true)},
       {"Expand", expand},
-      {"EyeLike", eye_like},
       {"Flatten",
        [](Call& call) { return Values{as_matrix(call.input(0), call.integer("axis", 1))}; }},
       {"Identity", [](Call& call) { return call.data(); }},
-      {"Range", range},
       {"Reshape", convert_reshape},
       {"Shape", shape},
       {"Size", convert_size},
       {"SpaceToDepth", shuffle_pixels(false)},
       {"Squeeze", squeeze},
-      {"Tile", tile},
+      {"Tile", convert_tile},
       {"Transpose", convert_transpose},
       {"Unsqueeze", convert_unsqueeze},
   };

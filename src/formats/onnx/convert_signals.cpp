@@ -49,9 +49,11 @@ Value transform(Value signal, Expr length, Expr count, bool is_inverse) {
 
 Value dft(Call& call) {
   const Value x = widen(call.input(0));
-  const int64_t given = call.optional_input(2) ? call.constants(2).at(0)
-                                               : call.integer("axis", call.opset() < 20 ? 1 : -2);
-  const int64_t axis = normalize_axis(given, x.rank());
+  const Axes given = call.optional_input(2)
+                         ? call.constants(2)
+                         : Axes{call.integer("axis", call.opset() < 20 ? 1 : -2)};
+  if (given.empty()) fail("its axis is empty");
+  const int64_t axis = normalize_axis(given[0], x.rank());
   if (axis == x.rank() - 1) fail("the last axis of {} holds the parts of its samples", x.type());
   Axes order = first_axes(x.rank());
   std::swap(order[axis], order[x.rank() - 2]);

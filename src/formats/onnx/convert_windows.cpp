@@ -43,10 +43,6 @@ std::string_view padding_rule(Call& call) {
   return call.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
 }
 
-Expr span_of(const Sliding& sliding, int64_t i) {
-  return (sliding.size[i] - 1) * sliding.dilations[i] + 1;
-}
-
 void share_padding(Sliding& sliding, int64_t i, Expr total, bool is_more_after) {
   sliding.before[i] = sym::floor_div(total + (is_more_after ? 0 : 1), 2);
   sliding.after[i] = total - sliding.before[i];
@@ -59,7 +55,7 @@ Sliding sliding_over(Call& call, const Shape& space, Shape size) {
   const std::string_view rule = padding_rule(call);
   for (int64_t i = 0; i < sliding.rank() && rule != "NOTSET"; ++i) {
     const Expr last = (sym::ceil_div(space[i], sliding.strides[i]) - 1) * sliding.strides[i];
-    const Expr total = sym::max(last + span_of(sliding, i) - space[i], 0);
+    const Expr total = sym::max(last + sliding.span(i) - space[i], 0);
     share_padding(sliding, i, rule == "VALID" ? 0 : total, rule == "SAME_UPPER");
   }
   return sliding;
@@ -89,7 +85,7 @@ Value conv_transpose(Call& call) {
   Shape space = listed(call, "output_padding", sliding.rank(), 0);
   for (int64_t i = 0; i < sliding.rank(); ++i) {
     const Expr length = x.shape()[2 + i];
-    const Expr whole = (length - 1) * sliding.strides[i] + span_of(sliding, i) + space[i];
+    const Expr whole = (length - 1) * sliding.strides[i] + sliding.span(i) + space[i];
     space[i] = whole - sliding.before[i] - sliding.after[i];
     if (wanted.empty() && !rule.starts_with("SAME")) continue;
     space[i] = wanted.empty() ? length * sliding.strides[i] : wanted.end()[i - sliding.rank()];

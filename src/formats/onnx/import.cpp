@@ -4,6 +4,7 @@
 
 #include "formats/onnx/input_sizes.h"
 #include "formats/onnx/keeper.h"
+#include "formats/onnx/lookup.h"
 #include "ir/rewrite.h"
 #include "ir/verify.h"
 #include "sym/context.h"

@@ -4,6 +4,7 @@
 
 #include "formats/onnx/call.h"
 #include "formats/onnx/keeper.h"
+#include "formats/onnx/lookup.h"
 #include "ops/indexing.h"
 #include "ops/known_values.h"
 #include "sym/context.h"
@@ -12,63 +13,6 @@ namespace supple::onnx {
 namespace {
 
 constexpr int max_depth = 64;
-/// Functions that call each other many times over could make a small file into an endless graph.
-
-const Converters& converters() {
-  static const Converters all = [] {
-    Converters merged;
-    for (const auto family :
-         {activation_converters, attention_converters, contrib_converters, control_flow_converters,
-          detection_converters, indexing_converters, loss_converters, math_converters,
-          norm_converters, product_converters, random_converters, recurrent_converters,
-          reduction_converters, resampling_converters, scatter_converters, sequence_converters,
-          shape_converters, signal_converters, window_converters}) {
-      merged.merge(family());
-    }
-    return merged;
-  }();
-  return all;
-}
-
-std::string full_name(const NodeProto& node) {
-  return is_standard_domain(node.domain) ? std::string(node.op_type)
-                                         : strformat("{}.{}", node.domain, node.op_type);
-}
-
-/// Counts the nodes with no converter, in all the graphs and functions that can be reached.
-class Census {
- public:
-  explicit Census(const Model& model) : model_(model) {
-    for (waiting_ = {&model.graph}; !waiting_.empty();) {
-      const GraphProto& graph = *waiting_.back();
-      waiting_.pop_back();
-      for (const NodeProto& node : graph.nodes) visit(node);
-    }
-  }
-
-  std::map<std::string, int> unsupported;
-
- private:
-  void visit(const NodeProto& node) {
-    if (const FunctionProto* function = function_for(model_, node)) {
-      if (seen_.insert(function).second) waiting_.push_back(&function->body);
-    } else if (!converters().contains(full_name(node))) {
-      ++unsupported[full_name(node)];
-    }
-    for (const AttributeProto& attribute : node.attributes) {
-      if (attribute.graph) waiting_.push_back(attribute.graph.get());
-    }
-  }
-
-  const Model& model_;
-  std::vector<const GraphProto*> waiting_;
-  std::set<const FunctionProto*> seen_;
-};
-
-bool is_quantised(std::string_view op) {
-  return std::ranges::any_of(std::array{"uantize", "QLinear", "Integer", "NBits", "QAttention"},
-                             [&](const char* part) { return op.find(part) != op.npos; });
-}
 
 std::string describe_node(const NodeProto& node) {
   const std::string_view name =
@@ -188,11 +132,11 @@ std::vector<Datum> Scope::inputs_of(const NodeProto& node) {
 }
 
 std::vector<Datum> Scope::convert(const NodeProto& node, std::vector<Datum> inputs) {
-  const auto converter = converters().find(full_name(node));
-  if (converter == converters().end() || std::ranges::any_of(inputs, &Datum::is_opaque))
+  const Converter* converter = find_converter(node);
+  if (converter == nullptr || std::ranges::any_of(inputs, &Datum::is_opaque))
     fail("it has no converter for these inputs");
   Call call(node, std::move(inputs), *this);
-  std::vector<Datum> results = converter->second(call).items;
+  std::vector<Datum> results = (*converter)(call).items;
   call.expect_all_attributes_read();
   for (size_t position = results.size(); position < node.outputs.size(); ++position) {
     if (!node.outputs[position].empty())
@@ -263,6 +207,7 @@ std::vector<Datum> Scope::convert_or_keep(const NodeProto& node, std::vector<Dat
 }
 
 void Scope::add_node(const NodeProto& node) {
+  // Functions that call each other many times over could make a small file into an endless graph.
   check_node_count(++session_.nodes_read);
   std::vector<Datum> results;
   if (const FunctionProto* function = function_for(session_.model, node)) {
@@ -314,17 +259,6 @@ Shape Scope::sizes_in(Value value, Sign sign) {
     }
   }
   return read_sizes_[value] = sizes;
-}
-
-void refuse_unsupported_ops(const Model& model) {
-  const std::map<std::string, int> counts = Census(model).unsupported;
-  if (counts.empty()) return;
-  const std::string list = join(counts, ", ", [](const auto& entry) {
-    return strformat("{} ({} {})", entry.first, entry.second, entry.second == 1 ? "node" : "nodes");
-  });
-  const bool quantised = std::ranges::any_of(counts | std::views::keys, is_quantised);
-  fail("unsupported ops: {}{}", list,
-       quantised ? "; quantised models are not supported, so load the float model instead" : "");
 }
 
 }  // namespace supple::onnx

@@ -88,7 +88,4 @@ class Scope {
   std::unordered_map<Value, Shape> read_sizes_;
 };
 
-/// Throws one error that lists all the ops that the model needs and Supple lacks.
-void refuse_unsupported_ops(const Model& model);
-
 }  // namespace supple::onnx

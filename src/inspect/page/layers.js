@@ -10,7 +10,9 @@ const MAX_LAYER_LENGTH = 400;
 function findLayers(items) {
   const numbers = new Map();
   const keys = items.map((item) => {
-    const key = item.kind ? [item.kind, item.type, item.tally, item.codes].join('|') : item.id;
+    const operands = item.reads?.map((read) => read.type);
+    const key =
+        item.kind ? [item.kind, item.type, item.tally, item.codes, operands].join('|') : item.id;
     if (!numbers.has(key)) numbers.set(key, numbers.size);
     return numbers.get(key);
   });

@@ -5,12 +5,8 @@ function showSummary(report) {
       html('div', {}, html('b', {}, figure.toLocaleString('en')), quiet(meaning));
   const ports = (title, lines) => lines.length > 0 &&
       [quiet(title), html('div', {}, lines.map((line) => html('div', {}, line)))];
-  const ops = new Set();
-  for (const {firstItem, kernelCount} of report.arenas) {
-    for (const kernel of report.items.slice(firstItem, firstItem + kernelCount)) {
-      for (const op of kernel.ops) ops.add(firstItem + op.name);
-    }
-  }
+  const ops =
+      new Set(report.kernels.flatMap((kernel) => kernel.ops.map((op) => kernel.block + op.name)));
   document.title = `${report.title} - Supple report`;
   show(
       'summary', html('h1', {}, report.title), quiet(`Compiled by Supple for ${report.machine}`),
@@ -32,6 +28,12 @@ function main() {
   const report = JSON.parse(document.getElementById('data').textContent);
   report.items.forEach((item, id) => (item.id = id));
   report.kernels = report.items.filter((item) => item.kind);
+  report.arenas.forEach(({firstItem, kernelCount}, block) => {
+    for (const kernel of report.items.slice(firstItem, firstItem + kernelCount)) {
+      kernel.block = block + 1;
+      if (report.arenas.length > 1) kernel.number = `${kernel.block}:${kernel.number}`;
+    }
+  });
   const choose = (kernel) => {
     list.mark(kernel);
     showDetail(report, kernel, choose);

@@ -35,8 +35,8 @@ struct Known {
   std::map<std::tuple<DType, int64_t, int64_t, bool>, std::vector<Owned>> kernel_caches;
 };
 
-/// Nothing unless its rows are contiguous and aligned. It may repeat along the axes in `[first,
-/// 2)`.
+/// Nothing unless its rows are contiguous and aligned. It may repeat along the batch and head
+/// axes, from `first_repeated` on.
 std::optional<Operand> as_operand(const Tensor& tensor, size_t first_repeated) {
   const int64_t unit = dnn_alignment / size_of(tensor.dtype());
   if (tensor.strides()[3] != 1 || !is_aligned(tensor.data(), dnn_alignment)) return std::nullopt;

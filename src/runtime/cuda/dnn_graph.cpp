@@ -84,8 +84,7 @@ DnnGraph::Value DnnGraph::tensor(DType dtype, const Sizes& shape, const Sizes& s
                    .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, dnn_alignment)
                    .set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, home == Home::nowhere)
                    .set(CUDNN_ATTR_TENSOR_IS_BY_VALUE, CUDNN_TYPE_BOOLEAN, home == Home::host)
-                   .finish()),
-          shape};
+                   .finish())};
 }
 
 DnnGraph::Value DnnGraph::stored(DType dtype, const Sizes& shape, const Sizes& strides) {

@@ -23,7 +23,6 @@ class DnnGraph {
   using Sizes = std::array<int64_t, 4>;
   struct Value {
     Handle descriptor = nullptr;
-    Sizes shape{};
   };
 
   Value stored(DType dtype, const Sizes& shape, const Sizes& strides);

@@ -219,7 +219,7 @@ inline void depthwise(const Windows& windows, const Depthwise& job) {
                  list_taps(windows, job, pixel), job.result + done * windows.channels};
     for (int64_t left = count; left > 0;) {
       // The last two runs share what is left, as a short one waits on its own sums.
-      const int64_t pixels = left > max_run ? std::min<int64_t>(left / 2, max_run) : left;
+      const int64_t pixels = left > max_run ? least(left / 2, max_run) : left;
       filter_run(job, run, windows.channels, pixels);
       run.x += pixels * run.pixel_step;
       run.result += pixels * windows.channels;

@@ -8,12 +8,13 @@
 
 #include "base/fail.h"
 
-namespace supple::cli {
+namespace supple {
 
 class TemporaryFolder {
  public:
   /// Its path starts with `stem`, and only this user may enter it.
-  explicit TemporaryFolder(const std::filesystem::path& stem) {
+  explicit TemporaryFolder(
+      const std::filesystem::path& stem = std::filesystem::temp_directory_path() / "supple") {
     std::string name = stem.string() + ".XXXXXX";
     if (mkdtemp(name.data()) == nullptr)
       fail("cannot write {}: {}", stem.string(), std::generic_category().message(errno));
@@ -32,4 +33,4 @@ class TemporaryFolder {
   std::filesystem::path path_;
 };
 
-}  // namespace supple::cli
+}  // namespace supple
