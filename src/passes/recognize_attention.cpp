@@ -51,7 +51,12 @@ Value attention(Value value) {
   const Pattern softmax = Pattern(Op::softmax, {}).as(weights);
   const bool zero_nan =
       Pattern(Op::where, {{Op::is_nan, {softmax}}, 0, weights}).matches(value.operand(0));
-  if (!zero_nan && !softmax.matches(value.operand(0))) return {};
+  Value is_seen;
+  if (!zero_nan && !softmax.matches(value.operand(0)) &&
+      !Pattern(Op::where, {is_seen, softmax, 0}).matches(value.operand(0))) {
+    return {};
+  }
+  if (is_seen && is_seen.rank() > 0 && is_seen.shape().back() != 1) return {};
   if (weights.attributes().axis != weights.rank() - 1 ||
       weights.type() != value.operand(0).type()) {
     return {};
@@ -66,13 +71,16 @@ Value attention(Value value) {
   Shape k_shape = k.value.shape();
   q_shape.back() = q.value.shape().back();
   k_shape.back() = weights.shape().back();
-  return ops::apply(
+  const Value attended = ops::apply(
       Op::attention,
       {ops::broadcast(q.value, q_shape), ops::transpose(ops::broadcast(k.value, k_shape)),
        value.operand(1), scores->bias, scores->keep},
       {.scale = scores->product.scale * q.scale * k.scale,
        .fill = scores->fill,
        .zero_nan = zero_nan});
+  if (!is_seen) return attended;
+  // Weights of zero still give NaN in a column of values that are not all finite.
+  return ops::where(is_seen, attended, ops::reduce(Op::reduce_sum, value.operand(1) * 0.0, {-2}));
 }
 
 }  // namespace

@@ -60,3 +60,15 @@ def test_our_declarations_agree_with_nvidias_headers():
         [*words, ROOT / "tests/gpu/check_abi.cpp"], capture_output=True, text=True
     )
     assert result.returncode == 0, result.stderr
+
+
+@needs_no_gpu
+def test_the_report_and_verify_on_the_emulator(command, tmp_path, monkeypatch):
+    monkeypatch.setenv("SUPPLE_CUDA_PATH", str(ROOT / "build/release/emulator"))
+    (model := tmp_path / "m.sir").write_text("graph(%x: f32[n]) { return exp %x }")
+    result = command(
+        "explain", model, "--device=cuda", "--shape=x=9", "--html", tmp_path / "m.html"
+    )
+    assert "fuses exp" in result.stdout, result.stderr
+    assert "op::exp" in (tmp_path / "m.html").read_text()
+    assert "agrees" in command("verify", model, "--device=cuda", "--shape=x=9").stdout

@@ -285,3 +285,19 @@ def test_an_op_that_pytorch_runs_is_refused(tmp_path):
     with pytest.raises(supple.Error, match=r"cannot save .*digamma"):
         program.save(tmp_path / "m.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_an_export_loads_with_its_checks_and_its_attention(tmp_path):
+    def attend(x, keep):
+        scale = 2.0 if x.shape[2] > 1 else 1.0
+        return torch.nn.functional.scaled_dot_product_attention(x, x, x, keep, scale=scale)
+
+    x, keep = torch.randn(2, 3, 5, 4), torch.rand(2, 1, 5, 5) > 0.3
+    keep[0, 0, 1] = False
+    supple.export(attend, (x, keep)).save(tmp_path / "m.onnx")
+    program = supple.load(tmp_path / "m.onnx")
+    assert "read_size" not in program.explain()
+    assert "fuses attention" in program.explain()
+    torch.testing.assert_close(program(x, keep), attend(x, keep))
+    with pytest.raises(supple.Error, match="the model needs 2 <= x_2"):
+        program(x[:, :, :1], keep[:, :, :1, :1])

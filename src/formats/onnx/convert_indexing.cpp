@@ -13,6 +13,16 @@ using ops::apply;
 using sym::Range;
 using sym::Relation;
 
+/// Checks a position in an axis of one element. Supple's own exports state their checks so, as the
+/// largest of several sizes, and each of those is a fact again.
+void require_only_position(Graph& graph, Expr position) {
+  const auto reason = [] { return "an index is out of range for size 1"; };
+  graph.require({Relation::at_most, -1, position}, reason);
+  for (const Expr part :
+       position.kind() == sym::Kind::max ? position.node().operands : Shape{position})
+    graph.require({Relation::at_most, part, 0}, reason);
+}
+
 Values gather(Call& call) {
   const Value x = call.input(0);
   const Value picks = call.input(1);
@@ -21,6 +31,12 @@ Values gather(Call& call) {
   if (const auto known = picks.rank() == 0 && is_integer(picks.dtype()) ? ops::known_integers(picks)
                                                                         : std::nullopt) {
     return {ops::select(x, axis, ops::from_front(known->front(), x.shape()[axis]))};
+  }
+  if (x.shape() == Shape{1} && picks.shape() == Shape{1} && is_integer(picks.dtype())) {
+    if (const auto known = ops::known_integers(picks)) {
+      require_only_position(call.graph(), known->front());
+      return {x};
+    }
   }
   return {apply(Op::gather, {x, picks}, {.axis = axis, .wrap = true})};
 }
