@@ -24,6 +24,7 @@ LABELS = {
     "openvino": "OpenVINO",
 }
 COLOURS = ("#1f5fd0", "#62b4d9", "#b9bfca")
+LABEL_BACKING = {"color": "white", "linewidth": 0, "pad": 0}  # Hides the line behind a number.
 Results = dict[str, dict[str, Any]]  # By engine.
 
 
@@ -44,7 +45,7 @@ def draw(race: dict[str, Results], path: str) -> None:
         places = [place + 0.28 * (i - 1) for place in range(len(race))]
         heights = [speedups(results)[i] for results in race.values()]
         bars = axes.bar(places, heights, 0.27, color=colour, label=LABELS[engine])
-        axes.bar_label(bars, fmt="%.1f", fontsize=7)
+        axes.bar_label(bars, fmt="%.1f", fontsize=7, padding=1, bbox=LABEL_BACKING)
     axes.axhline(1, color="black", linewidth=0.8, label="The fastest peer")
     axes.set_xticks(range(len(race)), list(race), rotation=25, ha="right")
     axes.set_ylabel("Speed-up (higher is better)")
