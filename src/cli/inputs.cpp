@@ -127,16 +127,19 @@ Inputs make_inputs(const Program& program, const std::map<size_t, Tensor>& files
 }
 
 /// Most models refuse some sizes, so attempts differ in scale and in whether sizes agree. Integers
-/// are 0 or 1, which suits tokens and masks, or else all 1, which suits divisors.
-std::optional<Inputs> random_inputs(const Program& program, int attempt) {
+/// are 0 or 1, which suits tokens and masks, or else all 1, which suits divisors. A first axis is
+/// taken for a batch, which is costly to interpret, unless no input has a second.
+std::optional<Inputs> random_inputs(const Program& program, int attempt, size_t max_batch) {
   constexpr std::array<int64_t, 6> units = {1, 3, 8, 1, 32, 56};
   constexpr double max_elements = 1 << 24;
   std::mt19937 random(attempt);
+  const bool has_batch = std::ranges::any_of(
+      program.inputs(), [](const TensorInfo& info) { return info.shape.size() > 1; });
   std::map<size_t, int64_t> by_axis;
   const auto choose = [&](size_t axis) {
     const int64_t unit = units.at(attempt / 2 % units.size());
-    const auto size =
-        static_cast<int64_t>(axis == 0 ? 1 + random() % 3 : unit * (1 + random() % 7));
+    const auto size = static_cast<int64_t>(axis == 0 && has_batch ? 1 + random() % max_batch
+                                                                  : unit * (1 + random() % 7));
     return attempt % 2 == 1 ? by_axis.try_emplace(axis, size).first->second : size;
   };
   Inputs inputs;
@@ -197,7 +200,9 @@ void for_random_inputs(const Program& program, size_t count,
   std::set<std::string> used;
   std::string refusal = "they are too large";
   for (int attempt = 0; attempt < max_attempts && used.size() < count; ++attempt) {
-    const std::optional<Inputs> inputs = random_inputs(program, attempt);
+    // The limit grows, so that a model with one free size does not run out of new shapes.
+    const size_t max_batch = std::max<size_t>(3, 2 * used.size());
+    const std::optional<Inputs> inputs = random_inputs(program, attempt, max_batch);
     if (!inputs || used.contains(join(*inputs))) continue;
     if (const Refusal error = use(*inputs)) {
       refusal = *error;

@@ -101,6 +101,12 @@ def test_what_follows_16_bits_is_held_to_16_bits(verify):
     assert verify(text, "--samples", 5).stdout.count("agrees on") == 5
 
 
+@pytest.mark.parametrize("shape", ["n", "n, 4", "n, n", "n, m"])
+def test_as_many_random_shapes_as_asked(verify, shape):
+    printed = verify(f"graph(%x: f32[{shape}]) {{ return neg %x }}", "--samples", 20).stdout
+    assert len({line.partition(":")[0] for line in printed.splitlines()}) == 20
+
+
 def test_a_given_tolerance_holds_for_tiny_results_too(verify):
     text = "graph(%x: f32[n]) { %e = erf %x \n return mul %e, 1e-20 }"
     printed = verify(text, "--shape=x=99", "--tolerance=1e-9", "--threads=1").stdout
