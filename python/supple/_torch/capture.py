@@ -4,11 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._functorch.aot_autograd import aot_function
 
 from supple import _core
-from supple._core import Error
-from supple._torch import control_flow, guards, overrides
+from supple._torch import control_flow, guards
 from supple._torch.causes import Causes
 from supple._torch.fx import GraphCompiler
 from supple._torch.outputs import Outputs
@@ -18,6 +16,7 @@ from supple._torch.state import State
 from supple._torch.structure import Kind
 from supple._torch.trace import Arguments, NotCapturableError, Results, call_with
 from supple._torch.tracer import Tracer, tracing
+from supple._torch.training import compile_training
 from supple._torch.values import DEVICE_TYPES, Value
 
 
@@ -121,10 +120,6 @@ def _shortcut(results: Results, outputs: Outputs, finish: Any) -> Any:
     return tuple if tree.kind is Kind.SEQUENCE and is_flat else finish
 
 
-class _CompiledError(Exception):
-    """Stops AOTAutograd from running, on fake tensors, what it has just compiled."""
-
-
 def capture_training(
     function: Callable[..., Any],
     arguments: Arguments,
@@ -140,52 +135,21 @@ def capture_training(
     count = len(fakes)
     fakes += map(sizes.weight, weights, names[count:])
     traced: list[Results] = []
-    written: list[int] = []
 
-    def flat_function(*tensors: Any) -> list[Any]:
+    def run(tensors: Sequence[torch.Tensor]) -> list[Any]:
         stand_ins = {id(w): tensor for w, tensor in zip(weights, tensors[count:], strict=True)}
-        versions = [tensor._version for tensor in tensors[:count]]
         results, leaves = call_with(function, arguments, tensors[:count], state, stand_ins)
-        written[:] = [i for i, version in enumerate(versions) if tensors[i]._version != version]
         traced[:] = [results]
         return leaves
 
-    def stop_after(compile_graph: Any) -> Any:
-        def compile_and_guard(module: Any, examples: Any) -> Any:
-            run = compile_graph(module, examples)
-
-            def guarded(given: list[Any]) -> Any:
-                if is_capturing:
-                    raise _CompiledError
-                return run(given)
-
-            guarded._boxed_call = True  # type: ignore[attr-defined]
-            return guarded
-
-        return compile_and_guard
-
-    options = compiler.autograd_options()
-    stoppers = {key: stop_after(options[key]) for key in ("fw_compiler", "inference_compiler")}
-    compiled = aot_function(flat_function, **(options | stoppers), dynamic=True)
-    is_capturing = True
-    try:
-        with tracing(sizes), overrides.for_autograd(fakes):
-            compiled(*fakes)
-    except _CompiledError:
-        pass
-    is_capturing = False
-
+    compiled = compile_training(run, fakes, count, sizes, compiler)
     recorder = Recorder()
     for name, fake in zip(names, fakes, strict=True):
         recorder.add_input(name, fake)
     sizes.add_conditions(recorder)
 
     def finish(computed: list[Any], inputs: list[Any], containers: list[Any]) -> Any:
-        if written:
-            storages = [tensor.untyped_storage().data_ptr() for tensor in inputs]
-            if any(storages[i] and storages.count(storages[i]) > 1 for i in written):
-                raise Error("with gradients, an argument that is written to cannot share memory")
-        return traced[0](compiled(*inputs), containers)
+        return traced[0](compiled(inputs), containers)
 
     runner = _core.Runner(*recorder.finish(), False)
     return Capture(arguments, state, sizes, weights, runner, finish, compiler.runners)
