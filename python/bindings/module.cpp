@@ -15,6 +15,9 @@
 namespace supple::python {
 namespace {
 
+/// Calls that PyTorch has run in our place. The GIL guards it.
+std::int64_t eager_calls = 0;
+
 nb::dict process_stats() {
   const Stats totals = stats();
   nb::dict fallbacks;
@@ -24,6 +27,7 @@ nb::dict process_stats() {
   result["concretizations"] = totals.concretizations;
   result["kernels_compiled"] = totals.kernels_compiled;
   result["kernels_launched"] = totals.kernels_launched;
+  result["eager_calls"] = eager_calls;
   result["fallback_ops"] = fallbacks;
   return result;
 }
@@ -55,6 +59,7 @@ void define(nb::module_& module) {
   define_program(module);
   define_report(module);
   module.def("stats", process_stats, "Totals for the whole process.");
+  module.def("count_eager_call", [] { ++eager_calls; });
   define_builder(module);
   define_torch(module);
   module.def("logs_to_stderr", logging_is_asked_for);

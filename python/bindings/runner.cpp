@@ -126,9 +126,9 @@ Device device_of(const aten::Imported& imported) {
   return gpus.empty() ? Device() : Device{Device::Kind::cuda, *gpus.begin()};
 }
 
-Runner::Runner(const std::string& json, const nb::callable& hosts, bool freezes)
+Runner::Runner(const std::string& json, const nb::callable& hosts, bool freezes, int threads)
     : imported_(import_captured(json, hosts, {.keep_layouts = true})),
-      settings_({.device = to_string(device_of(imported_))}),
+      settings_({.threads = threads, .device = to_string(device_of(imported_))}),
       may_freeze_(freezes && imported_.gpus.empty()),
       is_light_(imported_.gpus.empty() && is_light(imported_.graph)) {
   const std::vector<Input>& inputs = imported_.graph.inputs();

@@ -23,7 +23,8 @@ class Runner {
   enum class Outcome : std::uint8_t { done, misfit, overlap };
   using State = std::shared_ptr<const Program::State>;
 
-  Runner(const std::string& json, const nb::callable& hosts, bool freezes);
+  /// `threads` is 0 for the default.
+  Runner(const std::string& json, const nb::callable& hosts, bool freezes, int threads);
 
   /// Takes one object for each input, and appends one for each output. Inputs that the graph
   /// changes are written to. It declines, with `overlap`, if one of those shares memory.

@@ -173,7 +173,8 @@ void define_torch(nb::module_& module) {
   // Dynamo keeps compiled graphs until the process ends.
   nb::set_leak_warnings(false);
   nb::class_<Runner>(module, "Runner")
-      .def(nb::init<const std::string&, const nb::callable&, bool>())
+      .def(nb::init<const std::string&, const nb::callable&, bool, int>(), nb::arg(), nb::arg(),
+           nb::arg(), nb::arg("threads") = 0)
       .def("run", run_all)
       .def("explain", [](const Runner& runner) { return to_text(runner.explain()); })
       .def_prop_ro("program",

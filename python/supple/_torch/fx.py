@@ -22,9 +22,10 @@ Boxed = Callable[[list[Any]], list[Any]]
 class GraphCompiler:
     """Compiles the graphs of one model, and warns once of each op that it lacks."""
 
-    def __init__(self, warned: set[str]) -> None:
+    def __init__(self, warned: set[str], threads: int = 0) -> None:
         self.runners: list[_core.Runner] = []
         self._warned = warned
+        self._threads = threads  # 0 for the default.
 
     def autograd_options(self) -> dict[str, Any]:
         """How AOTAutograd is to cut a function into a forward and a backward graph for us."""
@@ -52,7 +53,7 @@ class GraphCompiler:
         recorder = Recorder()
         constants: list[torch.Tensor] = []
         results = Outputs(recorder, _record(module, recorder, constants))
-        runner = _core.Runner(*recorder.finish(), freezes)
+        runner = _core.Runner(*recorder.finish(), freezes, self._threads)
         _core.count_capture()
         warn_of(runner.host_ops, self._warned)
         self.runners.append(runner)
@@ -73,6 +74,7 @@ class GraphCompiler:
         warn_of([f"what a graph needs ({error})"], self._warned)
 
         def run(given: list[Any]) -> list[Any]:
+            _core.count_eager_call()
             for op in ops:
                 _core.count_fallback(op)
             return list(module(*given))
