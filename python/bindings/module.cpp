@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "builder_module.h"
 #include "program_module.h"
+#include "replay.h"
 #include "report_module.h"
 #include "runtime/seed.h"
 #include "supple/stats.h"
@@ -69,7 +70,8 @@ void define(nb::module_& module) {
   });
   set_seed_source([] {
     const nb::gil_scoped_acquire locked;
-    return nb::cast<std::int64_t>(nb::module_::import_("supple._arrays").attr("draw_seed")());
+    return nb::cast<std::int64_t>(Replay::from_outside(
+        [] { return nb::module_::import_("supple._arrays").attr("draw_seed")(); }));
   });
 }
 

@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <memory_resource>
 
+#include "base/environment.h"
 #include "base/log.h"
 #include "base/reach.h"
 #include "driver/explain.h"
 #include "driver/stages.h"
 #include "interruptible.h"
 #include "ir/transplant.h"
+#include "replay.h"
+#include "runtime/thread_pool.h"
 
 namespace supple::python {
 namespace {
@@ -16,6 +19,8 @@ namespace {
 /// Weights that have twice been packed for fewer calls than this must last as long to be packed
 /// again.
 constexpr std::int64_t settling_calls = 32;
+/// Until then they are read, to see whether they last, once in this many calls.
+constexpr std::int64_t sampling_calls = 16;
 
 constexpr int64_t max_light_elements = 4096;
 
@@ -57,7 +62,8 @@ decltype(HostFunction::run) host_function(nb::object function) {
       }
     }
     std::vector<Tensor> results;
-    for (const nb::handle result : (*function)(arguments)) results.push_back(share(result));
+    for (const nb::handle result : Replay::from_outside([&] { return (*function)(arguments); }))
+      results.push_back(share(result));
     return results;
   };
 }
@@ -89,14 +95,14 @@ nb::object write_output(const Tensor& tensor, const Type& type, const Axes& layo
     if (type.dtype == DType::boolean) return nb::bool_(as_real(number) != 0);
     return nb::int_(std::get<int64_t>(number));
   }
-  if (std::ranges::is_sorted(layout)) return to_torch(tensor);
+  if (std::ranges::is_sorted(layout)) return to_torch_result(tensor);
   Dims shape = tensor.shape();
   Dims strides = tensor.strides();
   for (size_t i = 0; i < layout.size(); ++i) {
     shape[layout[i]] = tensor.shape()[i];
     strides[layout[i]] = tensor.strides()[i];
   }
-  return to_torch(tensor.view(shape, strides));
+  return to_torch_result(tensor.view(shape, strides));
 }
 
 std::pair<const std::byte*, const std::byte*> extent_of(CallInput& input) {
@@ -107,6 +113,12 @@ std::pair<const std::byte*, const std::byte*> extent_of(CallInput& input) {
   const auto [begin, end] = reach_of(tensor);
   const int64_t width = size_of(tensor.dtype());
   return {tensor.data() + begin * width, tensor.data() + end * width};
+}
+
+/// An input as it is now, whatever the caller does next. Parameters are too large to copy.
+Tensor keep_input(nb::handle object, const Tensor& seen) {
+  if (!is_plain_tensor(object)) return seen.clone();
+  return share(is_parameter(object) ? nb::borrow(object) : object.attr("detach")().attr("clone")());
 }
 
 }  // namespace
@@ -130,6 +142,7 @@ Runner::Runner(const std::string& json, const nb::callable& hosts, bool freezes,
     : imported_(import_captured(json, hosts, {.keep_layouts = true})),
       settings_({.threads = threads, .device = to_string(device_of(imported_))}),
       may_freeze_(freezes && imported_.gpus.empty()),
+      follows_torch_threads_(threads == 0 && read_environment().threads == 0),
       is_light_(imported_.gpus.empty() && is_light(imported_.graph)) {
   const std::vector<Input>& inputs = imported_.graph.inputs();
   for (const std::string& name : imported_.changed_inputs)
@@ -141,47 +154,94 @@ Runner::State Runner::compile_with(std::span<const std::optional<Tensor>> consta
   return compile(freeze_inputs(imported_.graph, constants), settings_, "captured graph");
 }
 
-Runner::State Runner::choose_program(std::span<CallInput> inputs, bool& is_frozen) {
-  if (std::exchange(may_freeze_, false)) weights_ = WeightWatch(imported_, changed_inputs_, inputs);
-  if (!weights_.are_unchanged(inputs)) {
-    if (frozen_) short_lives_ = calls_unchanged_ < settling_calls ? short_lives_ + 1 : 0;
-    frozen_.reset();
-    frozen_weights_.clear();
-    calls_unchanged_ = 0;
-    ++changes_;
-    const std::optional<size_t> weight = weights_.changed();
-    cause_ = weight ? strformat("the weight {} has changed",
-                                quote(imported_.graph.inputs()[*weight].name))
-                    : "an optimizer has stepped, or refresh() was called";
+void Runner::find_weights(std::span<CallInput> inputs) {
+  std::vector<size_t> weights;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Input& input = imported_.graph.inputs()[i];
+    if ((imported_.statistics.contains(input.name) || is_parameter(inputs[i].object)) &&
+        static_dims(input.declared.shape) && std::ranges::count(changed_inputs_, i) == 0)
+      weights.push_back(i);
   }
-  ++calls_unchanged_;
-  is_frozen =
-      !weights_.positions().empty() && (short_lives_ < 2 || calls_unchanged_ > settling_calls);
-  if (const State& known = is_frozen ? frozen_ : live_) return known;
+  weights_ = std::move(weights);
+}
 
-  std::vector<std::optional<Tensor>> constants(inputs.size());
-  if (!is_frozen) {
-    if (changes_ > 1) log_event(cause_ + "; as weights keep changing, they become inputs");
-    return live_ = compile_with(constants);
+void Runner::thaw(const WeightWatch::Change& change) {
+  using enum WeightWatch::Change::Kind;
+  short_lives_ = calls_unchanged_ < settling_calls ? short_lives_ + 1 : 0;
+  calls_unchanged_ = 0;
+  sample_.clear();
+  const std::string weight = "the weight " + quote(imported_.graph.inputs()[change.input].name);
+  switch (change.kind) {
+    case edited: cause_ = weight + " has changed"; break;
+    case exposed: cause_ = weight + " can no longer be watched"; break;
+    case sealable: cause_ = weight + " can now be watched"; break;
+    case refreshed: cause_ = "refresh() was called";
   }
-  for (const size_t i : weights_.positions()) {
-    if (inputs[i].look() == nullptr) return nullptr;
-    const Tensor weight = share(inputs[i].object);
-    const Type& declared = imported_.graph.inputs()[i].declared;
-    if (weight.device().is_gpu() || weight.dtype() != declared.dtype ||
-        shape_of(weight.shape()) != declared.shape)
+  frozen_.reset();
+}
+
+bool Runner::have_settled(std::span<CallInput> inputs) {
+  if (short_lives_ < 2) return true;
+  if (calls_unchanged_++ % sampling_calls != 0) return false;
+  std::string sample;
+  for (const size_t i : weights_) {
+    const dlpack::View* view = inputs[i].look();
+    if (view == nullptr || device_of(*view).is_gpu()) return false;
+    sample += fingerprint(borrow(*view), settings_.machine.threads);
+  }
+  sample_age_ = sample == sample_ ? sample_age_ + sampling_calls : 0;
+  sample_ = std::move(sample);
+  return sample_age_ >= settling_calls;
+}
+
+std::shared_ptr<Runner::Frozen> Runner::freeze(std::span<CallInput> inputs) {
+  const auto frozen =
+      std::make_shared<Frozen>(Frozen{.watch = {weights_, inputs, settings_.machine.threads}});
+  std::vector<std::string> unwatched;
+  for (const size_t i : weights_) {
+    const Input& input = imported_.graph.inputs()[i];
+    const std::optional<Tensor>& weight = frozen->watch.constants()[i];
+    if (!weight) {
+      unwatched.push_back(input.name);
+    } else if (weight->dtype() != input.declared.dtype ||
+               shape_of(weight->shape()) != input.declared.shape) {
       return nullptr;
-    constants[i] = weight;
+    }
   }
-  // Other threads run while it compiles, and may see other weights.
-  const std::int64_t changes = changes_;
-  if (changes > 1) log_event(cause_ + ", so the weights are compiled in again");
-  State state = compile_with(constants);
-  if (changes == changes_) {
-    frozen_ = state;
-    frozen_weights_ = std::move(constants);
+  if (!cause_.empty()) log_event(cause_ + ", so the weights are compiled in again");
+  if (!unwatched.empty()) {
+    log_event(
+        strformat("{} of the weights, such as {}, may be written from outside PyTorch, so they "
+                  "stay inputs and are not packed",
+                  unwatched.size(), quote(unwatched[0])));
   }
-  return state;
+  // Other threads run while it compiles. What they write, the next call's watch sees.
+  frozen->program = compile_with(frozen->watch.constants());
+  return frozen;
+}
+
+Runner::State Runner::choose_program(std::span<CallInput> inputs, std::shared_ptr<Frozen>& frozen) {
+  if (may_freeze_) find_weights(inputs);
+  may_freeze_ = false;
+  for (frozen = frozen_; frozen; frozen = frozen_) {
+    const std::optional<WeightWatch::Change> change = frozen->watch.find_change(inputs);
+    if (!change) {
+      ++calls_unchanged_;
+      return frozen->program;
+    }
+    // Another thread may have seen it first.
+    if (frozen == frozen_) thaw(*change);
+  }
+  if (!weights_.empty() && have_settled(inputs)) {
+    frozen = freeze(inputs);
+    if (!frozen) return nullptr;
+    frozen_ = frozen;
+    ++calls_unchanged_;
+    return frozen->program;
+  }
+  if (live_) return live_;
+  if (!cause_.empty()) log_event(cause_ + "; as weights keep changing, they become inputs");
+  return live_ = compile_with(std::vector<std::optional<Tensor>>(inputs.size()));
 }
 
 bool Runner::has_overlap(std::span<CallInput> inputs) const {
@@ -196,10 +256,10 @@ bool Runner::has_overlap(std::span<CallInput> inputs) const {
   return false;
 }
 
-const Input* Runner::read_inputs(std::span<CallInput> inputs, bool is_frozen,
+const Input* Runner::read_inputs(std::span<CallInput> inputs, const Frozen* frozen,
                                  std::span<Tensor> tensors, std::span<Number> numbers) const {
   for (size_t i = 0, next = 0; i < inputs.size(); ++i) {
-    if (is_frozen && weights_.contains(i)) continue;
+    if (frozen != nullptr && frozen->watch.constants()[i]) continue;
     const Input& input = imported_.graph.inputs()[i];
     if (!read_input(inputs[i], input.declared, imported_.input_devices[i], tensors[next],
                     numbers[next]))
@@ -215,7 +275,7 @@ std::string Runner::why_declined(std::span<CallInput> inputs) const {
   if (!state) return weight_misfit;
   std::vector<Tensor> tensors(state->inputs.size());
   std::vector<Number> numbers(tensors.size());
-  if (const Input* input = read_inputs(inputs, frozen_ != nullptr, tensors, numbers))
+  if (const Input* input = read_inputs(inputs, frozen_.get(), tensors, numbers))
     return strformat("{} is on another device, or of another kind", quote(input->name));
   try {
     state->routine->check_fit(tensors);
@@ -235,8 +295,10 @@ Runner::Outcome Runner::run(std::span<CallInput> inputs, std::pmr::vector<nb::ob
     return Outcome::misfit;
   };
   if (has_overlap(inputs)) return Outcome::overlap;
-  bool is_frozen = false;
-  const State state = choose_program(inputs, is_frozen);
+  const int thread_limit = follows_torch_threads_ ? torch_thread_count() : max_threads;
+  const ScopedThreadLimit limit(thread_limit);
+  std::shared_ptr<Frozen> frozen;
+  const State state = choose_program(inputs, frozen);
   if (!state) return decline("a parameter");
 
   std::array<std::byte, 8192> stack;
@@ -244,7 +306,7 @@ Runner::Outcome Runner::run(std::span<CallInput> inputs, std::pmr::vector<nb::ob
   std::pmr::vector<Tensor> tensors(state->inputs.size() + graph.outputs().size(), &memory);
   std::pmr::vector<Number> numbers(state->inputs.size(), &memory);
   const auto given = std::span(tensors).first(state->inputs.size());
-  if (const Input* misfit_input = read_inputs(inputs, is_frozen, given, numbers))
+  if (const Input* misfit_input = read_inputs(inputs, frozen.get(), given, numbers))
     return decline("input " + quote(misfit_input->name));
   int64_t element_total = 0;
   for (const Tensor& tensor : given) element_total += tensor.element_count();
@@ -258,6 +320,14 @@ Runner::Outcome Runner::run(std::span<CallInput> inputs, std::pmr::vector<nb::ob
     if (!state->routine->run(given, results, misfit)) return Outcome::misfit;
     for (size_t i = 0; stream && i < count; ++i)
       results[i] = to_device(results[i], imported_.output_devices[i]);
+  }
+  if (Replay::is_noting()) {
+    Replay::Run noted{.program = state, .thread_limit = thread_limit};
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (!frozen || !frozen->watch.constants()[i])
+        noted.inputs.push_back(keep_input(inputs[i].object, given[noted.inputs.size()]));
+    }
+    Replay::note(std::move(noted));
   }
   for (size_t i = 0; i < count; ++i)
     outputs.push_back(

@@ -16,14 +16,15 @@ aten::Imported import_captured(const std::string& json, const nb::callable& host
 /// The GPU on which PyTorch had any of its tensors, or else the CPU. Throws if there are several.
 Device device_of(const aten::Imported& imported);
 
-/// On the CPU, parameters are compiled in as constants, so that they are folded and packed, and
-/// compiled in again when one changes. While they keep changing, they are passed as inputs instead.
+/// On the CPU, parameters and running statistics are compiled in as constants, so that they are
+/// folded and packed, and compiled in again when one changes. Those that cannot be watched are
+/// passed as inputs instead, and so are all of them while they keep changing.
 class Runner {
  public:
   enum class Outcome : std::uint8_t { done, misfit, overlap };
   using State = std::shared_ptr<const Program::State>;
 
-  /// `threads` is 0 for the default.
+  /// With 0 `threads` and no `SUPPLE_NUM_THREADS`, a call uses no more than PyTorch would.
   Runner(const std::string& json, const nb::callable& hosts, bool freezes, int threads);
 
   /// Takes one object for each input, and appends one for each output. Inputs that the graph
@@ -35,15 +36,28 @@ class Runner {
 
   [[nodiscard]] const aten::Imported& imported() const { return imported_; }
   /// The program that served the last call; null if there is none.
-  [[nodiscard]] State current() const { return frozen_ ? frozen_ : live_; }
+  [[nodiscard]] State current() const { return frozen_ ? frozen_->program : live_; }
   [[nodiscard]] std::string explain() const;
 
  private:
-  /// Fills in the program's inputs. Returns the first that is not of its kind, or null.
-  const Input* read_inputs(std::span<CallInput> inputs, bool is_frozen, std::span<Tensor> tensors,
-                           std::span<Number> numbers) const;
-  /// Null if a weight does not fit. Sets `is_frozen` if the program lacks the weights' inputs.
-  State choose_program(std::span<CallInput> inputs, bool& is_frozen);
+  /// A program, and the watch on the weights that it holds in place of inputs.
+  struct Frozen {
+    WeightWatch watch;
+    State program;
+  };
+
+  /// Fills in the inputs of `frozen`'s program, or if that is null of the live one. Returns the
+  /// first that is not of its kind, or null.
+  const Input* read_inputs(std::span<CallInput> inputs, const Frozen* frozen,
+                           std::span<Tensor> tensors, std::span<Number> numbers) const;
+  /// Null if a weight does not fit. Sets `frozen` unless the program is the live one.
+  State choose_program(std::span<CallInput> inputs, std::shared_ptr<Frozen>& frozen);
+  void find_weights(std::span<CallInput> inputs);
+  void thaw(const WeightWatch::Change& change);
+  /// Whether the weights are worth packing, by how long they have lasted.
+  bool have_settled(std::span<CallInput> inputs);
+  /// Null if a weight does not fit.
+  std::shared_ptr<Frozen> freeze(std::span<CallInput> inputs);
   State compile_with(std::span<const std::optional<Tensor>> constants);
   [[nodiscard]] bool has_overlap(std::span<CallInput> inputs) const;
 
@@ -51,15 +65,17 @@ class Runner {
   Settings settings_;
   std::vector<size_t> changed_inputs_;
   bool may_freeze_;
-  WeightWatch weights_;
-  std::string cause_;  ///< Of their last change, for the log.
+  bool follows_torch_threads_;
   bool is_light_;  ///< Whether a call on small inputs is over before the GIL could change hands.
-  /// Keeps the weights' memory, so that no other tensor can come to have the same fingerprint.
-  std::vector<std::optional<Tensor>> frozen_weights_;
+  std::vector<size_t> weights_;  ///< Among the inputs.
+  std::string cause_;            ///< Of their last change, for the log.
   std::int64_t calls_unchanged_ = 0;
-  std::int64_t changes_ = 0;
   int short_lives_ = 0;
-  State frozen_;
+  /// Of all the weights, taken now and then while they are inputs; and for how many calls it has
+  /// held.
+  std::string sample_;
+  std::int64_t sample_age_ = 0;
+  std::shared_ptr<Frozen> frozen_;
   State live_;
 };
 

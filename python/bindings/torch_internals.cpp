@@ -1,9 +1,13 @@
 #include "torch_internals.h"
 
 #include <dlfcn.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 
 #include <cstring>
+#include <map>
+#include <tuple>
 
 namespace supple::python {
 namespace {
@@ -20,6 +24,18 @@ constexpr size_t data_in_storage = 2;
 const Word* follow(const void* object, size_t place) {
   return static_cast<const Word* const*>(object)[place];
 }
+
+Word* storage_in(nb::handle tensor) {
+  return const_cast<Word*>(follow(follow(tensor.ptr(), impl_in_tensor), storage_in_impl));
+}
+
+/// Calls an object's virtual destructor that also frees it, the second of its virtual functions.
+struct DeleteVirtually {
+  void operator()(void* object) const { (*static_cast<void (***)(void*)>(object))[1](object); }
+};
+
+/// The only reference to a new storage, laid out and returned as a `c10::intrusive_ptr` is.
+using NewStorage = std::unique_ptr<void, DeleteVirtually>;
 
 struct ShortCuts {
   ShortCuts() {
@@ -39,6 +55,27 @@ struct ShortCuts {
         find(is_grad_enabled, "_ZN3c108GradMode10is_enabledEv") &&
         find(default_dtype, "_ZN3c1031get_default_dtype_as_scalartypeEv") &&
         find(is_autocast_enabled, "_ZN2at8autocast19is_autocast_enabledEN3c1010DeviceTypeE");
+    if (keys_in_impl == 0) return;
+    has_marks = find(lazy_clone, "_ZN3c104impl3cow18lazy_clone_storageERNS_11StorageImplE") &&
+                find(is_cow, "_ZN3c104impl3cow15is_cow_data_ptrERKNS_7DataPtrE") &&
+                nb::cast<bool>(probe.attr("marks_work")(
+                    nb::cpp_function([this](nb::handle tensor) { return mark(tensor); }),
+                    nb::cpp_function([this](nb::handle tensor) { return is_marked(tensor); })));
+    if (const void* (*cpu_allocator)() = nullptr;
+        find(cpu_allocator, "_ZN3c1015GetCPUAllocatorEv")) {
+      resizing = nb::cast<decltype(resizing)>(
+          probe.attr("find_resizing")(reinterpret_cast<std::uintptr_t>(cpu_allocator())));
+    }
+  }
+
+  [[nodiscard]] bool is_marked(nb::handle tensor) const {
+    const Word* storage = storage_in(tensor);
+    return storage != nullptr && is_cow(storage + data_in_storage);
+  }
+
+  [[nodiscard]] bool mark(nb::handle tensor) const {
+    lazy_clone(storage_in(tensor));  // The clone goes at once, and the mark stays.
+    return is_marked(tensor);
   }
 
   size_t keys_in_impl = 0;  ///< 0 if the objects are not laid out as we expect.
@@ -46,6 +83,11 @@ struct ShortCuts {
   bool (*is_grad_enabled)() = nullptr;
   std::int8_t (*default_dtype)() = nullptr;
   bool (*is_autocast_enabled)(std::int8_t device) = nullptr;
+  bool has_marks = false;
+  NewStorage (*lazy_clone)(void* storage) = nullptr;
+  bool (*is_cow)(const void* data_pointer) = nullptr;
+  /// In a storage: the byte that says if it may be resized, and the word that has its allocator.
+  std::optional<std::tuple<size_t, size_t>> resizing;
 };
 
 const ShortCuts& short_cuts() {
@@ -63,12 +105,37 @@ bool take_snapshot(nb::handle tensor, TensorSnapshot& snapshot) {
   const Word* impl = follow(tensor.ptr(), impl_in_tensor);
   const Word* counter = follow(impl, counter_in_impl);
   const Word* storage = follow(impl, storage_in_impl);
-  if (counter == nullptr || storage == nullptr) return false;
+  if (storage == nullptr) return false;
   snapshot = {};
   std::memcpy(snapshot.data(), impl, (last + 1) * sizeof(Word));
   // These two take the places of the header's vtable and its count of references.
-  snapshot[0] = static_cast<std::uint32_t>(counter[version_in_counter]);
+  snapshot[0] = counter == nullptr ? 0 : static_cast<std::uint32_t>(counter[version_in_counter]);
   snapshot[1] = storage[data_in_storage];
+  return true;
+}
+
+bool can_mark() { return short_cuts().has_marks; }
+
+const void* storage_of(nb::handle tensor) { return storage_in(tensor); }
+
+bool mark(nb::handle tensor) { return can_mark() && short_cuts().mark(tensor); }
+
+bool is_marked(nb::handle tensor) { return can_mark() && short_cuts().is_marked(tensor); }
+
+bool allow_resizing(nb::handle tensor, Device device) {
+  const auto& resizing = short_cuts().resizing;
+  if (!resizing) return false;
+  const auto [flag_byte, allocator_word] = *resizing;
+  static std::map<int, Word> allocators;
+  Word& allocator = allocators[device.is_gpu() ? device.ordinal : -1];
+  if (allocator == 0) {
+    const nb::object own =
+        nb::module_::import_("supple._torch.internals").attr("allocate_on")(to_string(device));
+    allocator = storage_in(own)[allocator_word];
+  }
+  Word* storage = storage_in(tensor);
+  storage[allocator_word] = allocator;
+  reinterpret_cast<bool*>(storage)[flag_byte] = true;
   return true;
 }
 

@@ -1,8 +1,7 @@
 // Short cuts past PyTorch's Python API, whose calls cost more than a small kernel does.
 //
-// None decides anything by itself. Each only tells that something is just as it was when the public
-// API last described it. Each is tested against that API when it is first used, and is done without
-// if it does not behave. All need the GIL.
+// Each is tested against that API when it is first used, and is done without if it does not behave:
+// calls are then slower, and as right. All need the GIL.
 #pragma once
 
 #include <array>
@@ -13,11 +12,24 @@
 namespace supple::python {
 
 /// The bytes of a tensor's header, its version and its data pointer. If two are equal, the tensor
-/// has not been changed, moved or reshaped between them.
+/// has not been moved or reshaped between them, nor had a write that PyTorch counts.
 using TensorSnapshot = std::array<std::uint64_t, 22>;
 
-/// Returns false if there is no short cut, or if the tensor has no version.
+/// Returns false if there is no short cut.
 bool take_snapshot(nb::handle tensor, TensorSnapshot& snapshot);
+
+/// Whether `mark` and `storage_of` work.
+bool can_mark();
+/// Identifies the storage of a dense tensor.
+const void* storage_of(nb::handle tensor);
+/// Sets the copy-on-write mark of a dense tensor's storage, as `torch._lazy_clone` does, and moves
+/// no data. Returns false if PyTorch did not allocate the memory.
+bool mark(nb::handle tensor);
+bool is_marked(nb::handle tensor);
+
+/// Lets PyTorch move the storage of a new tensor on our memory to memory of its own, as `resize_`
+/// needs. Returns false if there is no short cut.
+bool allow_resizing(nb::handle tensor, Device device);
 
 /// Equal for tensors that agree in their device, their layout and their lazy flags.
 std::optional<std::uint64_t> dispatch_keys(nb::handle tensor);

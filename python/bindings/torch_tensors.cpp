@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/fail.h"
+#include "seals.h"
 #include "torch_internals.h"
 
 namespace supple::python {
@@ -17,6 +18,7 @@ struct Torch {
     parameter = nb::object(torch.attr("nn").attr("Parameter")).release();
     is_neg = nb::object(tensor.attr("is_neg")).release();
     is_conj = nb::object(tensor.attr("is_conj")).release();
+    thread_count = nb::object(torch.attr("get_num_threads")).release();
     const nb::object capsule = nb::getattr(tensor, "__dlpack_c_exchange_api__", nb::none());
     if (!capsule.is_none()) {
       exchange = static_cast<const dlpack::Exchange*>(
@@ -32,8 +34,8 @@ struct Torch {
   nb::handle parameter;
   nb::handle is_neg;
   nb::handle is_conj;
+  nb::handle thread_count;
   nb::handle requires_grad = PyUnicode_InternFromString("requires_grad");
-  nb::handle version = PyUnicode_InternFromString("_version");
   const dlpack::Exchange* exchange = nullptr;
 };
 
@@ -98,19 +100,17 @@ bool requires_grad(nb::handle tensor) {
   return nb::getattr(tensor, torch().requires_grad).is(Py_True);
 }
 
-std::optional<std::int64_t> version_of(nb::handle tensor) {
-  const nb::object version = nb::steal(PyObject_GetAttr(tensor.ptr(), torch().version.ptr()));
-  if (version.is_valid()) return PyLong_AsLongLong(version.ptr());
-  PyErr_Clear();
-  return std::nullopt;
-}
+int torch_thread_count() { return nb::cast<int>(torch().thread_count()); }
 
 bool look_at(nb::handle object, dlpack::View& view) {
   if (!is_plain_tensor(object)) return false;
+  // DLPack asks for a writable pointer, which clears the mark, though we only read.
+  const bool is_sealed = seal_on(object) != nullptr;
   if (torch().exchange->look_at(object.ptr(), &view) != 0) {
     PyErr_Clear();
     return false;
   }
+  if (is_sealed) mark(object);
   return (view.device.device_type == dlpack::cpu || view.device.device_type == dlpack::cuda) &&
          view.ndim < static_cast<int>(max_rank) && !is_lazy(object);
 }
@@ -171,6 +171,11 @@ nb::object to_torch(const Tensor& tensor) {
   void* object = nullptr;
   if (torch().exchange->adopt(&exported->managed, &object) != 0) nb::raise_python_error();
   return nb::steal(static_cast<PyObject*>(object));
+}
+
+nb::object to_torch_result(const Tensor& tensor) {
+  nb::object result = to_torch(tensor);
+  return allow_resizing(result, tensor.device()) ? result : result.attr("clone")();
 }
 
 std::uint64_t stride_order(const dlpack::View& view) {

@@ -13,11 +13,11 @@ namespace supple::python {
 bool is_plain_tensor(nb::handle object);
 bool is_parameter(nb::handle object);
 bool requires_grad(nb::handle tensor);
-/// Counts in-place changes. Tensors made in inference mode have no such count.
-std::optional<std::int64_t> version_of(nb::handle tensor);
+/// What `torch.set_num_threads` has set for this thread.
+int torch_thread_count();
 
 /// Describes a plain tensor whose elements are in CPU or CUDA memory as they are, and says whether
-/// it is one. The view is valid until the tensor is next changed.
+/// it is one. The view is valid until the tensor is next changed, and is only for reading.
 bool look_at(nb::handle object, dlpack::View& view);
 /// One of a call's inputs. A tensor is looked at only once.
 struct CallInput {
@@ -41,6 +41,8 @@ Tensor borrow(const dlpack::View& view);
 Tensor share(nb::handle object);
 /// A torch tensor that shares the memory and keeps it alive.
 nb::object to_torch(const Tensor& tensor);
+/// The same for memory that is the caller's from now on, so that the tensor can be resized.
+nb::object to_torch_result(const Tensor& tensor);
 
 /// The axes from the outermost in memory to the innermost, four bits for each, the first lowest.
 /// Axes that a stride says nothing about keep their places.

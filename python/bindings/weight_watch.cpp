@@ -1,95 +1,140 @@
 #include "weight_watch.h"
 
 #include <algorithm>
-#include <utility>
+
+#include "base/digest.h"
+#include "base/integers.h"
+#include "base/reach.h"
+#include "base/text.h"
+#include "runtime/thread_pool.h"
 
 namespace supple::python {
 namespace {
 
-std::int64_t refresh_count = 0;
+/// A search for the other users of a storage takes about as long as reading this much.
+constexpr int64_t search_bytes = 256 << 20;
+/// And a visit to a weight, whatever its size, as this much.
+constexpr int64_t visit_bytes = 4096;
+
+int64_t refresh_count = 0;
+
+/// Sealing may move a tensor, so what the call has seen of it is forgotten.
+template <class Weights>
+std::vector<std::shared_ptr<Seal>> seal_inputs(const Weights& weights, std::span<CallInput> inputs,
+                                               bool may_search) {
+  std::vector<nb::handle> tensors;
+  tensors.reserve(weights.size());
+  for (const auto* weight : weights) {
+    tensors.push_back(inputs[weight->input].object);
+    inputs[weight->input].view.reset();
+  }
+  return seal_all(tensors, may_search);
+}
 
 }  // namespace
 
+std::string fingerprint(const Tensor& tensor, int threads) {
+  std::string print =
+      strformat("{} {} {} ", tensor, tensor.strides(), static_cast<void*>(tensor.data()));
+  if (tensor.element_count() == 0) return print;
+  const auto [begin, end] = reach_of(tensor);
+  const int64_t width = size_of(tensor.dtype());
+  const std::string_view bytes(tensor.data<char>() + begin * width, (end - begin) * width);
+  constexpr int64_t piece_bytes = 128 << 10;
+  std::vector<std::string> pieces(divide_up(std::ssize(bytes), piece_bytes));
+  parallel_try(std::ssize(pieces), threads,
+               [&](int64_t i) { pieces[i] = digest(bytes.substr(i * piece_bytes, piece_bytes)); });
+  for (const std::string& piece : pieces) print += piece;
+  return print;
+}
+
 void WeightWatch::refresh_all() { ++refresh_count; }
 
-WeightWatch::WeightWatch(const aten::Imported& imported, std::span<const size_t> written,
-                         std::span<CallInput> inputs)
-    : is_weight_(inputs.size()) {
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const Input& input = imported.graph.inputs()[i];
-    const bool is_statistic = imported.statistics.contains(input.name);
-    is_weight_[i] = (is_statistic || is_parameter(inputs[i].object)) &&
-                    version_of(inputs[i].object) && static_dims(input.declared.shape) &&
-                    std::ranges::count(written, i) == 0;
-    if (is_weight_[i]) weights_.push_back(i);
-    if (is_weight_[i] && is_statistic) statistics_.emplace_back(i, "");
+WeightWatch::WeightWatch(std::span<const size_t> positions, std::span<CallInput> inputs,
+                         int threads)
+    : weights_(positions.size()),
+      constants_(inputs.size()),
+      threads_(threads),
+      refreshes_(refresh_count),
+      patience_(search_bytes) {
+  std::vector<Weight*> all;
+  for (size_t i = 0; i < positions.size(); ++i) {
+    weights_[i].input = positions[i];
+    all.push_back(&weights_[i]);
+  }
+  const std::vector<std::shared_ptr<Seal>> seals = seal_inputs(all, inputs, true);
+  for (size_t i = 0; i < seals.size(); ++i) {
+    Weight& weight = weights_[i];
+    CallInput& input = inputs[weight.input];
+    if (!seals[i] || input.look() == nullptr || !take_snapshot(input.object, weight.snapshot))
+      continue;
+    // The storage is held and not a tensor on it, which would look like a stranger's view.
+    const Tensor seen = borrow(*input.look());
+    constants_[weight.input] = Tensor::borrow(seen.dtype(), seen.shape(), seen.data(),
+                                              keep(input.object.attr("untyped_storage")()))
+                                   .view(seen.shape(), seen.strides());
+    weight.seal = seals[i];
+    weight.storage = storage_of(input.object);
+    weight.fingerprint = fingerprint(seen, threads_);
   }
 }
 
-bool WeightWatch::statistics_are_unchanged(std::span<CallInput> inputs) {
-  bool unchanged = true;
-  for (auto& [input, noted] : statistics_) {
-    const dlpack::View* view = inputs[input].look();
-    const Tensor now = view != nullptr && !device_of(*view).is_gpu()
-                           ? borrow(*view).dense()
-                           : Tensor::empty(DType::u8, {0});
-    const std::string_view bytes(now.data<char>(), now.byte_count());
-    if (bytes == noted) continue;
-    noted = bytes;
-    if (!changed_) changed_ = input;
-    unchanged = false;
+std::optional<WeightWatch::Change> WeightWatch::examine(std::span<Weight* const> suspects,
+                                                        std::span<CallInput> inputs) {
+  for (Weight* weight : suspects) {
+    CallInput& input = inputs[weight->input];
+    const dlpack::View* view = input.look();
+    if (view == nullptr || storage_of(input.object) != weight->storage ||
+        fingerprint(borrow(*view), threads_) != weight->fingerprint)
+      return Change{Change::Kind::edited, weight->input};
+    weight->seal = seal_on(input.object);
+    take_snapshot(input.object, weight->snapshot);
   }
-  return unchanged;
+  return std::nullopt;
 }
 
-bool WeightWatch::snapshots_agree(std::span<CallInput> inputs) const {
+std::optional<WeightWatch::Change> WeightWatch::reconsider(std::span<CallInput> inputs) {
+  unsealed_bytes_ = 0;
+  std::vector<Weight*> unsealed;
+  for (Weight& weight : weights_) {
+    if (!weight.seal) unsealed.push_back(&weight);
+  }
+  const std::vector<std::shared_ptr<Seal>> seals = seal_inputs(unsealed, inputs, true);
+  std::vector<Weight*> sealed;
+  for (size_t i = 0; i < seals.size(); ++i) {
+    const size_t input = unsealed[i]->input;
+    if (constants_[input].has_value() != (seals[i] != nullptr))
+      return Change{seals[i] ? Change::Kind::sealable : Change::Kind::exposed, input};
+    if (seals[i]) sealed.push_back(unsealed[i]);
+  }
+  // What has refused a seal again will probably keep doing so.
+  if (sealed.empty()) patience_ *= 2;
+  return examine(sealed, inputs);
+}
+
+std::optional<WeightWatch::Change> WeightWatch::find_change(std::span<CallInput> inputs) {
+  if (refreshes_ != refresh_count) return Change{Change::Kind::refreshed};
+  std::vector<Weight*> suspects;
+  std::vector<Weight*> broken;
   TensorSnapshot now;
-  const auto agrees = [&](size_t input, const TensorSnapshot& before) {
-    return take_snapshot(inputs[input].object, now) && now == before;
-  };
-  return refreshes_ == refresh_count && std::ranges::equal(weights_, snapshots_, agrees);
-}
-
-bool WeightWatch::weights_are_unchanged(std::span<CallInput> inputs) {
-  const auto is_tensor = [&](size_t input) { return is_plain_tensor(inputs[input].object); };
-  if (std::ranges::all_of(weights_, is_tensor) && snapshots_agree(inputs)) return true;
-  snapshots_.clear();
-  size_t next = 0;
-  bool unchanged = true;
-  const auto note = [&](std::int64_t word) {
-    if (next == fingerprint_.size()) fingerprint_.push_back(~word);
-    unchanged &= std::exchange(fingerprint_[next++], word) == word;
-  };
-  const bool was_refreshed = std::exchange(refreshes_, refresh_count) != refresh_count;
-  for (const size_t i : weights_) {
-    dlpack::View view;
-    const auto version =
-        look_at(inputs[i].object, view) ? version_of(inputs[i].object) : std::nullopt;
-    if (!version) {
-      fingerprint_.clear();
-      changed_ = i;
-      return false;
+  for (Weight& weight : weights_) {
+    CallInput& input = inputs[weight.input];
+    if (weight.seal) {
+      if (is_plain_tensor(input.object) && take_snapshot(input.object, now) &&
+          now == weight.snapshot && weight.seal->is_intact(input.object))
+        continue;
+      broken.push_back(&weight);
+    } else if (const dlpack::View* view = input.look()) {
+      unsealed_bytes_ += visit_bytes + borrow(*view).byte_count();
     }
-    if (TensorSnapshot snapshot; take_snapshot(inputs[i].object, snapshot))
-      snapshots_.push_back(snapshot);
-    note(*version);
-    note(reinterpret_cast<std::intptr_t>(inputs[i].object.ptr()));
-    note(reinterpret_cast<std::intptr_t>(view.data) + static_cast<std::int64_t>(view.byte_offset));
-    note(view.dtype.code << 16 | view.dtype.bits << 8 | view.ndim);
-    for (int axis = 0; axis < view.ndim; ++axis) {
-      note(view.shape[axis]);
-      note(view.strides[axis]);
-    }
-    if (!unchanged && !changed_) changed_ = i;
+    if (constants_[weight.input]) suspects.push_back(&weight);
   }
-  return unchanged && !was_refreshed;
-}
-
-bool WeightWatch::are_unchanged(std::span<CallInput> inputs) {
-  if (weights_.empty()) return true;
-  changed_.reset();
-  const bool has_same_statistics = statistics_are_unchanged(inputs);
-  return weights_are_unchanged(inputs) && has_same_statistics;
+  if (!suspects.empty()) {
+    // Sealed before they are read, so that no write falls between the two.
+    const std::vector<std::shared_ptr<Seal>> seals = seal_inputs(broken, inputs, false);
+    if (const std::optional<Change> change = examine(suspects, inputs)) return change;
+  }
+  return unsealed_bytes_ < patience_ ? std::nullopt : reconsider(inputs);
 }
 
 }  // namespace supple::python

@@ -1,48 +1,60 @@
 // Noticing that a weight which was compiled in as a constant has changed.
+//
+// A weight whose seal is intact costs a few loads on each call. Any other constant is read, and its
+// digest decides, so a seal that was broken with no write costs no packing.
 #pragma once
 
-#include "formats/aten/import.h"
+#include "seals.h"
 #include "torch_internals.h"
 #include "torch_tensors.h"
 
 namespace supple::python {
 
+/// Equal for tensors that lie in the same place, in the same way, and hold the same bytes.
+std::string fingerprint(const Tensor& tensor, int threads);
+
+/// The weights of one program. It needs the GIL, and other threads may use it while it calls
+/// Python.
 class WeightWatch {
  public:
-  /// Watches nothing.
-  WeightWatch() = default;
-  /// Watches the parameters and running statistics among a call's inputs, but for the `written`.
-  WeightWatch(const aten::Imported& imported, std::span<const size_t> written,
-              std::span<CallInput> inputs);
+  /// Of the inputs at `positions`, those that can be sealed become constants. The rest stay inputs.
+  WeightWatch(std::span<const size_t> positions, std::span<CallInput> inputs, int threads);
 
-  /// Among the graph's inputs.
-  [[nodiscard]] const std::vector<size_t>& positions() const { return weights_; }
-  [[nodiscard]] bool contains(size_t input) const { return is_weight_[input]; }
+  /// One for each input. They share the weights' memory.
+  [[nodiscard]] const std::vector<std::optional<Tensor>>& constants() const { return constants_; }
 
-  /// Notes how the weights are, and says whether that is as last noted.
-  bool are_unchanged(std::span<CallInput> inputs);
-  /// The first that was then found to differ; none if `refresh_all` was the only cause.
-  [[nodiscard]] std::optional<size_t> changed() const { return changed_; }
+  /// Why the program must be compiled again.
+  struct Change {
+    enum class Kind : std::uint8_t { edited, exposed, sealable, refreshed };
+    Kind kind;
+    size_t input = 0;
+  };
+  std::optional<Change> find_change(std::span<CallInput> inputs);
 
-  /// Has every watch treat its weights as changed.
+  /// Has every watch report a change.
   static void refresh_all();
 
  private:
-  /// By their identities and versions.
-  bool weights_are_unchanged(std::span<CallInput> inputs);
-  /// By their contents, as batch norm writes them without counting a version.
-  bool statistics_are_unchanged(std::span<CallInput> inputs);
-  bool snapshots_agree(std::span<CallInput> inputs) const;
+  struct Weight {
+    std::shared_ptr<Seal> seal;  ///< Null for an input, and for a constant that is read each time.
+    TensorSnapshot snapshot{};   ///< From when the seal was last seen to vouch for the contents.
+    size_t input = 0;
+    const void* storage = nullptr;
+    std::string fingerprint;
+  };
 
-  std::vector<size_t> weights_;
-  std::vector<bool> is_weight_;
-  /// The weights that are running statistics, each with its bytes as last noted.
-  std::vector<std::pair<size_t, std::string>> statistics_;
-  std::vector<std::int64_t> fingerprint_;
-  /// One for each weight, from when the fingerprint was taken; or none.
-  std::vector<TensorSnapshot> snapshots_;
-  std::int64_t refreshes_ = 0;
-  std::optional<size_t> changed_;
+  /// Seals the constants again if it can, and compares them with their fingerprints.
+  std::optional<Change> examine(std::span<Weight* const> suspects, std::span<CallInput> inputs);
+  /// Tries again to seal the weights that have no seal.
+  std::optional<Change> reconsider(std::span<CallInput> inputs);
+
+  std::vector<Weight> weights_;
+  std::vector<std::optional<Tensor>> constants_;
+  int threads_;
+  std::int64_t refreshes_;
+  /// The bytes that calls have read from unsealed weights, and how many are worth a search.
+  std::int64_t unsealed_bytes_ = 0;
+  std::int64_t patience_;
 };
 
 }  // namespace supple::python

@@ -100,5 +100,5 @@ def export(
 
 
 def refresh() -> None:
-    """Have all compiled models read their weights again, as edits through `.data` need."""
+    """Have all compiled models pack their weights again. They see edits without it."""
     _core.refresh()

@@ -3,14 +3,13 @@
 import functools
 import html
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from supple import _core
 from supple._core import Error, Program
-
-_MAX_WARM_UPS = 4
 
 
 @dataclass(frozen=True)
@@ -43,25 +42,39 @@ class Report:
 def report(model: Any, /, *args: Any, **kwargs: Any) -> Report:
     """Describe a `Program`, or a result of `supple.compile`, kernel by kernel.
 
-    With arguments, it calls the model on them for about a second, and adds the time of each kernel
-    and a roofline plot. So whatever a call changes is changed many times. Of a compiled model's
-    graphs, it shows the one that takes the most time, or with no arguments the latest.
+    With arguments, it calls the model once, repeats that call's kernels for about a second, and
+    adds the time of each and a roofline plot. Of a compiled model's graphs, it shows the one that
+    takes the most time, or with no arguments the latest.
 
         supple.report(program, ids, mask).save("report.html")
     """
+    has_arguments = bool(args or kwargs)
     if isinstance(model, Program):
-        model = _core.with_notes(model)
-    elif not hasattr(type(model), "_programs"):
+        program = _core.with_notes(model)
+        call = functools.partial(program, *args, **kwargs)
+        return Report(
+            *(_core.time_program(program, call) if has_arguments else _core.describe(program))
+        )
+    if not hasattr(type(model), "_programs"):
         found = type(model).__name__
         raise Error(f"report takes a Program or a result of supple.compile, not {found}")
-    call = functools.partial(model, *args, **kwargs) if args or kwargs else None
-    for _ in range(_MAX_WARM_UPS if call else 0):
-        # A call that fills a cache is not of the same kind as the next.
-        before = _core.stats()["concretizations"]
-        model(*args, **kwargs)
-        if _core.stats()["concretizations"] == before:
-            break
-    programs = [model] if isinstance(model, Program) else model._programs()
-    if not programs:
-        raise Error("nothing is captured yet: call the model first, or give report its arguments")
-    return Report(*_core.report(programs, call))
+    if has_arguments:
+        return _time_compiled(model, functools.partial(model, *args, **kwargs))
+    if programs := model._programs():
+        return Report(*_core.describe(programs[0]))
+    raise Error(
+        "nothing is captured yet: call the model first, or give report its arguments."
+        f" explain() says: {model.explain().strip()}"
+    )
+
+
+def _time_compiled(model: Any, call: Callable[[], Any]) -> Report:
+    before = _core.stats()["eager_calls"]
+    found = _core.time_graphs(call)
+    if found is None:
+        text = f"PyTorch ran this call eagerly, so there are no kernels to time.\n{model.explain()}"
+        return Report(f"<!doctype html><title>Supple</title><pre>{html.escape(text)}</pre>", text)
+    page, text = found
+    if _core.stats()["eager_calls"] > before:
+        text += "PyTorch ran part of this call eagerly, which is not timed. explain() says why.\n"
+    return Report(page, text)

@@ -9,6 +9,7 @@
 #include <chrono>
 #include <system_error>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "base/memory.h"
@@ -145,10 +146,17 @@ ThreadPool& pool() {
   return *instance;
 }
 
+thread_local int thread_limit = max_threads;
+
 }  // namespace
 
+ScopedThreadLimit::ScopedThreadLimit(int threads)
+    : outer_(std::exchange(thread_limit, std::clamp(threads, 1, max_threads))) {}
+
+ScopedThreadLimit::~ScopedThreadLimit() { thread_limit = outer_; }
+
 void parallel_for(int64_t count, int threads, Task task) {
-  threads = static_cast<int>(std::min<int64_t>({threads, max_threads, count}));
+  threads = static_cast<int>(std::min<int64_t>({threads, thread_limit, count}));
   if (threads > 1 && pool().try_run(count, threads, task)) return;
   for (int64_t number = 0; number < count; ++number) task(number, 0);
 }
@@ -171,7 +179,8 @@ void parallel_try(int64_t count, int threads, FunctionRef<void(int64_t)> task) {
 
 int threads_for(double work, int threads) {
   constexpr double work_per_thread = 6000;  // A few microseconds: several times a hand-over.
-  return static_cast<int>(std::clamp<double>(work / work_per_thread, 1, threads));
+  return static_cast<int>(
+      std::clamp<double>(work / work_per_thread, 1, std::min(threads, thread_limit)));
 }
 
 }  // namespace supple

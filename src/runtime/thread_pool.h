@@ -23,6 +23,18 @@ void parallel_for(std::int64_t count, int threads, Task task);
 /// thrown.
 void parallel_try(std::int64_t count, int threads, FunctionRef<void(std::int64_t)> task);
 
+/// While it lives, work that this thread starts uses no more than so many threads.
+class ScopedThreadLimit {
+ public:
+  explicit ScopedThreadLimit(int threads);
+  ScopedThreadLimit(const ScopedThreadLimit&) = delete;
+  ScopedThreadLimit& operator=(const ScopedThreadLimit&) = delete;
+  ~ScopedThreadLimit();
+
+ private:
+  int outer_;
+};
+
 /// How many of `threads` are worth waking for `work`, counted in vector instructions.
 int threads_for(double work, int threads);
 

@@ -1,6 +1,6 @@
 """`torch.compile(backend="supple")`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -8,20 +8,37 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.utils import get_metrics_context
 
 from supple import _log
+from supple._core import Error
+from supple._options import thread_count
 from supple._torch import overrides
 from supple._torch.fx import GraphCompiler
-from supple._torch.weights import follow_optimizers
 
 _warned: set[str] = set()
 
 
-def backend(module: torch.fx.GraphModule, examples: list[Any]) -> Callable[..., Any]:
-    """Compile one graph that Dynamo has captured."""
-    follow_optimizers()
+def backend(
+    module: torch.fx.GraphModule,
+    examples: list[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Callable[..., Any]:
+    """Compile one graph that Dynamo has captured.
+
+    Each `mode` trades compile time for speed in Inductor. Supple has nothing to trade.
+    """
+    compiler = GraphCompiler(_warned, _thread_option(options or {}))
     if _log.is_on():
         _log.write(f"torch.compile: a new capture, because {_cause()}")
     with overrides.for_autograd(examples):
-        return aot_autograd(**GraphCompiler(_warned).autograd_options())(module, examples)
+        return aot_autograd(**compiler.autograd_options())(module, examples)
+
+
+def _thread_option(options: Mapping[str, Any]) -> int:
+    for name in options:
+        if name != "threads":
+            raise Error(f"the supple backend has no option {name!r}; it takes 'threads'")
+    return thread_count(options.get("threads"))
 
 
 def _cause() -> str:

@@ -24,7 +24,6 @@ from supple._torch.sizes import Generality
 from supple._torch.state import State
 from supple._torch.trace import Arguments, NotCapturableError, argument_names
 from supple._torch.tracer import is_tracing
-from supple._torch.weights import follow_optimizers
 
 _MAX_CAPTURES = 128
 # A trace puts fake tensors in the place of weights, which other functions may share.
@@ -53,7 +52,6 @@ class CompiledFunction(_core.Dispatcher):
         self._numbers: dict[str, Any] = {}  # The first value of each number among the arguments.
         self._varying: set[str] = set()
         self._on_merged: CompiledFunction | None = None
-        follow_optimizers()
 
     def refresh(self) -> None:
         """Read the weights again. Only edits through `.data` or NumPy go unnoticed without it."""

@@ -1,6 +1,9 @@
 """Tests whether PyTorch's objects are laid out as bindings/torch_internals.cpp expects."""
 
+import contextlib
+import ctypes
 import os
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
@@ -8,6 +11,22 @@ import torch
 LIBRARY = str(Path(torch.__file__).with_name("lib") / "libtorch_cpu.so")
 _WORD = 8
 _HEADER_WORDS = 32
+_STORAGE_WORDS = 10  # A storage has at least as many.
+_DELETER_IN_STORAGE = 3
+
+
+@contextlib.contextmanager
+def unobserved() -> Iterator[None]:
+    """Tensors made here are real and ordinary, and no mode of the caller's sees them."""
+    with (
+        torch.inference_mode(False),
+        torch.no_grad(),
+        torch._C._DisableTorchDispatch(),
+        torch._C.DisableTorchFunction(),
+        torch._C._DisableFuncTorch(),
+        torch.utils._python_dispatch._disable_current_modes(),
+    ):
+        yield
 
 
 def find_dispatch_keys(
@@ -18,7 +37,7 @@ def find_dispatch_keys(
     data_in_storage: int,
 ) -> int | None:
     """The place of a tensor's dispatch keys, which end its header, if all the places given hold."""
-    with torch.inference_mode(False), torch.utils._python_dispatch._disable_current_modes():
+    with unobserved():
         tensor = torch.zeros(1009, device="cpu")[7:507].view(20, 25)
         negated = tensor._neg_view()
         for _ in range(37):
@@ -45,3 +64,47 @@ def find_dispatch_keys(
     except (OSError, OverflowError, ValueError, AttributeError):
         return None
     return place if holds else None
+
+
+def marks_work(
+    mark: Callable[[torch.Tensor], bool], is_marked: Callable[[torch.Tensor], bool]
+) -> bool:
+    """Whether a mark lasts through a read, and goes with a write that moves nothing."""
+    with unobserved():
+        tensor = allocate_on("cpu").zero_()
+        address = tensor.data_ptr()
+        is_set = not is_marked(tensor) and mark(tensor)
+        tensor.sum()
+        lasts = is_marked(tensor) and torch._C._is_cow_tensor(tensor)
+        tensor.data.add_(1)
+        return is_set and lasts and not is_marked(tensor) and tensor.data_ptr() == address
+
+
+def find_resizing(cpu_allocator: int) -> tuple[int, int] | None:
+    """In a storage, the byte that lets it be resized and the word that has its allocator."""
+    with unobserved():
+        tensor = allocate_on("cpu")
+        storage = tensor.untyped_storage()
+        before = bytes(words := _words_of(storage))
+        tensor.numpy()  # From then on it cannot be resized.
+    flags = [i for i, pair in enumerate(zip(before, bytes(words), strict=True)) if pair == (1, 0)]
+    if len(flags) != 1 or storage.resizable() or cpu_allocator not in words:
+        return None
+    return flags[0], list(words).index(cpu_allocator)
+
+
+def allocate_on(device: str) -> torch.Tensor:
+    with unobserved():
+        return torch.empty(1, dtype=torch.uint8, device=device)
+
+
+def is_slice(storage: torch.UntypedStorage) -> bool:
+    """Whether it was cut from another storage, by the function that is to free it."""
+    whole = torch.UntypedStorage(1, device="cpu")  # type: ignore[no-untyped-call]
+    part = whole[0:1]
+    own, of_part, of_whole = (_words_of(s)[_DELETER_IN_STORAGE] for s in (storage, part, whole))
+    return bool(own == of_part != of_whole)
+
+
+def _words_of(storage: torch.UntypedStorage) -> "ctypes.Array[ctypes.c_uint64]":
+    return (ctypes.c_uint64 * _STORAGE_WORDS).from_address(storage._cdata)
