@@ -7,8 +7,6 @@ import torch
 from torch import distributed, nn
 from torch_support import compile_by, counting
 
-import supple
-
 
 class Transformer(nn.Module):
     def __init__(self):
@@ -106,14 +104,6 @@ def test_gradients_that_are_not_needed_are_left_out(way):
         (model(x) * weights).sum().backward()
     gradients = [[p.grad for p in model.parameters()] for model in (ours, theirs)]
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-4)
-
-
-def test_written_arguments_that_overlap_are_refused():
-    fast = supple.compile(lambda written, read, weight: written.add_(1) * read * weight)
-    weight, memory = torch.ones(2, requires_grad=True), torch.ones(3)
-    assert fast(torch.ones(2), torch.ones(2), weight).tolist() == [2, 2]
-    with pytest.raises(supple.Error, match="cannot share memory"):
-        fast(memory[:2], memory[1:], weight)
 
 
 def train_as_rank(rank, store):

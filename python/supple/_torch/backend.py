@@ -11,7 +11,7 @@ from supple import _log
 from supple._core import Error
 from supple._options import thread_count
 from supple._torch import overrides
-from supple._torch.fx import GraphCompiler
+from supple._torch.fx import GraphCompiler, autograd_settings
 
 _warned: set[str] = set()
 
@@ -30,7 +30,7 @@ def backend(
     compiler = GraphCompiler(_warned, _thread_option(options or {}))
     if _log.is_on():
         _log.write(f"torch.compile: a new capture, because {_cause()}")
-    with overrides.for_autograd(examples):
+    with overrides.for_autograd(examples), autograd_settings():
         return aot_autograd(**compiler.autograd_options())(module, examples)
 
 

@@ -6,17 +6,27 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._functorch import config
 
 from supple import _core, _log
 from supple._core import Error
 from supple._torch.decompositions import decompositions
 from supple._torch.host import warn_of
 from supple._torch.outputs import Outputs
+from supple._torch.partition import partition
 from supple._torch.recorder import Recorder
 from supple._torch.values import items_of
 
 Boxed = Callable[[list[Any]], list[Any]]
+
+
+def autograd_settings() -> Any:
+    """A context in which AOTAutograd traces the backward outside autocast, as eager runs it.
+
+    By default it would cast the gradients of a part that has turned autocast off.
+    """
+    is_default = config.backward_pass_autocast == "same_as_forward"
+    return config.patch({"backward_pass_autocast": "off"} if is_default else {})
 
 
 class GraphCompiler:
@@ -30,18 +40,25 @@ class GraphCompiler:
     def autograd_options(self) -> dict[str, Any]:
         """How AOTAutograd is to cut a function into a forward and a backward graph for us."""
         return {
-            "fw_compiler": lambda module, examples: self._compile(module, freezes=False),
-            "bw_compiler": lambda module, examples: self._compile_backward(module),
-            "inference_compiler": lambda module, examples: self._compile(module, freezes=True),
-            "partition_fn": min_cut_rematerialization_partition,
+            "fw_compiler": lambda module, examples: self._compile_forward(module),
+            "bw_compiler": lambda module, examples: self.compile_backward(module),
+            "inference_compiler": lambda module, examples: self.compile(module, freezes=True),
+            "partition_fn": partition,
             "decompositions": decompositions(),
         }
 
-    def _compile_backward(self, module: fx.GraphModule) -> Boxed:
-        _log.write("a new capture, because a forward graph needs its backward")
-        return self._compile(module, freezes=False)
+    def _compile_forward(self, module: fx.GraphModule) -> Boxed:
+        # AOTAutograd forbids `retain_graph` where it has let a backward overwrite what is saved.
+        # Ours never does.
+        if (context := torch._guards.TracingContext.try_get()) and context.fw_metadata:
+            context.fw_metadata.bw_donated_idxs = []
+        return self.compile(module, freezes=False)
 
-    def _compile(self, module: fx.GraphModule, freezes: bool) -> Boxed:
+    def compile_backward(self, module: fx.GraphModule) -> Boxed:
+        _log.write("a new capture, because a forward graph needs its backward")
+        return self.compile(module, freezes=False)
+
+    def compile(self, module: fx.GraphModule, freezes: bool) -> Boxed:
         try:
             run = self._import(module, freezes)
         except Error as error:
@@ -77,7 +94,9 @@ class GraphCompiler:
             _core.count_eager_call()
             for op in ops:
                 _core.count_fallback(op)
-            return list(module(*given))
+            # The casts of autocast are in the graph.
+            with torch._C._DisableAutocast():
+                return list(module(*given))
 
         return run
 
@@ -112,6 +131,11 @@ def _record(
                 raise Error(f"the graph does not say what {node.target} gives")
             origin = node.meta.get("stack_trace") or ""
             example = [] if example is None else example
+            if node.target is torch.ops.aten.native_batch_norm_backward.default:
+                # Its fake has the input's gradient even where the mask leaves that out.
+                example = [
+                    x if wanted else None for x, wanted in zip(example, args[-1], strict=True)
+                ]
             values[node] = recorder.add_op(node.target, args, dict(kwargs), example, origin)
         elif isinstance(node.target, torch._ops.HigherOrderOperator) or example is None:
             raise Error(f"{node.target} is not supported")
