@@ -78,21 +78,19 @@ Tensor borrow_input(nb::handle object, const TensorInfo& info, HeldArray& held) 
 }
 
 nb::object wrap_output(const Tensor& tensor, bool as_torch) {
-  if (tensor.device().is_gpu()) return to_torch(tensor);
+  if (as_torch || tensor.device().is_gpu()) return to_torch_result(tensor);
   using Owner = std::shared_ptr<const void>;
   const nb::capsule owner(new Owner(tensor.owner()),
                           [](void* kept) noexcept { delete static_cast<Owner*>(kept); });
   std::array<std::size_t, max_rank> shape{};
   std::ranges::copy(tensor.shape(), shape.begin());
-  const auto array = [&]<class Framework>(Framework, DType dtype) {
-    return nb::ndarray<Framework>(tensor.data(), tensor.rank(), shape.data(), owner, nullptr,
+  const auto array = [&](DType dtype) {
+    return nb::ndarray<nb::numpy>(tensor.data(), tensor.rank(), shape.data(), owner, nullptr,
                                   to_dlpack(dtype), nb::device::cpu::value)
         .cast();
   };
-  if (as_torch) return array(nb::pytorch(), tensor.dtype());
-  if (tensor.dtype() == DType::bf16)
-    return python_helper("bits_as_bfloat16")(array(nb::numpy(), DType::i16));
-  return array(nb::numpy(), tensor.dtype());
+  if (tensor.dtype() == DType::bf16) return python_helper("bits_as_bfloat16")(array(DType::i16));
+  return array(tensor.dtype());
 }
 
 nb::str to_text(std::string_view bytes) {

@@ -127,15 +127,15 @@ bool allow_resizing(nb::handle tensor, Device device) {
   if (!resizing) return false;
   const auto [flag_byte, allocator_word] = *resizing;
   static std::map<int, Word> allocators;
-  Word& allocator = allocators[device.is_gpu() ? device.ordinal : -1];
-  if (allocator == 0) {
+  const int ordinal = device.is_gpu() ? device.ordinal : -1;
+  if (!allocators.contains(ordinal)) {
     const nb::object own =
         nb::module_::import_("supple._torch.internals").attr("allocate_on")(to_string(device));
-    allocator = storage_in(own)[allocator_word];
+    allocators[ordinal] = storage_in(own)[allocator_word];
   }
   Word* storage = storage_in(tensor);
-  storage[allocator_word] = allocator;
-  reinterpret_cast<bool*>(storage)[flag_byte] = true;
+  storage[allocator_word] = allocators[ordinal];
+  reinterpret_cast<bool*>(storage)[flag_byte] = storage[allocator_word] != 0;
   return true;
 }
 

@@ -34,6 +34,12 @@ def test_results_can_be_resized(way):
         got.untyped_storage().resize_(0)
 
 
+def test_a_programs_results_can_be_resized():
+    x = randn(3)
+    result = supple.export(torch.neg, x)(x)
+    assert torch.equal(result.resize_(5000)[:3], -x)
+
+
 @pytest.mark.parametrize("mode", ["default", "max-autotune-no-cudagraphs", "reduce-overhead"])
 def test_the_backend_takes_any_mode(mode):
     model = nn.Linear(4, 3)
