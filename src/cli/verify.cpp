@@ -118,7 +118,7 @@ class Verifier {
 }  // namespace
 
 void verify(const Arguments& arguments) {
-  set_seed_source([] { return inspect::recorded_seed; });
+  fix_seeds(inspect::recorded_seed);
   const Verifier verifier(arguments);
   const Program program = load_model(arguments);
   const auto check = [&](const Inputs& inputs) { return verifier.check(program, inputs); };

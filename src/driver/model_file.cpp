@@ -15,6 +15,7 @@
 #include "ir/parse.h"
 #include "ir/print.h"
 #include "ir/transplant.h"
+#include "passes/narrow_weights.h"
 
 namespace supple {
 namespace {
@@ -24,7 +25,8 @@ void refuse_effects(const Graph& graph, Format format, const onnx::Source& sourc
   for (const Node& node : graph.nodes()) {
     if (const auto& host = node.attributes.host; host && !source.kept.contains(host))
       fail("{}: cannot save {}, which PyTorch runs for us", node.origin, host->name);
-    if (node.op == Op::seed && (format == Format::onnx || format == Format::mlir))
+    if ((node.op == Op::seed || node.op == Op::next_seed) &&
+        (format == Format::onnx || format == Format::mlir))
       fail("{}: seed: cannot export an op that draws random numbers", node.origin);
     for (const Region& region : node.regions) refuse_effects(*region, format, source);
   }
@@ -96,7 +98,8 @@ void write_model(const Graph& graph, const std::filesystem::path& path, const Sa
   }
   PipelineOptions suited = passes;
   suited.keeps_dynamic_lists = format == Format::onnx;
-  const Graph plain = Pipeline(suited).prepare_export(with_own_sizes(graph));
+  const Graph plain =
+      narrow_weights(Pipeline(suited).prepare_export(with_own_sizes(graph)), source.weight_dtypes);
   if (format == Format::mlir) return write_file(path, mlir::export_module(plain));
   onnx::export_model(plain, source, path, {.opset = options.opset});
 }

@@ -236,7 +236,8 @@ Stage::Action StageBuilder::action_of(const Node& node) {
     case Op::loop:
       return action::Loop{symbols_.size(), static_cast<size_t>(node.attributes.size.constant()),
                           regions[0]};
-    case Op::seed: return action::DrawSeed();
+    case Op::seed:
+    case Op::next_seed: return action::DrawSeed();
     case Op::read_size: return action::ReadSize{place_of(node)};
     default:
       return action::CallHost{[host = node.attributes.host, types = node.types,

@@ -18,8 +18,9 @@ Graph with_recorded_seeds(const Graph& graph) {
   GraphCopier copier(graph);
   for (const Node& node : graph.nodes()) {
     if (node.op == Op::input) continue;
-    copier.assign(node, node.op == Op::seed ? Values{ops::literal(copier.graph(), recorded_seed)}
-                                            : copier.copy(node, with_recorded_seeds).results());
+    const bool draws = node.op == Op::seed || node.op == Op::next_seed;
+    copier.assign(node, draws ? Values{ops::literal(copier.graph(), recorded_seed)}
+                              : copier.copy(node, with_recorded_seeds).results());
   }
   return copier.finish();
 }

@@ -121,6 +121,7 @@ class Interpreter {
         return operands;
       }
       case Op::seed:
+      case Op::next_seed:
       case Op::host_call: fail("the interpreter cannot run it");
       case Op::if_:
         return run(*node.regions[is_true(operands[0]) ? 0 : 1],

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/side_files.h"
 #include "ir/parse_fields.h"
 #include "ir/print.h"
 #include "ir/verify.h"
@@ -195,7 +196,7 @@ Graph parse(std::string_view text, const std::filesystem::path& path) {
   return parse(text, path, [&](const std::string& name) {
     if (name != std::filesystem::path(name).filename())
       fail("{} is not a file in the graph's folder", quote(name));
-    return map_file(path.parent_path() / name);
+    return open_side_file(path, name);
   });
 }
 

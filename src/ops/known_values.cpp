@@ -66,6 +66,7 @@ class ElementReader {
   /// `value` as an element of `dtype`. Sizes do not wrap around, so a call must keep them in range.
   Known fitted(Known value, DType dtype) {
     if (!value || dtype == DType::i64) return value;
+    if (is_float(dtype)) return std::nullopt;
     if (dtype == DType::boolean) return is_nonzero(*value);
     if (value->is_constant()) return std::get<int64_t>(convert(value->constant(), dtype));
     if (dtype != DType::i32) return std::nullopt;

@@ -28,8 +28,10 @@ struct StageRunner {
       fail("{}: the size {} is negative", action.place, size);
   }
 
-  void operator()(const action::DrawSeed& /*action*/) const {
-    outputs[0] = tensor_of(draw_seed(), DType::i64);
+  void operator()(const action::DrawSeed& action) const {
+    const int64_t seed =
+        inputs.empty() ? draw_seed() : seed_in_sequence(integer_in(inputs[0]), (*action.draws)++);
+    outputs[0] = tensor_of(seed, DType::i64);
   }
 
   void operator()(const action::Branch& action) const {

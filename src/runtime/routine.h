@@ -1,6 +1,7 @@
 // Any graph, compiled: blocks of kernels, with its effects and control flow between them.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <variant>
 
@@ -44,7 +45,10 @@ struct ReadSize {
   std::string place;
 };
 
-struct DrawSeed {};
+/// With an operand, it gives the next seed of the sequence that starts from that.
+struct DrawSeed {
+  std::shared_ptr<std::atomic<int64_t>> draws = std::make_shared<std::atomic<int64_t>>();
+};
 
 /// This and a loop take the values of some symbols before the node's operands, as their regions do.
 struct Branch {

@@ -1,10 +1,42 @@
-"""ONNX's own node tests: each is right or is refused with an error, and none is wrong."""
+"""ONNX's own node tests: none is wrong, and only those that are listed here are refused."""
+
+import re
 
 from onnx_nodes import all_cases, is_on_our_dtypes, outcome
 
+# Patterns for the whole name after `test_`. Each case that one matches must be refused, so a case
+# that comes to pass leaves the list, and cannot regress from then on.
+REFUSED = [
+    # Ops that Supple lacks.
+    "(adagrad|adam|(nesterov_)?momentum)(_multiple)?",
+    "(ai_onnx_ml|bitcast|image_decoder|pack|tfidfvectorizer)_.*",
+    "(flexattention|unpack)(?!.*_expanded).*",
+    # Quantisation.
+    "(convinteger|matmulinteger|qlinear|(de|dynamic)?quantize(linear|packed)).*",
+    # Sequences and optionals as inputs or outputs.
+    "(identity|if)_(seq|sequence|opt)",
+    "loop1[36]_seq.*",
+    "optional_get_element_(optional_.*|sequence)",
+    "optional_has_element_(tensor|optional|empty_optional)_input",
+    "(sequence_insert|sequence_map|split_to_sequence)_.*",
+    # Forms of ops that docs/onnx-coverage.md explains.
+    "affine_grid_3d_align_corners_expanded",
+    "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+    "dft(_axis|_inverse|_i?rfft)?",
+    "loop11",
+    "roialign_mode_max",
+    "scan_sum",
+]
 
-def test_node_tests_pass_or_are_refused(tmp_path):
-    results = [(case, *outcome(case, tmp_path / "node.onnx")) for case in all_cases()]
-    assert {case.name: why for case, verdict, why in results if verdict == "wrong"} == {}
-    verdicts = [verdict for case, verdict, _ in results if is_on_our_dtypes(case)]
-    assert verdicts.count("passed") >= 0.9 * len(verdicts)
+
+def test_node_tests_pass_unless_they_are_listed_as_refused(tmp_path):
+    listed = re.compile(f"test_({'|'.join(REFUSED)})")
+    surprises = {}
+    for case in all_cases():
+        verdict, why = outcome(case, tmp_path / "node.onnx")
+        wanted = (
+            "passed" if is_on_our_dtypes(case) and not listed.fullmatch(case.name) else "refused"
+        )
+        if verdict != wanted:
+            surprises[case.name] = f"{verdict}: {why}"
+    assert surprises == {}

@@ -3,14 +3,26 @@
 #include <algorithm>
 
 #include "ir/infer.h"
+#include "ops/indexing.h"
 #include "ops/known_values.h"
 
 namespace supple::onnx {
 
+const std::vector<Datum>& Call::data() const {
+  is_read_.assign(inputs_.size(), true);
+  return inputs_;
+}
+
+const Datum& Call::datum(size_t position) const {
+  static const Datum absent;
+  if (position >= inputs_.size()) return absent;
+  is_read_[position] = true;
+  return inputs_[position];
+}
+
 Value Call::optional_input(size_t position) const {
-  if (position >= inputs_.size()) return {};
-  if (inputs_[position].is_sequence()) fail("it cannot take a sequence");
-  return inputs_[position].value;
+  if (datum(position).is_sequence()) fail("it cannot take a sequence");
+  return datum(position).value;
 }
 
 Value Call::input(size_t position) const {
@@ -76,9 +88,20 @@ const AttributeProto* Call::attribute(std::string_view name) {
   return &*found;
 }
 
+const AttributeProto* Call::numeric(std::string_view name, bool is_list) {
+  const AttributeProto* found = attribute(name);
+  if (found == nullptr) return nullptr;
+  if (!found->text.empty() || !found->texts.empty() || found->tensor || found->graph ||
+      (!is_list && found->integers.size() + found->floats.size() > 1))
+    fail("the attribute {} must be {}", quote(name), is_list ? "a list of numbers" : "a number");
+  return found;
+}
+
 int64_t Call::integer(std::string_view name, std::optional<int64_t> fallback) {
-  if (const AttributeProto* found = attribute(name))
+  if (const AttributeProto* found = numeric(name, false)) {
+    if (!found->floats.empty()) fail("the attribute {} must be an integer", quote(name));
     return found->integers.empty() ? 0 : found->integers[0];
+  }
   if (!fallback) fail("the attribute {} is missing", quote(name));
   return *fallback;
 }
@@ -108,9 +131,18 @@ const GraphProto& Call::subgraph(std::string_view name) {
 }
 
 std::optional<double> Call::real(std::string_view name) {
-  const AttributeProto* found = attribute(name);
+  const AttributeProto* found = numeric(name, false);
   if (found == nullptr) return std::nullopt;
+  if (!found->integers.empty()) return found->integers[0];
   return found->floats.empty() ? 0 : found->floats[0];
+}
+
+std::optional<std::vector<float>> Call::reals(std::string_view name) {
+  const AttributeProto* found = numeric(name, true);
+  if (found == nullptr) return std::nullopt;
+  std::vector<float> numbers = found->floats;
+  numbers.insert(numbers.end(), found->integers.begin(), found->integers.end());
+  return numbers;
 }
 
 std::string_view Call::text(std::string_view name, std::string_view fallback) {
@@ -119,13 +151,16 @@ std::string_view Call::text(std::string_view name, std::string_view fallback) {
 }
 
 std::optional<Axes> Call::integers(std::string_view name) {
-  const AttributeProto* found = attribute(name);
-  return found != nullptr ? std::optional(found->integers) : std::nullopt;
+  const AttributeProto* found = numeric(name, true);
+  if (found == nullptr) return std::nullopt;
+  if (!found->floats.empty()) fail("the attribute {} must be a list of integers", quote(name));
+  return found->integers;
 }
 
 std::optional<Tensor> Call::tensor(std::string_view name) {
   const AttributeProto* found = attribute(name);
-  if (found == nullptr || !found->tensor) return std::nullopt;
+  if (found == nullptr) return std::nullopt;
+  if (!found->tensor) fail("the attribute {} must be a tensor", quote(name));
   return scope_.session().tensors.load(*found->tensor);
 }
 
@@ -137,7 +172,11 @@ void Call::expect_default(std::string_view name, int64_t value) {
   if (integer(name, value) != value) fail("{}={} is not supported yet", name, integer(name));
 }
 
-void Call::expect_all_attributes_read() const {
+void Call::expect_all_read() const {
+  for (size_t position = 0; position < inputs_.size(); ++position) {
+    if (!is_read_[position] && (inputs_[position].value || inputs_[position].items))
+      fail("input {} ({}) is not supported", position, quote(node_.inputs[position]));
+  }
   for (const AttributeProto& given : node_.attributes) {
     if (!read_.contains(given.name)) fail("the attribute {} is not supported", quote(given.name));
   }
@@ -166,6 +205,8 @@ Value expect_shape(Value x, const Shape& shape, std::string_view what) {
     x.graph().require({sym::Relation::equal, x.shape()[axis], shape[axis]}, reason);
   return ops::reshape(x, shape);
 }
+
+Value expect_below(Value x, Expr count) { return ops::take(ops::iota(x.graph(), count), 0, x); }
 
 int64_t fixed(Expr size, std::string_view what) {
   if (!size.is_constant()) fail("{} must be the same in every call, but is {}", what, size);

@@ -15,7 +15,7 @@ namespace supple::onnx {
 class Call {
  public:
   Call(const NodeProto& node, std::vector<Datum> inputs, Scope& scope)
-      : node_(node), inputs_(std::move(inputs)), scope_(scope) {}
+      : node_(node), inputs_(std::move(inputs)), scope_(scope), is_read_(inputs_.size()) {}
 
   [[nodiscard]] Scope& scope() const { return scope_; }
   [[nodiscard]] Graph& graph() const { return scope_.graph(); }
@@ -25,8 +25,12 @@ class Call {
     return output < output_count() && !node_.outputs[output].empty();
   }
 
-  /// The inputs of any kind.
-  [[nodiscard]] const std::vector<Datum>& data() const { return inputs_; }
+  /// The inputs of any kind. They all count as understood from then on.
+  [[nodiscard]] const std::vector<Datum>& data() const;
+  /// One of them, which is empty if it is absent.
+  [[nodiscard]] const Datum& datum(size_t position) const;
+  /// Says that the input, if there is one, has no bearing on the results.
+  void ignore_input(size_t position) const { (void)datum(position); }
   /// A tensor. Throws if it is absent.
   [[nodiscard]] Value input(size_t position) const;
   /// The same, of this rank.
@@ -43,7 +47,7 @@ class Call {
   /// An input's elements, which must be fixed.
   [[nodiscard]] Axes constants(size_t position) const;
 
-  // Attributes. With no fallback, a missing one throws.
+  // Attributes. With no fallback, a missing one throws, and so does one of another type.
   int64_t integer(std::string_view name, std::optional<int64_t> fallback = {});
   /// The same, which must be at least 1.
   int64_t count(std::string_view name, std::optional<int64_t> fallback = {});
@@ -56,6 +60,7 @@ class Call {
   /// One of `options`, of which the first is the default.
   std::string_view choice(std::string_view name, std::initializer_list<std::string_view> options);
   std::optional<Axes> integers(std::string_view name);
+  std::optional<std::vector<float>> reals(std::string_view name);
   /// The attribute "axis", counted from the front.
   int64_t axis(int64_t rank, std::optional<int64_t> fallback = {});
   std::optional<Tensor> tensor(std::string_view name);
@@ -66,13 +71,18 @@ class Call {
   std::optional<Axes> attribute_or_input(std::string_view name, size_t position);
   /// Throws unless the attribute is missing or has the one value that the converter handles.
   void expect_default(std::string_view name, int64_t value);
-  /// Throws if the converter ignored an attribute, which might have changed the op's meaning.
-  void expect_all_attributes_read() const;
+  /// Throws if the converter ignored an attribute or an input, which might have changed the op's
+  /// meaning.
+  void expect_all_read() const;
 
  private:
+  /// The attribute, or null. Throws if it holds anything but one number, or a list if `is_list`.
+  const AttributeProto* numeric(std::string_view name, bool is_list);
+
   const NodeProto& node_;
   std::vector<Datum> inputs_;
   Scope& scope_;
+  mutable std::vector<bool> is_read_;  ///< For each input.
   std::set<std::string_view> read_;
 };
 
@@ -123,6 +133,9 @@ Value as_matrix(Value x, int64_t axis);
 
 /// `x` under another shape, whose sizes must be those that it has.
 Value expect_shape(Value x, const Shape& shape, std::string_view what);
+
+/// `x`, computed so that a call raises unless each of its integers is in [0, count).
+Value expect_below(Value x, Expr count);
 
 /// A size that must be the same in every call.
 int64_t fixed(Expr size, std::string_view what);

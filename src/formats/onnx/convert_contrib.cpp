@@ -9,45 +9,51 @@ using namespace ops;
 
 Value plus_optional(Value x, Value bias) { return bias ? x + bias : x; }
 
-void refuse_inputs_from(const Call& call, size_t first) {
-  for (size_t position = first; position < call.data().size(); ++position) {
-    if (call.optional_input(position)) fail("input {} is not supported", position);
-  }
-}
-
 std::optional<double> scale_of(Call& call) {
   const double scale = call.real("scale", 0);
   return scale == 0 ? std::nullopt : std::optional(scale);
 }
 
-/// The mask gives each row's end, or its end and then its start, or a flag for each key or score.
+/// Which keys a mask of bounds leaves. It has each row's end. Then come either each row's start, or
+/// 2 * batch + 2 running sums that say nothing more.
+Value within_bounds(Value key, Value mask, Expr batch) {
+  Graph& graph = mask.graph();
+  const Expr count = mask.shape()[0];
+  graph.require(
+      {sym::Relation::equal, (count - batch) * (count - 2 * batch) * (count - 3 * batch - 2), 0},
+      [&] { return strformat("the mask {} does not suit a batch of {}", mask.type(), batch); });
+  const auto bounds = [&](Expr first) {
+    return reshape(slice(mask, 0, first, batch), {batch, 1, 1, 1});
+  };
+  if (count == batch) return lt(key, bounds(0));
+  const Value has_starts = eq(size(graph, count), size(graph, 2 * batch));
+  return lt(key, bounds(0)) & ge(key, where(has_starts, bounds(count - batch), 0));
+}
+
+/// The mask gives bounds, or a flag for each key or score.
 void apply_masks(Call& call, Attention& attention, Value mask, Expr past_length) {
   Graph& graph = call.graph();
   const double filter = call.real("mask_filter_value", -10000);
   const Value key = attention.key_positions();
-  const Expr batch = attention.q.shape()[0];
   if (call.flag("unidirectional")) {
-    attention.keep_only(le(key, attention.query_positions(size(graph, past_length))));
+    const Value query = attention.query_positions(size(graph, past_length));
+    const Expr end = past_length + attention.q.shape()[2];
+    // Where there are more new keys than queries, the last query sees them all.
+    attention.keep_only(end == attention.k.shape()[2]
+                            ? le(key, query)
+                            : le(key, query) | eq(query, size(graph, end - 1)));
   }
   if (!mask) return;
   if (mask.rank() > 3 || mask.rank() == 0) fail("the mask {} is not supported", mask.type());
-  Value is_seen;
-  if (mask.rank() == 1) {
-    const auto bounds = [&](Expr first) {
-      return reshape(slice(mask, 0, first, batch), {batch, 1, 1, 1});
-    };
-    const bool has_starts = mask.shape()[0] == 2 * batch;
-    if (!has_starts) mask = expect_shape(mask, {batch}, "the mask");
-    is_seen = has_starts ? lt(key, bounds(0)) & ge(key, bounds(batch)) : lt(key, bounds(0));
-  } else {
-    is_seen = gt(unsqueeze(mask.rank() == 2 ? unsqueeze(mask, 1) : mask, 1), 0);
-  }
+  const Value is_seen = mask.rank() == 1
+                            ? within_bounds(key, mask, attention.q.shape()[0])
+                            : gt(unsqueeze(mask.rank() == 2 ? unsqueeze(mask, 1) : mask, 1), 0);
   attention.add_bias(where(is_seen, 0, full(attention.q, {}, filter)));
 }
 
 Values packed_attention(Call& call) {
-  refuse_inputs_from(call, 6);
   call.expect_default("do_rotary", 0);
+  call.attribute("rotary_embedding_dim");  // It applies only with that.
   call.expect_default("past_present_share_buffer", 0);
   const Value all =
       plus_optional(matmul(call.input(0, 3), call.input(1, 2)), call.optional_input(2));
@@ -71,7 +77,6 @@ Values packed_attention(Call& call) {
 }
 
 Values multi_head_attention(Call& call) {
-  refuse_inputs_from(call, 8);
   Values parts;
   Expr start = 0;
   for (size_t i = 0; i < 3; ++i) {
@@ -103,50 +108,97 @@ Values grouped_heads(Call& call) {
           slice(all, 1, heads + key_heads, key_heads)};
 }
 
-/// A cache of `length` places: the past up to each row's `offset`, the new entries, and zeros.
-Value updated_cache(Value past, Value entries, Value offset, Expr length) {
+/// A cache of `length` places: the past up to each row's `end`, the new entries, and zeros.
+Value updated_cache(Value past, Value entries, Value end, Expr length) {
   Graph& graph = entries.graph();
   const Value place = reshape(iota(graph, length), {length, 1});
-  const Value is_new = ge(place, offset) & lt(place - offset, size(graph, entries.shape()[2]));
+  const auto earlier = [&] {
+    return where(lt(place, end), pad(past, 2, 0, length - past.shape()[2], full(past, {}, 0)), 0);
+  };
+  if (past && entries.shape()[2] == 0) return earlier();
+  const Value is_new = ge(place, end) & lt(place - end, size(graph, entries.shape()[2]));
   const Value fresh = apply(Op::gather, {entries, positions(entries, 0), positions(entries, 1),
-                                         where(is_new, place - offset, 0), positions(entries, 3)});
-  if (!past) return where(is_new, fresh, 0);
-  const Value grown = pad(past, 2, 0, length - past.shape()[2], full(past, {}, 0));
-  return where(is_new, fresh, where(lt(place, offset), grown, 0));
+                                         where(is_new, place - end, 0), positions(entries, 3)});
+  return past ? where(is_new, fresh, earlier()) : where(is_new, fresh, 0);
+}
+
+/// The row of the table at `position` for each of `places`. ONNX Runtime takes the rows to be
+/// `pairs` long, however wide the table says that they are.
+Value angles_at(Call& call, size_t position, Expr pairs, Value places) {
+  const Value table = call.input(position, 2);
+  const Shape shape = {table.shape()[0], pairs};
+  return take(reshape(slice(flatten(table), 0, 0, element_count(shape)), shape), 0, places);
+}
+
+/// Each token's row in the tables of angles, as [batch, tokens].
+Value rotary_places(Call& call, Value offset, Value is_first_prompt, Expr tokens) {
+  const Expr batch = offset.shape()[0];
+  const Value steps = iota(call.graph(), tokens);
+  if (!call.optional_input(9)) return reshape(offset, {batch, 1}) + steps;
+  const Value given = flatten(call.input(9, 2));
+  // Of the positions for a first prompt, only the very first counts.
+  return where(is_first_prompt, slice(given, 0, 0, sym::min(given.shape()[0], 1)) + steps,
+               reshape(slice(given, 0, 0, batch * tokens), {batch, tokens}));
+}
+
+/// Accepts the settings of a quantised or windowed cache, and of norms, where they ask for none.
+void expect_plain_cache(Call& call) {
+  call.choice("k_quant_type", {"NONE"});
+  call.choice("v_quant_type", {"NONE"});
+  for (const char* name : {"kv_cache_bit_width", "qk_output", "sliding_window_cache"})
+    call.expect_default(name, 0);
+  for (const char* name : {"q_norm_epsilon", "k_norm_epsilon", "qk_norm_epsilon"})
+    call.attribute(name);
 }
 
 Values group_query_attention(Call& call) {
-  refuse_inputs_from(call, 11);
-  call.expect_default("qk_output", 0);
-  if (call.integer("smooth_softmax", 0) == 1) fail("smooth_softmax is not supported");
+  expect_plain_cache(call);
   Graph& graph = call.graph();
   Values parts = grouped_heads(call);
   const Expr batch = parts[0].shape()[0];
-  const Value count = size(graph, parts[0].shape()[2]);
+  const Expr tokens = parts[0].shape()[2];
+  // With no new keys, the cache already has those of these tokens, from another layer.
+  const bool shares_cache = parts[1].shape()[2] == 0;
+  for (const Value part : std::span(parts).subspan(1)) {
+    graph.require({sym::Relation::equal, part.shape()[2], shares_cache ? 0 : tokens},
+                  [] { return "the queries, keys and values differ in length"; });
+  }
   const Expr total = call.size(6, Sign::nonnegative);
-  const Value lengths = reshape(cast(call.input(5), DType::i64), {batch, 1, 1, 1}) + 1;
+  const Value past = call.optional_input(3) ? call.input(3, 4) : Value();
+  const Expr held = past ? past.shape()[2] : 0;
+  const Expr length = sym::max(held, total);
+  const Value lengths = expect_below(reshape(call.input(5), {batch, 1, 1, 1}), length) + 1;
   // A first prompt may be padded at its end, so its rows all start at 0.
-  const Value offset = where(eq(size(graph, total), count), 0, lengths - count);
+  const Value is_first_prompt = eq(size(graph, total), size(graph, tokens));
+  const Value offset =
+      expect_below(where(is_first_prompt, 0, lengths - size(graph, tokens)), held + 1);
   const bool is_interleaved = call.flag("rotary_interleaved");
   if (call.flag("do_rotary")) {
-    const Value places = call.optional_input(9)
-                             ? call.input(9, 2)
-                             : reshape(offset, {batch, 1}) + iota(graph, parts[0].shape()[2]);
-    for (Value& part : std::span(parts).first(2)) {
-      part = rotate(part, take(call.input(7, 2), 0, places), take(call.input(8, 2), 0, places),
+    const Value places = rotary_places(call, offset, is_first_prompt, tokens);
+    const Expr pairs = call.input(7, 2).shape()[1];
+    for (Value& part : std::span(parts).first(shares_cache ? 1 : 2))
+      part = rotate(part, angles_at(call, 7, pairs, places), angles_at(call, 8, pairs, places),
                     is_interleaved);
-    }
+  } else {
+    for (const size_t position : {7, 8, 9}) call.ignore_input(position);
   }
-  const Value past = call.optional_input(3) ? call.input(3, 4) : Value();
-  const Expr length = past ? sym::max(past.shape()[2], total) : total;
-  Attention attention{parts[0], updated_cache(past, parts[1], offset, length),
-                      updated_cache(past ? call.input(4, 4) : past, parts[2], offset, length),
+  const Value end = shares_cache ? lengths : offset;
+  Attention attention{parts[0], updated_cache(past, parts[1], end, length),
+                      updated_cache(past ? call.input(4, 4) : past, parts[2], end, length),
                       scale_of(call), call.real("softcap", 0)};
+  if (call.integer("smooth_softmax", 0) == 1) attention.sinks = full(parts[0], {}, 0);
+  if (const Value sinks = call.optional_input(11))
+    attention.sinks = reshape(sinks, {parts[0].shape()[1], 1, 1});
   const Value key = attention.key_positions();
-  const Value query = attention.query_positions(offset);
-  attention.keep_only(le(key, query) & lt(key, lengths));
-  if (const int64_t window = call.integer("local_window_size", -1); window >= 0)
+  Value query = attention.query_positions(offset);
+  // With these, ONNX Runtime gives a query in the padding the window of the last real one.
+  if (attention.softcap != 0 || attention.sinks) query = min(query, lengths - 1);
+  const bool is_causal = call.flag("causal", true);
+  attention.keep_only(is_causal ? le(key, query) & lt(key, lengths) : lt(key, lengths));
+  if (const int64_t window = call.integer("local_window_size", -1); window >= 0) {
+    if (!is_causal) fail("a local window needs causal=1");
     attention.keep_only(lt(query - key, window));
+  }
   if (const Value bias = call.optional_input(10))
     attention.add_bias(pad(bias, -1, 0, length - size_along(bias, -1), full(bias, {}, 0)));
   return {merge_heads(attention.result()), attention.k, attention.v};
@@ -155,19 +207,23 @@ Values group_query_attention(Call& call) {
 Value contrib_rotary_embedding(Call& call) {
   call.expect_default("is_packed_batching", 0);
   if (call.real("scale", 1) != 1) fail("a scale is not supported");
-  call.attribute("rotary_embedding_dim");  // The tables' width says the same.
   const Value x = call.input(0);
+  const Expr width = call.input(2, 2).shape()[1];
+  const int64_t turned_depth = call.integer("rotary_embedding_dim", 0);
   int64_t heads = call.integer("num_heads", 0);
   if (heads == 0 && x.rank() == 3) {
-    const int64_t depth = 2 * fixed(call.input(2, 2).shape()[1], "the tables' width");
+    const int64_t depth = 2 * fixed(width, "the tables' width");
     heads = fixed(x.shape()[2], "the hidden size") / std::max<int64_t>(depth, 1);
   }
   const Value split = split_heads(x, heads);
+  const Expr tokens = split.shape()[2];
   Value places = call.input(1);
-  if (element_count(places.shape()) == 1)  // It is that of the first token.
-    places = reshape(places, {1, 1}) + iota(call.graph(), split.shape()[2]);
-  const Value turned = rotate(split, take(call.input(2, 2), 0, places),
-                              take(call.input(3, 2), 0, places), call.flag("interleaved"));
+  if (places.rank() < 2)  // It is that of the first token.
+    places = reshape(places, {1, 1}) + iota(call.graph(), tokens);
+  places = expect_shape(places, {places.shape()[0], tokens}, "the positions");
+  const Expr pairs = turned_depth > 0 ? turned_depth / 2 : width;
+  const Value turned = rotate(split, angles_at(call, 2, pairs, places),
+                              angles_at(call, 3, pairs, places), call.flag("interleaved"));
   return x.rank() == 4 ? turned : merge_heads(turned);
 }
 
@@ -195,6 +251,7 @@ Values embed_layer_norm(Call& call) {
   const Value ids = call.input(0, 2);
   const Value places = call.optional_input(8) ? call.input(8) : positions(ids, 1);
   Value sum = take(call.input(2), 0, ids) + take(call.input(3), 0, places);
+  call.ignore_input(4);  // With no segments, their table adds nothing.
   if (call.optional_input(1)) sum = sum + take(call.input(4), 0, call.input(1));
   const Value mask = call.optional_input(7);
   const Value lengths =
@@ -210,14 +267,13 @@ Converter bias_gelu(bool approximate) {
 }
 
 Value fused_matmul(Call& call) {
-  call.expect_default("transBatchA", 0);
-  call.expect_default("transBatchB", 0);
-  const auto operand = [&](size_t position, std::string_view transposed) {
-    const Value x = call.input(position);
-    return call.flag(transposed) && x.rank() > 1 ? transpose(x) : x;
+  const auto operand = [&](size_t position, const std::string& letter) {
+    Value x = call.input(position);
+    if (call.flag("transBatch" + letter)) x = move_axis(x, 0, -2);
+    return call.flag("trans" + letter) && x.rank() > 1 ? transpose(x) : x;
   };
-  const Value lhs = operand(0, "transA");
-  return matmul(lhs, operand(1, "transB")) * call.real("alpha", 1);
+  const Value lhs = operand(0, "A");
+  return matmul(lhs, operand(1, "B")) * call.real("alpha", 1);
 }
 
 }  // namespace

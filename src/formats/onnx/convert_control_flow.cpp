@@ -95,7 +95,7 @@ Data unrolled_loop(Call& call, const GraphProto& body, Value count, Value condit
     state.insert(state.begin(), {constant(call.graph(), tensor_of(turn, DType::i64)), condition});
     const Data made = call.scope().inline_graph(body, state);
     if (made.size() <= carried) fail("its body returns only {} values", made.size());
-    condition = made[0].tensor();
+    if (call.optional_input(1)) condition = made[0].tensor();
     state.assign(made.begin() + 1, made.begin() + 1 + static_cast<int64_t>(carried));
     items.resize(made.size() - 1 - carried);
     for (size_t i = 0; i < items.size(); ++i) items[i].push_back(made[1 + carried + i].tensor());
@@ -148,6 +148,9 @@ Values scan(Call& call) {
     const Axes given = call.integers(name).value_or(Axes());
     return position < given.size() ? given[position] : 0;
   };
+  // With no scanned output, these are empty.
+  call.attribute("scan_output_axes");
+  call.attribute("scan_output_directions");
   Values scanned;
   for (const Value given : std::span(inputs).subspan(carried)) {
     Value x = move_axis(given, setting("scan_input_axes", scanned.size()), 0);

@@ -19,10 +19,8 @@ Values convert_constant(Call& call) {
     return ops::constant(graph,
                          Tensor::borrow(dtype, {std::ssize(numbers)}, numbers.data()).clone());
   };
-  if (const auto* list = call.attribute("value_ints"))
-    return {vector_of(list->integers, DType::i64)};
-  if (const auto* list = call.attribute("value_floats"))
-    return {vector_of(list->floats, DType::f32)};
+  if (const auto list = call.integers("value_ints")) return {vector_of(*list, DType::i64)};
+  if (const auto list = call.reals("value_floats")) return {vector_of(*list, DType::f32)};
   if (const auto number = call.real("value_float"))
     return {ops::constant(graph, tensor_of(*number, DType::f32))};
   if (call.attribute("value_int") == nullptr) fail("only dense numbers are supported");

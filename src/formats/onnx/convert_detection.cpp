@@ -1,5 +1,6 @@
 // ONNX's ops on boxes.
 #include <cmath>
+#include <limits>
 
 #include "formats/onnx/call.h"
 #include "ops/indexing.h"
@@ -41,10 +42,12 @@ Value non_max_suppression(Call& call) {
                                          : literal(graph, fallback);
   };
   const Value limit = min(cast(setting(2, 0), DType::i64), size(graph, shape[2]));
-  LoopBuilder loop(graph, {gt(scores, setting(4, -HUGE_VAL))});
+  LoopBuilder loop(
+      graph, {call.optional_input(4) ? gt(scores, setting(4, 0.0)) : logical_not(is_nan(scores))});
   const Value is_left = loop.carried()[0];
+  const Value finite = max(loop[scores], std::numeric_limits<float>::lowest());
   const Value best =
-      apply(Op::argmax, {where(is_left, loop[scores], -HUGE_VAL)}, {.axis = 2, .keep_dims = true});
+      apply(Op::argmax, {where(is_left, finite, -HUGE_VAL)}, {.axis = 2, .keep_dims = true});
   const Value chosen = apply(Op::gather, {loop[edges], positions(best, 0), best});
   const Value is_near = gt(overlap_ratio(unsqueeze(loop[edges], 1), chosen), loop[setting(3, 0.0)]);
   const Value stays = is_left & logical_not(is_near) & ne(positions(is_left, 2), best);
@@ -60,9 +63,10 @@ Value roi_align(Call& call) {
   Graph& graph = call.graph();
   const Value x = widen(call.input(0, 4));
   const Expr count = call.input(2, 1).shape()[0];
+  const std::string_view usual = call.opset() < 16 ? "output_half_pixel" : "half_pixel";
+  const std::string_view other = call.opset() < 16 ? "half_pixel" : "output_half_pixel";
   const bool is_centred =
-      call.text("coordinate_transformation_mode",
-                call.opset() < 16 ? "output_half_pixel" : "half_pixel") == "half_pixel";
+      call.choice("coordinate_transformation_mode", {usual, other}) == "half_pixel";
   const Value boxes =
       widen(expect_shape(call.input(1), {count, 4}, "the boxes")) * call.real("spatial_scale", 1) -
       (is_centred ? 0.5 : 0);

@@ -1,5 +1,6 @@
 // ONNX's elementwise ops.
 #include <cmath>
+#include <limits>
 
 #include "formats/onnx/call.h"
 #include "formats/onnx/functions.h"
@@ -71,14 +72,21 @@ Values power(Call& call) {
   return {cast(binary(Op::pow, cast(base, working), cast(exponent, working)), base.dtype())};
 }
 
-Values clip(Call& call) {
+Value clip(Call& call) {
+  static const std::map<DType, double> largest = {{DType::f16, 0x1.ffcp15},
+                                                  {DType::bf16, 0x1.fep127},
+                                                  {DType::f32, std::numeric_limits<float>::max()},
+                                                  {DType::f64, std::numeric_limits<double>::max()}};
   Value x = call.input(0);
-  // Before opset 11 the bounds are attributes.
-  if (const std::optional<double> low = call.real("min")) x = binary(Op::max, x, *low);
-  if (const std::optional<double> high = call.real("max")) x = binary(Op::min, x, *high);
-  if (const Value low = call.optional_input(1)) x = binary(Op::max, x, cast(low, x.dtype()));
-  if (const Value high = call.optional_input(2)) x = binary(Op::min, x, cast(high, x.dtype()));
-  return {x};
+  const auto limit = [&](Op op, std::string_view name, size_t position, double sign) {
+    // Before opset 11 the bounds are attributes. A missing one is finite, so it clips an infinity.
+    if (const std::optional<double> number = call.real(name)) return binary(op, x, *number);
+    if (const Value given = call.optional_input(position))
+      return binary(op, x, cast(given, x.dtype()));
+    return is_float(x.dtype()) ? binary(op, x, sign * largest.at(x.dtype())) : x;
+  };
+  x = limit(Op::max, "min", 1, -1);
+  return limit(Op::min, "max", 2, 1);
 }
 
 Values signum(Call& call) {

@@ -9,18 +9,20 @@ namespace {
 
 using namespace ops;
 
-/// With a `seed`, every call draws the same.
-Value draw_bits(Call& call, const Shape& shape) {
+/// The node's key for this call. A `seed` decides the keys of all the calls since the load.
+Value draw_key(Call& call) {
   const std::optional<double> seed = call.real("seed");
-  const Value key =
-      seed ? literal(call.graph(), std::bit_cast<int64_t>(*seed)) : call.graph().add(Op::seed, {});
-  return random_bits(key, call.scope().session().random_streams++, shape);
+  if (!seed) return call.graph().add(Op::seed, {});
+  return apply(Op::next_seed, {literal(call.graph(), std::bit_cast<int64_t>(*seed))});
 }
+
+Value draw_bits(Call& call, const Shape& shape) { return random_bits(draw_key(call), 0, shape); }
 
 /// The type that the attributes give, or else the input's.
 Type drawn_type(Call& call) {
-  Type type = call.data().empty() ? Type() : call.input(0).type();
-  if (call.data().empty()) {
+  const Value like = call.optional_input(0);
+  Type type = like ? like.type() : Type();
+  if (!like) {
     const std::optional<Axes> shape = call.integers("shape");
     if (!shape) fail("the attribute \"shape\" is missing");
     type.shape.assign(shape->begin(), shape->end());
@@ -38,8 +40,9 @@ Value uniform(Call& call) {
 
 Value normal(Call& call) {
   const Type type = drawn_type(call);
-  const Value bits = draw_bits(call, type.shape);
-  const Value unit = standard_normal(bits, draw_bits(call, type.shape), type.dtype);
+  const Value key = draw_key(call);
+  const Value bits = random_bits(key, 0, type.shape);
+  const Value unit = standard_normal(bits, random_bits(key, 1, type.shape), type.dtype);
   return cast(unit * call.real("scale", 1) + call.real("mean", 0), type.dtype);
 }
 
@@ -65,6 +68,7 @@ Values dropout(Call& call) {
   const DType flags = call.opset() < 10 ? x.dtype() : DType::boolean;
   if (!training || single_number(training) == Number(int64_t{0})) {
     call.attribute("seed");
+    call.ignore_input(1);
     return {x, cast(full(x, x.shape(), 1), flags)};
   }
   const Value given = call.optional_input(1) ? call.input(1) : full(x, {}, 0.5);

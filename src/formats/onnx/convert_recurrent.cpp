@@ -19,8 +19,7 @@ std::vector<Activation> activations_of(Call& call, std::vector<std::string_view>
   }
   // Each function that has a parameter takes the next one.
   const auto supply = [&](std::string_view name) {
-    const AttributeProto* given = call.attribute(name);
-    return [numbers = given != nullptr ? given->floats : std::vector<float>(),
+    return [numbers = call.reals(name).value_or(std::vector<float>()),
             next = size_t{0}](double fallback) mutable {
       return next < numbers.size() ? numbers[next++] : fallback;
     };
@@ -125,7 +124,6 @@ class Layer {
         cell_(cell),
         is_batch_first_(call.flag("layout")),
         x_(time_first(call.input(0, 3))) {
-    call.attribute("hidden_size");  // The weights' shapes say the same.
     const std::string_view direction =
         call.choice("direction", {"forward", "reverse", "bidirectional"});
     directions_ = direction == "bidirectional" ? 2 : 1;
@@ -159,7 +157,11 @@ class Layer {
   Values run_direction(int64_t direction) {
     const bool backwards = is_reversed_ || direction == 1;
     const Expr steps = x_.shape()[0];
-    const Expr width = call_.input(2, 3).shape()[2];
+    const Expr width = call_.attribute("hidden_size") != nullptr ? call_.count("hidden_size")
+                                                                 : call_.input(2, 3).shape()[2];
+    expect_shape(call_.input(2), {directions_, width * cell_.gates, width}, "R");
+    if (call_.optional_input(3))
+      expect_shape(call_.input(3), {directions_, 2 * width * cell_.gates}, "B");
     const Shape shape = {x_.shape()[1], width};
     const Value weights =
         expect_shape(call_.input(1), {directions_, width * cell_.gates, x_.shape()[2]}, "W");
@@ -174,6 +176,13 @@ class Layer {
               ? expect_shape(select(time_first(call_.input(i, 3)), 0, direction), shape, "a state")
               : full(x_, shape, 0));
     }
+    Value lengths = call_.optional_input(4);
+    if (lengths) {
+      lengths =
+          unsqueeze(expect_below(expect_shape(lengths, {shape[0]}, "the lengths"), steps + 1), 1);
+      // A row of no steps ends with zeros, as in ONNX Runtime.
+      for (Value& start : starts) start = where(eq(lengths, 0), 0, start);
+    }
     LoopBuilder loop(call_.graph(), starts);
     const Value time =
         backwards ? size(loop.graph(), steps - 1) - loop.iteration() : loop.iteration();
@@ -182,9 +191,8 @@ class Layer {
                               std::span(activations_).subspan(direction * count, count),
                               take(loop[driven], 0, time)});
     Value output = next[0];
-    if (call_.optional_input(4)) {
-      const Value lengths = expect_shape(call_.input(4), {shape[0]}, "the lengths");
-      const Value is_running = lt(time, unsqueeze(loop[lengths], 1));
+    if (lengths) {
+      const Value is_running = lt(time, loop[lengths]);
       output = where(is_running, output, 0);
       for (size_t i = 0; i < next.size(); ++i)
         next[i] = where(is_running, next[i], loop.carried()[i]);

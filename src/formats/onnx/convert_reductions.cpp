@@ -18,11 +18,12 @@ using ops::cast;
 using Reduce = std::function<Value(Value, const Attributes&)>;
 
 Value reduce_given_axes(Call& call, const Reduce& reduce) {
-  call.attribute("noop_with_empty_axes");
   const Value x = call.input(0);
+  const bool empty_means_all = !call.flag("noop_with_empty_axes");
   Attributes at;
   for (int64_t axis = 0; axis < x.rank(); ++axis) at.axes.push_back(2 * axis + 1);
-  const Value y = cast(reduce(paired_axes(call, ops::widen(x), call.input(1)), at), x.dtype());
+  const Value y =
+      cast(reduce(paired_axes(call, ops::widen(x), call.input(1), empty_means_all), at), x.dtype());
   return call.flag("keepdims", true) ? y : squeeze_axes(call, y, call.input(1));
 }
 
@@ -43,6 +44,11 @@ Converter primitive(Op op) {
 }
 
 Value sum_with(Value x, const Attributes& at) { return apply(Op::reduce_sum, {x}, at); }
+
+Value euclidean_norm(Value x, const Attributes& at) {
+  if (!is_float(x.dtype())) x = cast(x, DType::f64);
+  return ops::sqrt(sum_with(x * x, at));
+}
 
 Value mean_with(Value x, const Attributes& at) {
   if (is_float(x.dtype())) return apply(Op::mean, {x}, at);
@@ -112,8 +118,7 @@ Converters reduction_converters() {
       {"CumSum", running(Op::cumsum)},
       {"LogCumSumExp", running_log_sum_exp},
       {"ReduceL1", reduction([](Value x, At at) { return sum_with(apply(Op::abs, {x}), at); })},
-      {"ReduceL2",
-       reduction([](Value x, At at) { return apply(Op::sqrt, {sum_with(x * x, at)}); })},
+      {"ReduceL2", reduction(euclidean_norm)},
       {"ReduceLogSum", reduction([](Value x, At at) { return ops::log(sum_with(x, at)); })},
       {"ReduceLogSumExp", reduction(log_sum_exp)},
       {"ReduceMax", primitive(Op::reduce_max)},

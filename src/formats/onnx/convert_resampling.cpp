@@ -1,7 +1,9 @@
 // ONNX's ops that read an image between its pixels.
 #include <cmath>
+#include <numeric>
 
 #include "formats/onnx/call.h"
+#include "ir/arithmetic.h"
 #include "ir/infer.h"
 #include "ops/indexing.h"
 #include "ops/known_values.h"
@@ -17,24 +19,35 @@ struct Stretch {
   int64_t axis = 0;
   Expr length;
   Value scale;
-  Value start;  ///< The region of interest, as fractions of the axis.
+  bool is_ratio = false;  ///< Whether the scale stands for the exact ratio of the lengths.
+  Value start;            ///< The region of interest, as fractions of the axis.
   Value end;
 };
 
 Value real_size(Graph& graph, Expr length) { return cast(size(graph, length), DType::f32); }
 
-/// The floor of the product. A scale that is the f32 nearest to a simple fraction counts as that.
+/// The floor of the product in f32, as runtimes take it. That is a formula in the length only if
+/// the scale is a binary fraction: for any other, the product's rounding decides.
 Expr scaled_length(Call& call, Expr length, Value scale) {
-  constexpr int64_t max_denominator = 1024;
-  const std::optional<Number> known = single_number(settle(scale));
-  for (int64_t denominator = 1; known && denominator <= max_denominator; ++denominator) {
+  constexpr int64_t denominator = 256;
+  if (const std::optional<Number> known = single_number(settle(scale))) {
     const double wanted = as_real(*known);
     if (!(wanted > 0 && wanted < 1e9)) fail("cannot scale by {}", wanted);
-    const double numerator = std::round(wanted * static_cast<double>(denominator));
-    if (static_cast<float>(numerator / static_cast<double>(denominator)) == wanted)
-      return sym::floor_div(length * static_cast<int64_t>(numerator), denominator);
+    if (const double numerator = wanted * denominator; numerator == std::floor(numerator)) {
+      const int64_t common = std::gcd(static_cast<int64_t>(numerator), denominator);
+      return sym::floor_div(length * (static_cast<int64_t>(numerator) / common),
+                            denominator / common);
+    }
   }
-  return read_size(floor(real_size(call.graph(), length) * scale));
+  const Value product = cast(floor(real_size(call.graph(), length) * scale), DType::i64);
+  return call.scope().sizes_in(settle(product), Sign::nonnegative)[0];
+}
+
+/// Whole floats, brought into the range of an integer dtype.
+Value saturated(Value x, DType dtype) {
+  // The largest i64 is no f64, so the bound is the one below it.
+  const double highest = std::min(as_real(identity_of(Op::min, dtype)), std::nextafter(0x1p63, 0));
+  return clamp(x, as_real(identity_of(Op::max, dtype)), highest);
 }
 
 class Resizer {
@@ -58,22 +71,25 @@ class Resizer {
 
   [[nodiscard]] Value resize(Value x, const std::vector<Stretch>& stretches) const {
     const DType dtype = x.dtype();
-    if (mode_ != "nearest") x = widen_to_float(x);
+    if (mode_ != "nearest")
+      x = dtype == DType::i32 || dtype == DType::i64 ? cast(x, DType::f64) : widen_to_float(x);
     Value is_outside;
     for (const Stretch& stretch : stretches | std::views::reverse) {
       const Expr given = x.shape()[stretch.axis];
       const bool is_unit = single_number(settle(stretch.scale)) == Number(1.0);
       if (stretch.length == given && !crops() && is_unit) continue;
-      const Value source = source_of(stretch, given);
-      x = mode_ == "nearest" ? read(x, stretch.axis, nearest(source, stretch.scale))
+      const bool is_precise = mode_ == "nearest" ? stretch.is_ratio : x.dtype() == DType::f64;
+      const Value source =
+          source_of(stretch, given, is_precise && !crops() ? DType::f64 : DType::f32);
+      x = mode_ == "nearest" ? read(x, stretch.axis, nearest(source, stretch))
                              : filter(x, stretch, source);
       if (!crops()) continue;
       const Value leaves =
           along(lt(source, 0) | gt(source, size(x.graph(), given - 1)), x, stretch.axis);
       is_outside = is_outside ? is_outside | leaves : leaves;
     }
-    if (!is_float(dtype) && mode_ != "nearest") x = round(x);
-    return cast(is_outside ? where(is_outside, outside_, x) : x, dtype);
+    if (!is_float(dtype) && mode_ != "nearest") x = saturated(round(x), dtype);
+    return cast(is_outside ? where(is_outside, full(x, {}, outside_), x) : x, dtype);
   }
 
  private:
@@ -86,30 +102,40 @@ class Resizer {
     return take(x, axis, clamp(cast(place, DType::i64), 0, size(x.graph(), x.shape()[axis] - 1)));
   }
 
-  /// Where each output lies in the input.
-  [[nodiscard]] Value source_of(const Stretch& stretch, Expr given) const {
+  /// Where each output lies in the input. With a ratio in f64, the one division is the only step
+  /// that rounds, so a place that is on a pixel or halfway between two comes out exactly there.
+  [[nodiscard]] Value source_of(const Stretch& stretch, Expr given, DType dtype) const {
     Graph& graph = stretch.scale.graph();
-    const Value pixel = cast(iota(graph, stretch.length), DType::f32);
-    const Value from = real_size(graph, given);
-    const Value to = real_size(graph, stretch.length);
-    if (mapping_ == "asymmetric") return pixel / stretch.scale;
-    if (mapping_ == "tf_half_pixel_for_nn") return (pixel + 0.5) / stretch.scale;
+    const Value pixel = cast(iota(graph, stretch.length), dtype);
+    const Value from = cast(size(graph, given), dtype);
+    const Value to = cast(size(graph, stretch.length), dtype);
+    const bool is_exact = stretch.is_ratio && dtype == DType::f64;
+    const auto unscaled = [&](Value x) { return is_exact ? x * from / to : x / stretch.scale; };
+    if (mapping_ == "asymmetric") return unscaled(pixel);
+    if (mapping_ == "tf_half_pixel_for_nn")
+      return where(eq(stretch.scale, 1), pixel, unscaled(pixel + 0.5));
     if (mapping_ == "align_corners") return pixel * (from - 1) / max(to - 1, 1);
     if (crops()) {
-      const Value share = where(gt(to, 1), pixel / (to - 1), 0.5);
-      return (stretch.start + share * (stretch.end - stretch.start)) * (from - 1);
+      const Value extent = stretch.end - stretch.start;
+      return where(gt(to, 1), stretch.start * (from - 1) + pixel * extent * (from - 1) / (to - 1),
+                   (stretch.start + stretch.end) * 0.5 * (from - 1));
     }
-    const Value centre = (pixel + 0.5) / stretch.scale - 0.5;
+    const Value centre = unscaled(pixel + 0.5) - 0.5;
     if (mapping_ == "pytorch_half_pixel") return where(gt(to, 1), centre, 0);
-    return mapping_ == "half_pixel" ? centre
-                                    : centre + from / 2 * (1 - to / (from * stretch.scale));
+    if (mapping_ == "half_pixel" || stretch.is_ratio) return centre;
+    return centre + from / 2 * (1 - to / (from * stretch.scale));
   }
 
-  [[nodiscard]] Value nearest(Value source, Value scale) const {
-    if (rounding_ == "legacy") return where(lt(scale, 1), ceil(source), floor(source));
+  [[nodiscard]] Value nearest(Value source, const Stretch& stretch) const {
+    if (rounding_ == "legacy") return where(lt(stretch.scale, 1), ceil(source), floor(source));
     if (rounding_ == "floor") return floor(source);
     if (rounding_ == "ceil") return ceil(source);
-    return rounding_ == "round_prefer_ceil" ? floor(source + 0.5) : ceil(source - 0.5);
+    // A scale such as 0.3 was rounded to f32, so its ties lie a little to one side. The allowance
+    // is ONNX Runtime's.
+    const double allowance = source.dtype() == DType::f64 ? 0 : 1e-6;
+    const Value excess = source - floor(source) - 0.5;
+    return floor(source) +
+           (rounding_ == "round_prefer_ceil" ? ge(excess, -allowance) : gt(excess, allowance));
   }
 
   [[nodiscard]] Value filter(Value x, const Stretch& stretch, Value source) const {
@@ -169,6 +195,7 @@ void stretch_to_sizes(Call& call, std::vector<Stretch>& stretches) {
                                           : real_size(graph, sizes[i]) / real_size(graph, given);
     stretches[i].length = sizes[i];
     stretches[i].scale = scale;
+    stretches[i].is_ratio = policy == "stretch";
     common = common ? binary(policy == "not_larger" ? Op::min : Op::max, common, scale) : scale;
   }
   if (policy == "stretch") return;
@@ -179,10 +206,9 @@ void stretch_to_sizes(Call& call, std::vector<Stretch>& stretches) {
 }
 
 Value scales_of(Call& call, bool is_legacy) {
-  const AttributeProto* listed = call.attribute("scales");
-  if (listed == nullptr) return unless_empty(call.optional_input(is_legacy ? 1 : 2));
-  const Tensor given =
-      Tensor::borrow(DType::f32, {std::ssize(listed->floats)}, listed->floats.data());
+  const std::optional<std::vector<float>> listed = call.reals("scales");
+  if (!listed) return unless_empty(call.optional_input(is_legacy ? 1 : 2));
+  const Tensor given = Tensor::borrow(DType::f32, {std::ssize(*listed)}, listed->data());
   return constant(call.graph(), given.clone());
 }
 
@@ -194,6 +220,8 @@ Value resize(Call& call) {
   const auto count = std::ssize(sorted_axes(axes, x.rank()));
   const Value scales = scales_of(call, is_legacy);
   const Value region = resizer.crops() ? unless_empty(call.optional_input(1)) : Value();
+  call.ignore_input(1);  // No other mapping has a region of interest.
+  if (scales && unless_empty(call.optional_input(3))) fail("it has both scales and sizes");
   std::vector<Stretch> stretches;
   for (int64_t i = 0; i < count; ++i) {
     Stretch& stretch = stretches.emplace_back(Stretch{normalize_axis(axes[i], x.rank())});

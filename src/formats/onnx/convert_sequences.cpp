@@ -12,8 +12,8 @@ namespace supple::onnx {
 namespace {
 
 const Datum& sequence_in(Call& call) {
-  if (call.data().empty() || !call.data()[0].is_sequence()) fail("it needs a sequence");
-  return call.data()[0];
+  if (!call.datum(0).is_sequence()) fail("it needs a sequence");
+  return call.datum(0);
 }
 
 Results as_sequence(Values items) { return std::vector{Datum(std::move(items))}; }
@@ -49,18 +49,16 @@ Value sequence_length(Call& call) {
   return ops::cast(ops::size(call.graph(), length), DType::i64);
 }
 
-bool holds_something(const Call& call) {
-  return !call.data().empty() && (call.data()[0].value || call.data()[0].items);
-}
+bool holds_something(const Call& call) { return call.datum(0).value || call.datum(0).items; }
 
 Results optional(Call& call) {
   call.attribute("type");
-  return std::vector{call.data().empty() ? Datum() : call.data()[0]};
+  return std::vector{call.datum(0)};
 }
 
 Results optional_element(Call& call) {
   if (!holds_something(call)) fail("the optional is empty");
-  return call.data();
+  return std::vector{call.datum(0)};
 }
 
 Results split_to_sequence(Call& call) {

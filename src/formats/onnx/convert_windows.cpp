@@ -40,6 +40,7 @@ Sliding sliding_of(Call& call, Shape size) {
 }
 
 std::string_view padding_rule(Call& call) {
+  if (call.text("auto_pad", "").empty()) return "NOTSET";
   return call.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
 }
 
@@ -61,9 +62,18 @@ Sliding sliding_over(Call& call, const Shape& space, Shape size) {
   return sliding;
 }
 
+/// The sizes of the weight's filters, which `kernel_shape` may only repeat.
+Shape filter_size(Call& call) {
+  const Value weight = call.input(1);
+  const Shape size = space_of(weight);
+  if (call.integers("kernel_shape").value_or(Axes()).empty()) return size;
+  const Shape stated = listed(call, "kernel_shape", size.size(), 0);
+  return space_of(
+      expect_shape(weight, joined({std::span(weight.shape()).first(2), stated}), "the weight"));
+}
+
 Value conv(Call& call) {
-  call.attribute("kernel_shape");  // The weight's shape says the same.
-  const Sliding sliding = sliding_over(call, space_of(call.input(0)), space_of(call.input(1)));
+  const Sliding sliding = sliding_over(call, space_of(call.input(0)), filter_size(call));
   return apply(Op::conv, {call.input(0), call.input(1), call.optional_input(2)},
                conv_attributes(sliding, call.count("group", 1)));
 }
@@ -74,10 +84,9 @@ Value with_bias(Value y, Value bias, DType dtype) {
 }
 
 Value conv_transpose(Call& call) {
-  call.attribute("kernel_shape");
   const Value x = call.input(0);
   const Value weight = call.input(1, x.rank());
-  Sliding sliding = sliding_of(call, space_of(weight));
+  Sliding sliding = sliding_of(call, filter_size(call));
   const std::string_view rule = padding_rule(call);
   const Axes wanted = call.integers("output_shape").value_or(Axes());
   if (!wanted.empty() && std::ssize(wanted) < sliding.rank())
@@ -114,10 +123,9 @@ Values causal_conv(Call& call) {
 }
 
 Value deform_conv(Call& call) {
-  call.attribute("kernel_shape");
   const Value x = widen(call.input(0));
   const Value weight = widen(call.input(1, x.rank()));
-  const Sliding sliding = sliding_of(call, space_of(weight));
+  const Sliding sliding = sliding_of(call, filter_size(call));
   const Expr batch = x.shape()[0];
   const Expr taps = element_count(sliding.size);
   const int64_t sets = call.count("offset_group", 1);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "formats/onnx/inlining.h"
 #include "formats/onnx/input_sizes.h"
 #include "formats/onnx/keeper.h"
 #include "formats/onnx/lookup.h"
@@ -54,6 +55,9 @@ Graph import_graph(const Model& model, TensorLoader& tensors, const SizeNames& n
 void read_metadata(const Model& model, Source& source) {
   source.model_fields = only_fields(model.bytes, {4, 5, 6, 14});
   source.graph_fields = only_fields(model.graph.bytes, {2, 10, 16});
+  for (const TensorProto& weight : model.graph.initializers) {
+    if (has_dtype(weight.data_type)) source.weight_dtypes.insert(dtype_from_onnx(weight.data_type));
+  }
   for (const auto* values : {&model.graph.inputs, &model.graph.outputs}) {
     for (const ValueInfo& value : *values)
       source.notes[std::string(value.name)] = only_fields(value.bytes, {3, 4});
@@ -76,7 +80,8 @@ Graph import_model(const MappedFile& file, const std::filesystem::path& path, So
           fail("opset {} is not supported; Supple reads {} to {}", model.opset, oldest_opset,
                newest_opset);
         }
-        TensorLoader tensors(file, path.parent_path());
+        check_inlined_size(model);
+        TensorLoader tensors(file, path);
         const auto import = [&](const SizeNames& names) {
           return import_graph(model, tensors, names, keeper ? &*keeper : nullptr);
         };

@@ -1,8 +1,8 @@
 #include "formats/onnx/keeper.h"
 
 #include <algorithm>
-#include <set>
 
+#include "formats/onnx/order.h"
 #include "formats/onnx/versions.h"
 #include "ops/known_values.h"
 
@@ -92,23 +92,6 @@ bool Keeper::can_keep(const NodeProto& node, int64_t opset, std::span<const Datu
       means_the_same &= carries_over(part.op_type, opset, opset_);
   });
   return means_the_same;
-}
-
-std::vector<std::string_view> Keeper::captures_of(const NodeProto& node) {
-  std::set<std::string_view> all;
-  for (const AttributeProto& attribute : node.attributes) {
-    if (!attribute.graph) continue;
-    std::set<std::string_view> read;
-    for (const ValueInfo& output : attribute.graph->outputs) read.insert(output.name);
-    for (const NodeProto& inner : attribute.graph->nodes) {
-      read.insert(inner.inputs.begin(), inner.inputs.end());
-      for (const std::string_view name : captures_of(inner)) read.insert(name);
-    }
-    for_each_name(*attribute.graph, [&](std::string_view name) { read.erase(name); });
-    all.merge(read);
-  }
-  all.erase("");
-  return {all.begin(), all.end()};
 }
 
 std::vector<std::optional<Type>> Keeper::stated_types(const NodeProto& node,

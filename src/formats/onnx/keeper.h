@@ -17,8 +17,6 @@ class Keeper {
   [[nodiscard]] bool can_keep(const NodeProto& node, int64_t opset,
                               std::span<const Datum> inputs) const;
 
-  /// The names that the node's subgraphs read from outside.
-  static std::vector<std::string_view> captures_of(const NodeProto& node);
   /// The types that the file states for the node's outputs. Sizes may be stale, so each is new.
   [[nodiscard]] std::vector<std::optional<Type>> stated_types(const NodeProto& node,
                                                               const Graph& graph) const;

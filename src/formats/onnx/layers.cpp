@@ -1,5 +1,7 @@
 #include "formats/onnx/layers.h"
 
+#include <utility>
+
 namespace supple::onnx {
 
 using namespace ops;
@@ -54,18 +56,23 @@ Values Attention::stages() const {
   const Attention plain = scaled(*this);
   Values values = {matmul(widen(plain.q), transpose(widen(repeat_heads(k, q.shape()[1])))) *
                    plain.scale.value_or(1)};
-  values.push_back(softcap == 0 ? values[0] : tanh(values[0] / softcap) * softcap);
+  values.push_back(softcap > 0 ? tanh(values[0] / softcap) * softcap : values[0]);
   Value masked = bias ? values[1] + bias : values[1];
   if (keep) masked = where(keep, masked, fill);
   values.push_back(masked);
+  Shape shape = masked.shape();
+  const Expr keys = std::exchange(shape[3], 1);
+  if (sinks) masked = cat({masked, broadcast(cast(sinks, masked.dtype()), shape)}, 3);
   const Value sees_nothing = eq(reduce(Op::reduce_max, masked, {3}), -INFINITY);
-  values.push_back(where(sees_nothing, 0, apply(Op::softmax, {masked}, {.axis = 3})));
+  values.push_back(
+      slice(where(sees_nothing, 0, apply(Op::softmax, {masked}, {.axis = 3})), 3, 0, keys));
   return values;
 }
 
 Value Attention::result() const {
   const Expr heads = q.shape()[1];
-  if (softcap != 0) return cast(matmul(stages()[3], widen(repeat_heads(v, heads))), q.dtype());
+  if (softcap > 0 || sinks)
+    return cast(matmul(stages()[3], widen(repeat_heads(v, heads))), q.dtype());
   const Attention plain = scaled(*this);
   return apply(
       Op::attention,

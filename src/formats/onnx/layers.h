@@ -21,9 +21,11 @@ struct Attention {
   Value k;
   Value v;
   std::optional<double> scale;  ///< By default, 1 over the root of the depth.
-  double softcap = 0;
+  double softcap = 0;           ///< Unless it is positive, there is no cap.
   Value bias;
   Value keep;
+  Value sinks;  ///< One more score for each head, which takes its share of the weight and has no
+                ///< value.
   double fill = -std::numeric_limits<double>::infinity();
 
   void add_bias(Value more);

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "base/fail.h"
+#include "formats/onnx/order.h"
 
 namespace supple::onnx {
 namespace {
@@ -169,6 +170,7 @@ GraphProto read_graph(Reader reader, int depth) {
       default: reader.skip();
     }
   }
+  sort_nodes(graph);
   return graph;
 }
 
@@ -189,22 +191,26 @@ void read_opset(Reader reader, int64_t& standard, Model& model) {
   }
 }
 
-FunctionProto read_function(Reader reader, Model& model) {
+void read_function(Reader reader, Model& model) {
   FunctionProto function;
+  std::string_view domain;
+  std::string_view name;
+  std::string_view overload;
   while (reader.next()) {
     switch (reader.tag_and_type()) {
-      case bytes(1): function.name = text(reader); break;
+      case bytes(1): name = text(reader); break;
       case bytes(4): function.body.inputs.push_back({text(reader)}); break;
       case bytes(5): function.body.outputs.push_back({text(reader)}); break;
       case bytes(7): function.body.nodes.push_back(read_node(reader.get_message(), 0)); break;
       case bytes(9): read_opset(reader.get_message(), function.opset, model); break;
-      case bytes(10): function.domain = text(reader); break;
+      case bytes(10): domain = text(reader); break;
       case bytes(11): function.defaults.push_back(read_attribute(reader.get_message(), 0)); break;
-      case bytes(13): function.overload = text(reader); break;
+      case bytes(13): overload = text(reader); break;
       default: reader.skip();
     }
   }
-  return function;
+  sort_nodes(function.body);
+  model.functions.try_emplace({domain, name, overload}, std::move(function));
 }
 
 }  // namespace
@@ -218,11 +224,8 @@ std::vector<ValueInfo> passed_inputs(const GraphProto& graph) {
 }
 
 const FunctionProto* function_for(const Model& model, const NodeProto& node) {
-  const auto found = std::ranges::find_if(model.functions, [&](const FunctionProto& function) {
-    return function.name == node.op_type && function.domain == node.domain &&
-           function.overload == node.overload;
-  });
-  return found == model.functions.end() ? nullptr : &*found;
+  const auto found = model.functions.find({node.domain, node.op_type, node.overload});
+  return found == model.functions.end() ? nullptr : &found->second;
 }
 
 Model read_model(std::string_view file) {
@@ -241,9 +244,7 @@ Model read_model(std::string_view file) {
           read_opset(reader.get_message(), model.opset, model);
           has_opset = true;
           break;
-        case bytes(25):
-          model.functions.push_back(read_function(reader.get_message(), model));
-          break;
+        case bytes(25): read_function(reader.get_message(), model); break;
         default: reader.skip();
       }
     }

@@ -1,6 +1,8 @@
 // The parts of an ONNX file that the importer uses. Every view points into the file.
 #pragma once
 
+#include <array>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string_view>
@@ -63,18 +65,16 @@ struct ValueInfo {
 
 struct GraphProto {
   std::string_view bytes;
-  std::vector<NodeProto> nodes;
+  std::vector<NodeProto> nodes;  ///< Each after those whose outputs it reads.
   std::vector<TensorProto> initializers;
   std::vector<ValueInfo> inputs;
   std::vector<ValueInfo> outputs;
   std::vector<ValueInfo> value_info;
+  std::vector<std::string_view> captures;  ///< The names that it reads and does not define.
   bool has_sparse_initializers = false;
 };
 
 struct FunctionProto {
-  std::string_view name;
-  std::string_view domain;
-  std::string_view overload;
   int64_t opset = 0;  ///< Of the standard domain; 0 if it names none.
   std::vector<AttributeProto> defaults;
   GraphProto body;  ///< Its inputs and outputs have only names.
@@ -86,7 +86,8 @@ struct Model {
   int64_t opset = 0;                                          ///< Of the standard domain.
   std::vector<std::pair<std::string_view, int64_t>> domains;  ///< The others, with their opsets.
   GraphProto graph;
-  std::vector<FunctionProto> functions;
+  /// By domain, name and overload.
+  std::map<std::array<std::string_view, 3>, FunctionProto> functions;
 };
 
 /// The inputs that have no initializer. Those that do are weights.

@@ -42,8 +42,9 @@ Value unsqueeze_axes(Call& call, Value x, Value axes) {
                   take(sizes, 0, where(is_new, 0, apply(Op::cumsum, {logical_not(is_new)}))));
 }
 
-Value paired_axes(Call& call, Value x, Value axes) {
-  const Value is_second = is_listed(x.rank(), axes);
+Value paired_axes(Call& call, Value x, Value axes, bool empty_means_all) {
+  Value is_second = is_listed(x.rank(), axes);
+  if (empty_means_all) is_second = is_second | eq(size(x.graph(), element_count(axes.shape())), 0);
   const Value sizes = sizes_of(x);
   return reshaped(call, x, stack({where(is_second, 1, sizes), where(is_second, sizes, 1)}, 1));
 }

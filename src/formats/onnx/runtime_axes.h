@@ -14,7 +14,7 @@ Value unsqueeze_axes(Call& call, Value x, Value axes);
 
 /// `x` with each axis as a pair. The second of each pair has its size if it is among `axes`, and
 /// the first has it otherwise, so reducing all the seconds reduces those axes.
-Value paired_axes(Call& call, Value x, Value axes);
+Value paired_axes(Call& call, Value x, Value axes, bool empty_means_all);
 
 /// `x` as [all before the axis, the axis, all after it].
 Value around_axis(Call& call, Value x, Value axis);

@@ -3,16 +3,16 @@
 #include <algorithm>
 
 #include "formats/onnx/call.h"
+#include "formats/onnx/inlining.h"
 #include "formats/onnx/keeper.h"
 #include "formats/onnx/lookup.h"
+#include "formats/onnx/order.h"
 #include "ops/indexing.h"
 #include "ops/known_values.h"
 #include "sym/context.h"
 
 namespace supple::onnx {
 namespace {
-
-constexpr int max_depth = 64;
 
 std::string describe_node(const NodeProto& node) {
   const std::string_view name =
@@ -42,7 +42,7 @@ Scope::Scope(Session& session, Graph& graph)
 
 Scope::Scope(Scope& caller, Graph& graph)
     : session_(caller.session_), graph_(graph), opset_(caller.opset_), depth_(caller.depth_ + 1) {
-  if (depth_ > max_depth) fail("graphs and functions are nested more than {} deep", max_depth);
+  check_depth(depth_);
 }
 
 void Scope::at(const std::string& place, FunctionRef<void()> work) {
@@ -137,7 +137,7 @@ std::vector<Datum> Scope::convert(const NodeProto& node, std::vector<Datum> inpu
     fail("it has no converter for these inputs");
   Call call(node, std::move(inputs), *this);
   std::vector<Datum> results = (*converter)(call).items;
-  call.expect_all_attributes_read();
+  call.expect_all_read();
   for (size_t position = results.size(); position < node.outputs.size(); ++position) {
     if (!node.outputs[position].empty())
       fail("output {} ({}) is not supported", position, quote(node.outputs[position]));
@@ -198,7 +198,7 @@ std::vector<Datum> Scope::convert_or_keep(const NodeProto& node, std::vector<Dat
   std::vector<std::optional<Type>> types;
   if (!attempt([&] { types = infer_types(node); }) && depth_ == 0)
     types = keeper.stated_types(node, graph_);
-  for (const std::string_view name : Keeper::captures_of(node)) {
+  for (const std::string_view name : captures_of(node)) {
     // The subgraphs go by the file's names, which stand only in the outermost graph.
     if (depth_ > 0) fail("it cannot be kept, as it reads {} from outside", quote(name));
     inputs.push_back(find(name));
@@ -207,7 +207,7 @@ std::vector<Datum> Scope::convert_or_keep(const NodeProto& node, std::vector<Dat
 }
 
 void Scope::add_node(const NodeProto& node) {
-  // Functions that call each other many times over could make a small file into an endless graph.
+  // Loops that are unrolled could make a small file into an endless graph.
   check_node_count(++session_.nodes_read);
   std::vector<Datum> results;
   if (const FunctionProto* function = function_for(session_.model, node)) {

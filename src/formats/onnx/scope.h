@@ -35,8 +35,7 @@ struct Session {
   Keeper* keeper = nullptr;  ///< Set when the graph is to be written as ONNX again.
   bool may_keep = false;     ///< Whether the node in hand can be kept if its converter throws.
   bool only_types = false;   ///< Whether its nodes and checks will be dropped.
-  int64_t random_streams = 0;
-  size_t nodes_read = 0;  ///< Those of a function or an unrolled loop count at each use.
+  size_t nodes_read = 0;     ///< Those of a function or an unrolled loop count at each use.
 };
 
 class Scope {

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <unordered_set>
 
 #include "base/files.h"
@@ -34,6 +35,7 @@ struct Source {
   Fields model_fields;
   Fields graph_fields;
   std::map<std::string, Fields> notes;
+  std::set<DType> weight_dtypes;
 
   /// If the caller sets this, nodes may be kept for a file of that opset, and the rest is filled
   /// in.

@@ -6,6 +6,7 @@
 
 #include "base/integers.h"
 #include "base/mistaken_files.h"
+#include "base/side_files.h"
 
 namespace supple::onnx {
 namespace {
@@ -89,19 +90,17 @@ MappedFile TensorLoader::external_bytes(const TensorProto& proto, std::optional<
     if (key == "offset") offset = parse_count(key, value);
     if (key == "length") given = parse_count(key, value);
   }
-  // Judged by its text, as a model in a download cache is a folder of links to files elsewhere.
-  if (location.empty() || location.is_absolute() || *location.begin() == "..") {
-    fail("its external data must be in the model's folder, not at {}", quote(location.string()));
-  }
   MappedFile& file = external_files_[location];
-  if (!file.owner)
-    file =
-        at_place([] { return "its external data"; }, [&] { return map_file(folder_ / location); });
-  refuse_lfs_pointer(folder_ / location, file.bytes);
+  const std::filesystem::path path = path_.parent_path() / location;
+  if (!file.owner) {
+    file = at_place([] { return "its external data"; },
+                    [&] { return open_side_file(path_, location); });
+    refuse_lfs_pointer(path, file.bytes);
+  }
   const int64_t length = given.value_or(std::max<int64_t>(std::ssize(file.bytes) - offset, 0));
   if (checked_add(offset, length) > std::ssize(file.bytes)) {
     fail("its external data is truncated: it needs {} bytes from offset {} of {}, which has {}",
-         length, offset, (folder_ / location).string(), file.bytes.size());
+         length, offset, path.string(), file.bytes.size());
   }
   return {file.bytes.substr(offset, length), file.owner};
 }

@@ -16,9 +16,9 @@ int64_t dtype_to_onnx(DType dtype);
 
 class TensorLoader {
  public:
-  /// `file` is the model, and its external data is in `folder` or below.
-  TensorLoader(MappedFile file, std::filesystem::path folder)
-      : file_(std::move(file)), folder_(std::move(folder)) {}
+  /// `file` is the model at `path`, and its external data is in that folder or below.
+  TensorLoader(MappedFile file, std::filesystem::path path)
+      : file_(std::move(file)), path_(std::move(path)) {}
 
   /// A view of a mapped file where possible, which may be misaligned.
   Tensor load(const TensorProto& proto);
@@ -30,7 +30,7 @@ class TensorLoader {
   MappedFile external_bytes(const TensorProto& proto, std::optional<int64_t> given);
 
   MappedFile file_;
-  std::filesystem::path folder_;
+  std::filesystem::path path_;
   std::map<std::filesystem::path, MappedFile> external_files_;
 };
 

@@ -79,6 +79,8 @@ Name emit_where(Exporter& out, const Node& node) {
 
 Name emit_elementwise(Exporter& out, const Node& node) {
   const DType result = node.types[0].dtype;
+  if (const Value x = node.operands[0]; node.op == Op::cast && is_half(x.dtype()))
+    return out.cast(out[x], x.dtype(), result);  // A weight stays in 16 bits, however small.
   if (has_trait(node.op, trait::converts) || node.op == Op::copy)
     return out.as(node.operands[0], result);
   if (node.op == Op::where) return emit_where(out, node);

@@ -33,26 +33,19 @@ void draft_graph(const Graph& graph, const Source& source, int64_t opset, Draft&
     out.define(input.value, input.name);
     if (input.symbol) out.sizes().bind_value(input.name, *input.symbol);
   }
-  // The guards go on a value that every run computes, and an input is usually the smallest.
-  const Guards guards(graph);
-  const auto bearer = std::ranges::find_if(graph.inputs(), [&](const Input& input) {
-    return !out.readers(input.value).empty() && !source.stated_types.contains(input.name);
-  });
-  bool is_guarded = guards.empty();
-  if (!is_guarded && bearer != graph.inputs().end()) {
-    out.define(bearer->value, guards.guarded(out, bearer->name, bearer->value.type()));
-    is_guarded = true;
-  }
+  Guards guards(graph);
+  guards.guard_input(out);
   out.add_nodes();
+  bool is_guarded = !guards.has_late_checks();
   for (const auto& [name, value] : graph.outputs()) {
     if (name.empty()) fail("an output has no name, which ONNX needs");
     const auto same = std::ranges::find(graph.inputs(), value, &Input::value);
-    Name result = same != graph.inputs().end() && same->name == name ? name : out[value];
-    if (!is_guarded && result != name && !value.type().is_list() &&
-        !source.stated_types.contains(name))
-      result = guards.guarded(out, result, value.type());
-    draft.add_output(result, name, info_of(source, name, value.type()));
+    const bool is_an_input = same != graph.inputs().end() && same->name == name;
+    is_guarded = is_guarded || !is_an_input;
+    draft.add_output(is_an_input ? name : guards.guarded_result(out, value), name,
+                     info_of(source, name, value.type()));
   }
+  if (!is_guarded) fail("ONNX cannot keep the model's checks, as each output is an input");
 }
 
 Fields model_header(const Source& source, int64_t opset) {

@@ -11,16 +11,34 @@ Type signature_of(const Input& input);
 
 class Guards {
  public:
+  /// The exporter's sizes come to refer to this, so it must last as long as they are used.
   explicit Guards(const Graph& graph);
 
-  /// A copy of the tensor that cannot be computed unless all the checks hold.
-  Name guarded(Exporter& out, const Name& tensor, const Type& type) const;
-  [[nodiscard]] bool empty() const { return excesses_.empty(); }
+  /// Puts the checks on the inputs' sizes before all that reads one of the inputs, if it can. Call
+  /// it once those are defined.
+  void guard_input(Exporter& out);
+  /// Whether there are others, on sizes that depend on data or in a region.
+  [[nodiscard]] bool has_late_checks() const { return !late_.empty(); }
+  /// The value's name, or that of a copy which cannot be computed unless those others hold. Call it
+  /// once the nodes are written.
+  Name guarded_result(Exporter& out, Value value);
 
  private:
+  struct Condition {
+    std::string text;
+    Shape excesses;  ///< One is positive if it fails.
+    Value size;      ///< If set, the condition is instead that this is not negative.
+  };
+
+  /// A runtime need not check that an input's axis has the size that its name or formula states.
+  void add_stated_sizes(Exporter& out);
+  /// The vector [1], which cannot be computed unless the conditions hold.
+  static Name proof_of(Exporter& out, const std::vector<Condition>& conditions);
+
   Graph unassuming_;  ///< It owns the expressions, which no check has simplified away.
-  Shape excesses_;    ///< One is positive if a check fails.
-  std::vector<std::string> conditions_;
+  std::vector<Condition> early_;
+  std::vector<Condition> late_;
+  Name late_proof_;
 };
 
 }  // namespace supple::onnx

@@ -2,6 +2,8 @@
 #include <algorithm>
 
 #include "formats/onnx/export/exporter.h"
+#include "ir/arithmetic.h"
+#include "ops/signs.h"
 
 namespace supple::onnx {
 namespace {
@@ -18,8 +20,17 @@ bool is_position(Value index, const Shape& shape, int64_t axis) {
   return (index.op() == Op::reshape ? index.operand(0) : index).op() == Op::iota;
 }
 
-Name spread_index(Exporter& out, Value index, const Shape& shape) {
-  return expanded(out, out.as(index, DType::i64), DType::i64, index.shape(), shape);
+/// An index of the node. ONNX counts a negative one from the end, so where that is an error in the
+/// model, it becomes one that is out of any range.
+Name index_of(Exporter& out, const Node& node, Value index, DType dtype) {
+  Name given = out.as(index, dtype);
+  if (node.attributes.wrap || !out.is_strict() || ops::is_never_negative(index)) return given;
+  return out.add("Where", {out.add("Less", {given, out.number(int64_t{0}, dtype)}),
+                           out.number(identity_of(Op::min, dtype), dtype), given});
+}
+
+Name spread_index(Exporter& out, const Node& node, Value index, const Shape& shape) {
+  return expanded(out, index_of(out, node, index, DType::i64), DType::i64, index.shape(), shape);
 }
 
 std::optional<Name> emit_gather_elements(Exporter& out, const Node& node) {
@@ -30,7 +41,8 @@ std::optional<Name> emit_gather_elements(Exporter& out, const Node& node) {
   std::erase_if(picked,
                 [&](int64_t axis) { return is_position(node.operands[1 + axis], shape, axis); });
   if (picked.size() != 1) return std::nullopt;
-  return out.add("GatherElements", {out[x], spread_index(out, node.operands[1 + picked[0]], shape)},
+  return out.add("GatherElements",
+                 {out[x], spread_index(out, node, node.operands[1 + picked[0]], shape)},
                  integer("axis", picked[0]));
 }
 
@@ -48,7 +60,8 @@ Name emit_gather(Exporter& out, const Node& node) {
   const int64_t axis = node.attributes.axis;
   const auto indices = std::span(node.operands).subspan(1);
   if (indices.size() == 1) {
-    return out.add("Gather", {out[x], out.as(indices[0], carrier_of(indices[0].dtype()))},
+    return out.add("Gather",
+                   {out[x], index_of(out, node, indices[0], carrier_of(indices[0].dtype()))},
                    integer("axis", axis));
   }
   if (std::optional<Name> along = emit_gather_elements(out, node)) return std::move(*along);
@@ -57,8 +70,8 @@ Name emit_gather(Exporter& out, const Node& node) {
   const Shape common(shape.begin() + axis, shape.begin() + axis + picked);
   Names columns;
   for (const Value index : indices) {
-    columns.push_back(
-        out.add("Unsqueeze", {spread_index(out, index, common), out.sizes().constants({-1})}));
+    columns.push_back(out.add(
+        "Unsqueeze", {spread_index(out, node, index, common), out.sizes().constants({-1})}));
   }
   const Name y =
       out.add("GatherND", {permuted(out, out[x], to_front(x.rank(), axis, std::ssize(indices))),
@@ -80,7 +93,7 @@ Name emit_scatter(Exporter& out, const Node& node) {
   shape[axis] = index.shape()[0];
   Shape column(x.rank() - axis, 1);
   column[0] = shape[axis];
-  const Name places = reshaped(out, out.as(index, DType::i64), index.shape(), column);
+  const Name places = reshaped(out, index_of(out, node, index, DType::i64), index.shape(), column);
   const Value updates = node.operands[1];
   const Name y = out.add(
       "ScatterElements",

@@ -58,6 +58,20 @@ std::optional<std::pair<Value, ops::Sliding>> pooled_by(const Node& reduction, d
   return std::pair(x, sliding);
 }
 
+/// The result `y` of a `MaxPool` of `x`, with NaN for each window that has one and -inf for each
+/// that has nothing else. Runtimes skip the first and start above the second, so another pool finds
+/// them.
+Name with_special_maxima(Exporter& out, const Name& y, const Name& x, DType dtype,
+                         const Fields& window) {
+  const auto number = [&](double value) { return out.number(value, dtype); };
+  const Name is_above = out.cast(out.add("Greater", {x, number(-HUGE_VAL)}), DType::boolean, dtype);
+  const Name grade =
+      out.add("MaxPool", {out.add("Where", {out.add("IsNaN", {x}), number(2), is_above})}, window);
+  const Name special =
+      out.add("Where", {out.add("Equal", {grade, number(2)}), number(NAN), number(-HUGE_VAL)});
+  return out.add("Where", {out.add("Equal", {grade, number(1)}), y, special});
+}
+
 }  // namespace
 
 Name emit_matmul(Exporter& out, const Node& node) {
@@ -119,8 +133,10 @@ std::optional<Name> emit_pool(Exporter& out, const Node& reduction, std::optiona
     return std::nullopt;
   }
   const DType carrier = carrier_of(dtype);
-  return out.cast(out.add(divisor ? "AveragePool" : "MaxPool", {out.as(x, carrier)}, fields),
-                  carrier, dtype);
+  const Name all = out.as(x, carrier);
+  const Name y = out.add(divisor ? "AveragePool" : "MaxPool", {all}, fields);
+  const bool is_open = !divisor && out.is_strict();
+  return out.cast(is_open ? with_special_maxima(out, y, all, carrier, fields) : y, carrier, dtype);
 }
 
 Names emit_layer_norm(Exporter& out, const Node& node) {

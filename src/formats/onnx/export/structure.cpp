@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "formats/onnx/export/exporter.h"
+#include "formats/onnx/export/guards.h"
 
 namespace supple::onnx {
 namespace {
@@ -12,6 +12,7 @@ class Subgraph {
  public:
   Subgraph(Exporter& outer, const Graph& region)
       : draft(std::make_shared<Draft>(outer.draft().catalogue())),
+        guards(region),
         out(region, *draft, outer.opset(), outer.source(), &outer) {}
 
   Name add_input(const Type& type) {
@@ -25,6 +26,7 @@ class Subgraph {
   }
 
   std::shared_ptr<Draft> draft;
+  Guards guards;
   Exporter out;
 };
 
@@ -45,7 +47,7 @@ Names emit_branch(Exporter& out, const Node& node) {
       way.out.define(region->inputs()[i].value, out[node.operands[1 + i]]);
     way.out.add_nodes();
     for (const Output& output : region->outputs())
-      way.add_output(way.out[output.value], output.value.type());
+      way.add_output(way.guards.guarded_result(way.out, output.value), output.value.type());
     branch.graphs.emplace_back(branch.graphs.empty() ? "then_branch" : "else_branch", way.draft);
   }
   return add_with_results(out, std::move(branch), node.types.size());
@@ -74,7 +76,9 @@ Names emit_loop(Exporter& out, const Node& node) {
   for (size_t i = 0; i < region.outputs().size(); ++i) {
     const Value result = region.outputs()[i].value;
     if (i <= carried) {
-      body.add_output(body.out[result], result.type());
+      // Every turn computes the condition, so that bears the checks.
+      body.add_output(i == 0 ? body.guards.guarded_result(body.out, result) : body.out[result],
+                      result.type());
       continue;
     }
     // ONNX can stack the pieces itself, but their sizes are lost if there are none.
