@@ -1,5 +1,7 @@
 """FX graphs of ATen ops, as AOTAutograd makes them, compiled."""
 
+import functools
+import itertools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -40,9 +42,9 @@ class GraphCompiler:
     def autograd_options(self) -> dict[str, Any]:
         """How AOTAutograd is to cut a function into a forward and a backward graph for us."""
         return {
-            "fw_compiler": lambda module, examples: self._compile_forward(module),
-            "bw_compiler": lambda module, examples: self.compile_backward(module),
-            "inference_compiler": lambda module, examples: self.compile(module, freezes=True),
+            "fw_compiler": _for_aot(self._compile_forward),
+            "bw_compiler": _for_aot(self.compile_backward),
+            "inference_compiler": _for_aot(functools.partial(self.compile, freezes=True)),
             "partition_fn": partition,
             "decompositions": decompositions(),
         }
@@ -59,12 +61,11 @@ class GraphCompiler:
         return self.compile(module, freezes=False)
 
     def compile(self, module: fx.GraphModule, freezes: bool) -> Boxed:
+        """The result may empty the list that it is given. With `freezes`, it packs weights."""
         try:
-            run = self._import(module, freezes)
+            return self._import(module, freezes)
         except Error as error:
-            run = self._leave_to_torch(module, error)
-        run._boxed_call = True  # type: ignore[attr-defined]
-        return run
+            return self._leave_to_torch(module, error)
 
     def _import(self, module: fx.GraphModule, freezes: bool) -> Boxed:
         recorder = Recorder()
@@ -75,11 +76,14 @@ class GraphCompiler:
         warn_of(runner.host_ops, self._warned)
         self.runners.append(runner)
         # An input that is None, such as a gradient that was never defined, is left out.
-        placeholders = module.graph.find_nodes(op="placeholder")
-        kept = [i for i, node in enumerate(placeholders) if node.meta.get("val") is not None]
+        examples = [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
+        are_kept = [example is not None for example in examples]
+        lazy = [i for i, x in enumerate(examples) if isinstance(x, torch.Tensor) and _is_lazy(x)]
 
         def run(given: list[Any]) -> list[Any]:
-            inputs = [_resolved(given[i]) for i in kept] + constants
+            for position in lazy:
+                given[position] = resolved(given[position])
+            inputs = [*itertools.compress(given, are_kept), *constants]
             given.clear()
             outputs = runner.run(inputs)
             return outputs if results.are_direct else results(outputs, inputs)
@@ -101,13 +105,31 @@ class GraphCompiler:
         return run
 
 
-def _resolved(given: Any) -> Any:
+def _for_aot(compile_graph: Callable[[fx.GraphModule], Boxed]) -> Callable[..., Boxed]:
+    def compile_for_aot(module: fx.GraphModule, examples: Any) -> Boxed:
+        run = compile_graph(module)
+
+        def run_resolved(given: list[Any]) -> list[Any]:
+            given[:] = map(resolved, given)
+            return run(given)
+
+        run_resolved._boxed_call = True  # type: ignore[attr-defined]
+        return run_resolved
+
+    return compile_for_aot
+
+
+def _is_lazy(tensor: torch.Tensor) -> bool:
+    return tensor.is_neg() or tensor.is_conj()
+
+
+def resolved(given: Any) -> Any:
     """Autograd may pass a gradient that is lazily negated, or zeros that have no memory."""
     if type(given) is not torch.Tensor:
         return given
     if given._is_zerotensor():
         return torch.zeros(given.shape, dtype=given.dtype, device=given.device)
-    return given.resolve_neg().resolve_conj() if given.is_neg() or given.is_conj() else given
+    return given.resolve_neg().resolve_conj() if _is_lazy(given) else given
 
 
 def _record(

@@ -35,6 +35,10 @@ class Exit:
     device: torch.device
     order: list[int]  # Of its gradient's axes in memory, outermost first.
 
+    @functools.cached_property
+    def is_in_order(self) -> bool:
+        return self.order == sorted(self.order)
+
 
 @dataclass(frozen=True)
 class Part:
@@ -42,6 +46,7 @@ class Part:
 
     exits: list[Exit]
     entries: list[int]
+    inner_entries: list[int]  # Those that are not inputs.
     saved: list[int]  # The inputs and results that eager's backward of it reads.
 
 
@@ -56,6 +61,7 @@ class Layout:
     leaves: list[Any] = field(default_factory=list)  # The results, with slots for tensors.
     computed: list[int] = field(default_factory=list)
     written: list[int] = field(default_factory=list)
+    unread: list[int] = field(default_factory=list)  # Those of `written` that no result needs.
     draw_count: int = 0
     numbers: list[Any] = field(default_factory=list)
     # Results that share memory are made from one tensor by these steps, listed under its slot.
@@ -152,6 +158,8 @@ def _lay_out(taping: Taping, primals: Sequence[Tensor], leaves: list[Any]) -> La
             raise NotCapturableError("it changes the shape of an input in place")
         if from_fun(tensor) is not primal:
             layout.written.append(slot)
+            if slot not in taping.read and not tensor.requires_grad:
+                layout.unread.append(slot)
     if any(isinstance(leaf, Tensor) for leaf in layout.leaves):
         raise NotCapturableError("it returns a tensor from a hidden place")
 
@@ -194,7 +202,8 @@ def _differentiate(layout: Layout, taping: Taping) -> tuple[list[Tensor], list[T
         raise NotCapturableError("it makes a tensor of its own that needs gradients")
     segments, slots = layout.cut(taping.tensors)
     examples = {edge: taping.tensors[slot] for edge, slot in slots.items()}
-    kept = (*range(len(layout.tape.input_sizes)), *layout.computed)
+    inputs = range(len(layout.tape.input_sizes))
+    kept = (*inputs, *layout.computed)
     owners = {storage_of(taping.tensors[slot]): slot for slot in kept if slot not in layout.written}
     tangents: list[Tensor] = []
     gradients: list[Tensor] = []
@@ -209,11 +218,12 @@ def _differentiate(layout: Layout, taping: Taping) -> tuple[list[Tensor], list[T
         if any(gradient is None or gradient.layout != torch.strided for gradient in found):
             raise NotCapturableError("one of its gradients is sparse, or is left undefined")
         for edge, gradient in zip(segment.entries, found, strict=True):
-            examples.setdefault(edge, gradient)
+            examples[edge] = gradient
             slots.setdefault(edge, -1 - len(slots))
         saved = {owners[storage] for storage in _saved_by(nodes) if storage in owners}
         entries = [slots[edge] for edge in segment.entries]
-        layout.parts.insert(0, Part(exits, entries, sorted(saved)))
+        inner = [slot for slot in entries if slot not in inputs]
+        layout.parts.insert(0, Part(exits, entries, inner, sorted(saved)))
         tangents[:0], gradients[:0] = blanks, found
     return tangents, gradients
 
@@ -231,11 +241,12 @@ def _refuse_foreign(nodes: list[Any]) -> None:
 
 
 def _exit(edge: Edge, slot: int, example: Tensor) -> Exit:
-    """The example is the tensor or its gradient. Only the tensor's sizes are the forward's own."""
+    """The example is the gradient that a later segment gives it, or else the tensor itself."""
     hints = [s.node.hint if isinstance(s, torch.SymInt) else s for s in example.stride()]
     order = list(range(example.dim()))
     if all(hints):
         order.sort(key=lambda axis: -hints[axis])
+    # The forward must know the sizes, so they cannot be a gradient's.
     sizes = tuple(edge[0]._input_metadata[edge[1]].shape)
     return Exit(slot, sizes, example.dtype, example.device, order)
 

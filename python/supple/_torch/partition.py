@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
+from torch._functorch import config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from supple._torch.tape import dropout_scale, is_random
@@ -24,9 +25,11 @@ def partition(
     for node in list(joint.graph.nodes):
         if _is_random(node) and "recompute" in node.meta:
             _exempt_from_checkpoint(node)
-    forward, backward = min_cut_rematerialization_partition(
-        joint, examples, num_fwd_outputs=num_fwd_outputs, **options
-    )
+    # A view costs nothing inside a graph, and a call of PyTorch's as an output.
+    with config.patch(recompute_views=True):
+        forward, backward = min_cut_rematerialization_partition(
+            joint, examples, num_fwd_outputs=num_fwd_outputs, **options
+        )
     # Under a small memory budget, the cut has the backward repeat any op at all.
     drawn = {node.name: node for node in forward.graph.nodes if _is_random(node)}
     for node in list(backward.graph.nodes):
@@ -99,18 +102,20 @@ def unshare(
 ) -> None:
     """Copy each output that a write by the caller would change where it would not in eager.
 
-    Inputs are numbered by position, and `results` numbers the first outputs. `frozen` has the
-    numbers of those that the caller must not write to before the backward. Only they may share
-    memory with a saved tensor, and no result shares any with an input or another result.
+    Inputs are numbered by position. `results` numbers the first outputs, each of which is a result
+    or the new value of an input, and shares no memory with an input or an earlier result. A saved
+    tensor shares memory only with those in `frozen`, to which the caller must not write.
     """
     graph = forward.graph
     owners = {node: i for i, node in enumerate(graph.find_nodes(op="placeholder"))}
-    outputs = outputs_of(graph)
+    input_count, outputs = len(owners), outputs_of(graph)
     with graph.inserting_before(graph.output_node()):
         for position, number in enumerate(results):
             if _base_of(outputs[position]) in owners:
                 outputs[position] = _call(graph, aten.clone.default, outputs[position])
-            owners[_base_of(outputs[position])] = number
+            # The new value of an input is copied to it, and the caller never sees the original.
+            if number >= input_count:
+                owners[_base_of(outputs[position])] = number
         for position in range(first_saved, len(outputs)):
             owner = owners.get(_base_of(outputs[position]))
             if owner is not None and owner not in frozen:
@@ -123,6 +128,18 @@ def _base_of(node: Any) -> Any:
     maker = node.args[0] if node.target is operator.getitem else node
     is_view = getattr(maker.target, "is_view", False) or maker.target is aten._unsafe_view.default
     return _base_of(maker.args[0]) if is_view else node
+
+
+def drop_repeats(forward: fx.GraphModule) -> list[int]:
+    """Leave out the outputs that are inputs or earlier outputs.
+
+    Returns where each that it had now lies among the inputs followed by the outputs.
+    """
+    inputs, outputs = forward.graph.find_nodes(op="placeholder"), outputs_of(forward.graph)
+    places = {node: place for place, node in enumerate(dict.fromkeys(inputs + outputs))}
+    forward.graph.output_node().args = (tuple(places)[len(inputs) :],)
+    forward.recompile()
+    return [places[node] for node in outputs]
 
 
 def extract(

@@ -21,9 +21,12 @@ def blank(sizes: Sequence[int], dtype: torch.dtype, device: torch.device) -> Ten
     return torch.empty_strided(sizes, [0] * len(sizes), dtype=dtype, device=device)
 
 
-class Handle(torch.autograd.Function):
-    """Passes gradients on to a tensor, but does not keep its memory or see writes to it."""
+def handle(slot: int, tensor: Tensor) -> Tensor:
+    """What passes gradients on to the tensor, but does not keep its memory or see writes to it."""
+    return tensor if slot < 0 else _Handle.apply(tensor)
 
+
+class _Handle(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, tensor: Tensor) -> Tensor:
         ctx.set_materialize_grads(False)
@@ -49,9 +52,12 @@ class Rerun:
     def __init__(self, layout: Layout, inputs: list[Tensor], draws: list[Tensor]) -> None:
         self._layout = layout
         self._count = len(inputs)
-        kept = [tensor.clone() if tensor.is_inference() else tensor for tensor in inputs]
+        self._unread = {slot: inputs[slot] for slot in layout.unread}
+        kept: list[Any] = list(inputs)
+        if any(map(Tensor.is_inference, inputs)):
+            kept = [tensor.clone() if tensor.is_inference() else tensor for tensor in inputs]
         for slot in layout.written:
-            kept[slot] = kept[slot].clone()
+            kept[slot] = None if slot in self._unread else kept[slot].clone()
         anchor = next(tensor for tensor in inputs if tensor.requires_grad)
         self._kept = _Keeper.apply(anchor, kept + draws)
 
@@ -67,7 +73,8 @@ class Rerun:
     @functools.cached_property
     def _run(self) -> tuple[Sequence[Tensor], list[Segment]]:
         kept = self._kept.grad_fn.saved_tensors
-        inputs, draws = kept[: self._count], kept[self._count :]
+        inputs = [self._unread.get(slot, kept[slot]) for slot in range(self._count)]
+        draws = kept[self._count :]
         with torch.enable_grad():
             copies = [tensor.detach() for tensor in inputs]
             for slot in self._layout.written:

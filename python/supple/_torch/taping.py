@@ -41,7 +41,7 @@ class Taping(TorchDispatchMode):
         self.tensors: list[Tensor] = []  # By slot.
         self.makers: dict[int, Step] = {}  # By slot.
         self.draws: list[Any] = []
-        self.written: set[int] = set()  # Storages.
+        self.read: set[int] = set()  # The slots whose values reach another tensor.
         self.reshaped: set[int] = set()  # The storages of tensors whose shapes were changed.
         self._slots: dict[int, tuple[int, int]] = {}  # By id: the index, and the storage.
         self._task = torch._C._current_graph_task_id()
@@ -83,9 +83,15 @@ class Taping(TorchDispatchMode):
         if torch._C._current_graph_task_id() != self._task:
             raise NotCapturableError("it runs a backward pass of its own")
         slots = map_items(self.slot_of, [args, kwargs])
-        targets = {storage_of(tensor) for tensor in tape.written_by(op, args, kwargs)}
-        (self.reshaped if torch.Tag.inplace_view in op.tags else self.written).update(targets)
+        targets = tape.written_by(op, args, kwargs)
+        if torch.Tag.inplace_view in op.tags:
+            self.reshaped.update(map(storage_of, targets))
         result = self._run(op, args, kwargs)
+        # Batch norm in training only updates its running statistics.
+        is_update = op is aten._native_batch_norm_legit.default and args[5]
+        updated = {id(t) for t in targets if is_update or t is result}
+        operands = zip(items_of([args, kwargs]), items_of(slots), strict=True)
+        self.read.update(s.index for t, s in operands if type(s) is Slot and id(t) not in updated)
         is_random = tape.is_random(op, args, kwargs)
         drawn = tape.drawn_by(op, args, kwargs, result) if is_random else []
         self.draws += map(from_fun, drawn)

@@ -5,7 +5,9 @@ autograd's graph, which hands out the results that it is the last to compute.
 """
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -13,9 +15,9 @@ from torch import Tensor, fx
 from torch.autograd import forward_ad
 
 from supple._torch import overrides, partition
-from supple._torch.fx import Boxed, GraphCompiler
-from supple._torch.joint import Exit, Layout, trace_joint
-from supple._torch.rerun import Handle, Rerun, blank
+from supple._torch.fx import Boxed, GraphCompiler, resolved
+from supple._torch.joint import Exit, Layout, Part, trace_joint
+from supple._torch.rerun import Rerun, blank, handle
 from supple._torch.sizes import Sizes
 from supple._torch.tape import Player
 from supple._torch.trace import NotCapturableError
@@ -39,134 +41,136 @@ def compile_training(
         if any(isinstance(n.target, torch._ops.HigherOrderOperator) for n in joint.graph.nodes):
             raise NotCapturableError("it needs gradients, and calls an op that has effects")
         with torch._C._DisableAutocast():
-            forward, backwards = _split(joint, layout, compiler)
-    run_forward = compiler.compile(forward, freezes=not backwards)
-    return _Call(layout, run_forward, backwards)
+            forward, places, parts = _split(joint, layout, compiler)
+    return _Call(layout, compiler.compile(forward, freezes=not parts), places, parts)
 
 
-class _Backward:
-    """That of one part. It is compiled when it is first needed."""
+@dataclass
+class _CompiledPart:
+    """Places are among a call's inputs followed by its forward's outputs."""
 
-    def __init__(
-        self,
-        module: fx.GraphModule,
-        numbers: list[int],
-        tensors: list[int],
-        compiler: GraphCompiler,
-    ) -> None:
-        # The positions, among the forward's outputs, of what it takes before the gradients.
-        self.numbers, self.tensors = numbers, tensors
-        self._module, self._compiler = module, compiler
+    part: Part
+    module: fx.GraphModule  # It takes the numbers, some of the saved tensors, and the tangents.
+    numbers: list[int]
+    saved: list[int]
+    compiler: GraphCompiler
+
+    def __post_init__(self) -> None:
+        self.input_count = len(self.module.graph.find_nodes(op="placeholder"))
 
     @functools.cached_property
-    def run(self) -> Boxed:
-        return self._compiler.compile_backward(self._module)
+    def backward(self) -> Boxed:
+        return self.compiler.compile_backward(self.module)
 
 
 def _split(
     joint: fx.GraphModule, layout: Layout, compiler: GraphCompiler
-) -> tuple[fx.GraphModule, list[_Backward]]:
+) -> tuple[fx.GraphModule, list[int], list[_CompiledPart]]:
+    """The forward, the places of the outputs that `Layout` lists, and the backwards."""
     count = len(layout.computed) + len(layout.written) + layout.draw_count + len(layout.numbers)
+    owners = layout.computed + layout.written
     if not layout.parts:
-        return joint, []
+        partition.unshare(joint, owners, count, ())
+        return joint, partition.drop_repeats(joint), []
     forward, backward = partition.partition(joint, None, num_fwd_outputs=count)
-    frozen = {slot for part in layout.parts for slot in part.saved}
-    partition.unshare(forward, layout.computed, count, frozen)
+    partition.unshare(forward, owners, count, {s for part in layout.parts for s in part.saved})
+    places = partition.drop_repeats(forward)
+    results = dict(zip(layout.computed, places, strict=False))
 
     inputs = backward.graph.find_nodes(op="placeholder")
-    end = len(partition.outputs_of(forward.graph))
-    saved, tangents = inputs[: end - count], inputs[end - count :]
+    saved, tangents = inputs[: len(places) - count], inputs[len(places) - count :]
     numbers = [node for node in saved if not isinstance(node.meta["val"], Tensor)]
-    positions = dict(zip(saved[len(numbers) :] + numbers, range(count, end), strict=True))
+    place_of = dict(zip(saved[len(numbers) :] + numbers, places[count:], strict=True))
     gradients = partition.outputs_of(backward.graph)
-    backwards = []
+    parts = []
     for part in layout.parts:
         own, tangents = tangents[: len(part.exits)], tangents[len(part.exits) :]
         outputs, gradients = gradients[: len(part.entries)], gradients[len(part.entries) :]
         module, taken = partition.extract(backward, outputs, numbers + own)
-        given = [positions[node] for node in taken if node not in own]
-        backwards.append(_Backward(module, given[: len(numbers)], given[len(numbers) :], compiler))
-    return forward, backwards
+        given = [place_of[node] for node in taken if node not in own]
+        # What eager would save is saved too, so that a write to it is an error, as in eager.
+        given += {results.get(slot, slot) for slot in part.saved}.difference(given)
+        sizes, tensors = given[: len(numbers)], given[len(numbers) :]
+        parts.append(_CompiledPart(part, module, sizes, tensors, compiler))
+    return forward, places[:count], parts
 
 
 class _Call:
-    def __init__(self, layout: Layout, forward: Boxed, backwards: list[_Backward]) -> None:
+    def __init__(
+        self, layout: Layout, forward: Boxed, places: list[int], parts: list[_CompiledPart]
+    ) -> None:
         self._layout = layout
         self._forward = forward
-        self._backwards = backwards
-        self._formulas = [number.node._expr for number in layout.numbers]
+        self._parts = parts
+        remaining = iter(places)
+        self._computed = {slot: next(remaining) for slot in layout.computed}
+        self._written = [next(remaining) for _ in layout.written]
+        self._draws = [next(remaining) for _ in range(layout.draw_count)]
+        self._numbers = {number.node._expr: next(remaining) for number in layout.numbers}
         exits = {exit_.slot for part in layout.parts for exit_ in part.exits}
-        self._other_bases = layout.views.keys() - exits
+        self._other_views = [
+            step for base, steps in layout.views.items() if base not in exits for step in steps
+        ]
 
     def __call__(self, inputs: list[Tensor]) -> Sequence[Any]:
         layout = self._layout
         if _is_transformed() or (layout.written and _may_overlap(inputs, layout.written)):
             return layout.results(layout.tape.play(inputs))
-        with torch.no_grad():
-            outputs = self._forward(list(inputs))
-        first_written = len(layout.computed)
-        first_draw = first_written + len(layout.written)
-        first_number = first_draw + layout.draw_count
-        values = dict(enumerate(inputs)) | dict(zip(layout.computed, outputs, strict=False))
-        numbers = dict(zip(self._formulas, outputs[first_number:], strict=False))
-        player = Player(dict(values), numbers)
-        with torch.enable_grad():
-            draws = outputs[first_draw:first_number]
-            rerun = Rerun(layout, inputs, draws) if layout.parts else None
+        was_enabled = torch.is_grad_enabled()
+        # The context managers would cost a small model several percent of its step.
+        try:
+            torch._C._set_grad_enabled(False)
+            values = [*inputs, *self._forward(list(inputs))]
+            torch._C._set_grad_enabled(True)
+            rerun = Rerun(layout, inputs, [values[i] for i in self._draws]) if self._parts else None
             if layout.written:
                 with torch.no_grad():
                     targets = [inputs[slot] for slot in layout.written]
-                    torch._foreach_copy_(targets, outputs[first_written:first_draw])
-            for base in self._other_bases:
-                self._make_views(player, base)
-            for position in range(len(layout.parts)):
-                self._attach(position, player, values, outputs, rerun)
+                    torch._foreach_copy_(targets, [values[i] for i in self._written])
+            tensors = dict(enumerate(inputs))
+            for slot, place in self._computed.items():
+                tensors[slot] = values[place]
+            player = Player(tensors, {key: values[i] for key, i in self._numbers.items()})
+            for step in self._other_views:
+                player.play(step)
+            for position in range(len(self._parts)):
+                self._attach(position, player, values, rerun)
+        finally:
+            torch._C._set_grad_enabled(was_enabled)
         return layout.results(player)
 
-    def _attach(
-        self, position: int, player: Player, values: dict[int, Tensor], outputs: Any, rerun: Any
-    ) -> None:
-        """Make the part's node, and give the player its exits. `values` are outside autograd."""
-        part, backward = self._layout.parts[position], self._backwards[position]
-        entries = [player.tensors[slot] for slot in part.entries]
-        inputs = range(len(self._layout.tape.input_sizes))
-        handles = {
-            slot: entry if slot < 0 else Handle.apply(entry)
-            for slot, entry in zip(part.entries, entries, strict=True)
-            if slot not in inputs
-        }
+    def _attach(self, position: int, player: Player, values: list[Any], rerun: Any) -> None:
+        """Make the part's node, and give the player its exits and their views."""
+        compiled, tensors = self._parts[position], player.tensors
+        part = compiled.part
+        handles = {slot: handle(slot, tensors[slot]) for slot in part.inner_entries}
         exits = [
             blank(list(map(player, exit_.sizes)), exit_.dtype, exit_.device)
             if exit_.slot < 0
-            else values[exit_.slot].detach()
+            else tensors[exit_.slot].detach()
             for exit_ in part.exits
         ]
-        # What eager would save is saved too, so that a write to it is an error, as in eager.
-        saved = [outputs[i] for i in backward.tensors] + [values[slot] for slot in part.saved]
-        sizes = [outputs[i] for i in backward.numbers]
         in_pytorch = functools.partial(rerun.gradients, position, handles)
-        state = (part.exits, backward, sizes, in_pytorch)
-        made = Compiled.apply(state, saved, exits, *entries)
+        state = (compiled, values, exits, in_pytorch)
+        made = Compiled.apply(state, *map(tensors.__getitem__, part.entries))
         for exit_, tensor in zip(part.exits, made, strict=True):
-            player.tensors[exit_.slot] = tensor
-            self._make_views(player, exit_.slot)
-
-    def _make_views(self, player: Player, base: int) -> None:
-        for step in self._layout.views.get(base, ()):
-            player.play(step)
+            tensors[exit_.slot] = tensor
+            for step in self._layout.views.get(exit_.slot, ()):
+                player.play(step)
 
 
 def _may_overlap(inputs: list[Tensor], written: list[int]) -> bool:
     """Whether an input that is written to shares its storage's memory with another."""
-    storages = enumerate(tensor.untyped_storage() for tensor in inputs)
-    end = written_end = 0
-    for start, size, slot in sorted((s.data_ptr(), s.nbytes(), slot) for slot, s in storages):
-        is_written = slot in written
-        if size and start < (end if is_written else written_end):
-            return True
-        end = max(end, start + size)
-        written_end = max(written_end, start + size) if is_written else written_end
-    return False
+    starts = list(map(torch._C._data_address, inputs))  # type: ignore[attr-defined]
+    sizes = map(torch.UntypedStorage.nbytes, map(Tensor.untyped_storage, inputs))
+    ends = list(map(operator.add, starts, sizes))
+    if all(map(operator.le, sorted(ends), sorted(starts)[1:])):
+        return False
+    return any(
+        other != slot and max(start, starts[slot]) < min(end, ends[slot])
+        for slot in written
+        for other, (start, end) in enumerate(zip(starts, ends, strict=True))
+    )
 
 
 def _is_transformed() -> bool:
@@ -178,41 +182,42 @@ class Compiled(torch.autograd.Function):
     """One part. Its name shows in a result's `grad_fn`."""
 
     @staticmethod
-    def forward(ctx: Any, state: Any, saved: list[Tensor], exits: list[Tensor], *_: Tensor) -> Any:
+    def forward(ctx: Any, state: Any, *entries: Tensor) -> Any:
+        compiled, values, exits, ctx.in_pytorch = state
         ctx.set_materialize_grads(False)
-        ctx.exits, ctx.compiled, ctx.sizes, ctx.in_pytorch = state
+        ctx.compiled = compiled
+        ctx.numbers = [values[i] for i in compiled.numbers]
         ctx.shapes = [tensor.shape for tensor in exits]
-        ctx.save_for_backward(*(t.detach() if t._is_view() else t for t in saved))
+        ctx.save_for_backward(*map(values.__getitem__, compiled.saved))
         return tuple(exits)
 
     @staticmethod
     def backward(ctx: Any, *tangents: Any) -> Any:
-        given = [*ctx.sizes, *ctx.saved_tensors[: len(ctx.compiled.tensors)]]
-        in_pytorch = ctx.in_pytorch
+        compiled, in_pytorch = ctx.compiled, ctx.in_pytorch
+        given = [*ctx.numbers, *ctx.saved_tensors][: compiled.input_count - len(tangents)]
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             ctx.in_pytorch = None
-            ctx.maybe_clear_saved_tensors()
-        if all(tangent is None for tangent in tangents):
+        present = [tangent for tangent in tangents if tangent is not None]
+        if not present:
             return (None,) * len(ctx.needs_input_grad)
-        if torch.is_grad_enabled() or _is_transformed() or not all(map(_is_plain, tangents)):
+        if torch.is_grad_enabled() or _is_transformed() or not all(map(_is_plain, present)):
             if in_pytorch is None:
                 raise RuntimeError("Trying to backward through the graph a second time")
-            return None, None, None, *in_pytorch(tangents)
-        given += map(_laid_out, tangents, ctx.exits, ctx.shapes)
-        return None, None, None, *ctx.compiled.run(given)
+            return None, *in_pytorch(tangents)
+        given += map(_laid_out, tangents, compiled.part.exits, ctx.shapes)
+        return None, *compiled.backward(given)
 
 
-def _is_plain(tangent: Tensor | None) -> bool:
-    return tangent is None or (
-        type(tangent) in (Tensor, torch.nn.Parameter)
-        and tangent.layout == torch.strided
-        and torch._C._has_storage(tangent)
-    )
+def _is_plain(tangent: Tensor) -> bool:
+    """A sparse or a batched tensor has no storage."""
+    return type(tangent) in (Tensor, torch.nn.Parameter) and torch._C._has_storage(tangent)
 
 
 def _laid_out(tangent: Tensor | None, exit_: Exit, shape: torch.Size) -> Tensor:
     """As it was in the trace. Only an op with several results can lack the gradient of one."""
-    if tangent is not None and tangent.permute(exit_.order).is_contiguous():
-        return tangent
+    if tangent is not None:
+        plain: Tensor = resolved(tangent)
+        if (plain if exit_.is_in_order else plain.permute(exit_.order)).is_contiguous():
+            return plain
     copy = torch.empty_permuted(shape, exit_.order, dtype=exit_.dtype, device=exit_.device)
     return copy.zero_() if tangent is None else copy.copy_(tangent)
