@@ -128,13 +128,20 @@ def _views_of_an_input(x):
     return x, turned, (turned * turned).sum()
 
 
+def _filled_later(x):
+    whole = torch.zeros(4, 6)
+    half = whole[:, 3:]
+    whole[:, 1:4] = x * x
+    return whole, half, (half + x).sum()
+
+
 def _equal_results(x):
     y = x * 3
     return y, y, x * 3, y.clone(), x.clone(), y.sum()
 
 
 @pytest.mark.parametrize(
-    "function", [_views_of_a_result, _pieces, _views_of_an_input, _equal_results]
+    "function", [_views_of_a_result, _pieces, _views_of_an_input, _filled_later, _equal_results]
 )
 def test_results_alias_as_eagers_do(function):
     def use(call, _):
@@ -244,6 +251,16 @@ def test_higher_gradients_between_results():
     assert_used_alike(Heads(), use)
 
 
+def test_second_gradients_reach_a_result_that_the_backward_reads():
+    def use(call, _):
+        x = leaf(4)
+        y = call(x)
+        (slope,) = grad(y.sum(), x, create_graph=True)
+        return grad(slope.square().sum(), [x, y])
+
+    assert_used_alike(lambda x: (x * x).tanh(), use)
+
+
 def test_second_gradients_keep_stops_and_writes():
     def function(x):
         y = x * x
@@ -310,6 +327,31 @@ def test_arguments_that_are_one_tensor_or_overlap():
         (torch.manual_seed(0), use(f, None))[1] for f in (supple.compile(function), function)
     )
     torch.testing.assert_close(ours, theirs)
+
+
+def test_arguments_that_trade_values():
+    def function(x, a, b):
+        old = a.clone()
+        a.copy_(b)
+        b.copy_(old)
+        return x * a + x * x * b
+
+    def use(call, _):
+        x, a, b = leaf(3), torch.randn(3), torch.randn(3)
+        return grad(call(x, a, b).sum(), x), a, b
+
+    assert_used_alike(function, use)
+
+
+def test_an_assertion_is_kept():
+    def function(x):
+        torch._assert_async((x > 0).all())
+        return x * 2
+
+    fast, x = supple.compile(function), torch.ones(3, requires_grad=True)
+    assert fast(x).tolist() == [2, 2, 2]
+    with pytest.raises(RuntimeError):
+        fast(-x)
 
 
 def test_running_statistics_over_two_calls_and_one_backward(way):

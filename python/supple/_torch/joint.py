@@ -1,10 +1,9 @@
 """One trace of a training call: its forward, and the backward of each segment, as one graph."""
 
 import collections
-import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -19,10 +18,14 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from supple._torch import formulas
 from supple._torch.decompositions import decompositions
 from supple._torch.segments import Edge, Segment, cut, edge_of
-from supple._torch.tape import Player, Slot, Step, Tape
+from supple._torch.tape import Slot, Step, Tape
 from supple._torch.taping import Taping, storage_of
 from supple._torch.trace import NotCapturableError
 from supple._torch.values import items_of
+
+aten = torch.ops.aten
+# FX takes a check that has no message for dead code.
+_CHECKS = {aten._assert_async.default: lambda x: aten._assert_async.msg(x, "an assertion failed")}
 
 
 @dataclass(frozen=True)
@@ -67,16 +70,14 @@ class Layout:
     # Results that share memory are made from one tensor by these steps, listed under its slot.
     views: dict[int, list[Step]] = field(default_factory=dict)
     bases: dict[int, int] = field(default_factory=dict)  # The slot of that tensor, for each view.
+    tracked: list[int] = field(
+        default_factory=list
+    )  # The inputs and results that autograd follows.
     parts: list[Part] = field(default_factory=list)
 
     def cut(self, tensors: Any) -> tuple[list[Segment], dict[Edge, int]]:
         """The segments of a run, whose tensors are given by slot, and the slot of each edge."""
-        inputs = range(len(self.tape.input_sizes))
-        edges = {
-            slot: edge_of(tensors[slot])
-            for slot in (*inputs, *self.computed, *self.bases)
-            if tensors[slot].requires_grad and (slot not in self.bases or tensors[slot].grad_fn)
-        }
+        edges = {slot: edge_of(tensors[slot]) for slot in self.tracked}
         results = {slot: edges[slot] for slot in self.computed if slot in edges}
         given = {
             edge: results.get(self.bases.get(slot, slot))
@@ -84,12 +85,6 @@ class Layout:
             if slot not in results
         }
         return cut(list(results.values()), given), {edge: slot for slot, edge in edges.items()}
-
-    def results(self, player: Player) -> list[Any]:
-        return [
-            player.tensors[leaf.index] if isinstance(leaf, Slot) else player(leaf)
-            for leaf in self.leaves
-        ]
 
 
 def trace_joint(
@@ -105,8 +100,9 @@ def trace_joint(
     def joint(*primals: Tensor) -> Any:
         inputs = [to_fun(primal) for primal in primals]
         taping = Taping(inputs)
-        with _refusing_writes_to_leaves(), taping:
+        with taping:
             leaves = run(inputs)
+        taping.refuse_unseen_changes()
         layout = _lay_out(taping, primals, leaves)
         traced.append(layout)
         tensors = [taping.tensors[slot] for slot in layout.computed + layout.written]
@@ -131,37 +127,21 @@ def trace_joint(
         torch._C._ExcludeDispatchKeyGuard(functionalize),
         FunctionalTensorMode(_allow_token_discovery=True),
     ):
-        module = make_fx(joint, decompositions())(*fakes)
+        module = make_fx(joint, decompositions() | _CHECKS)(*fakes)
     _take_tangents(module, sum(len(part.exits) for part in traced[0].parts))
     return module, traced[0]
 
 
-@contextlib.contextmanager
-def _refusing_writes_to_leaves() -> Iterator[None]:
-    """Each input is a leaf to the trace, but a real one need not be."""
-    try:
-        yield
-    except RuntimeError as error:
-        if "leaf Variable that requires grad" not in str(error):
-            raise
-        raise NotCapturableError("it writes to an input that needs gradients") from error
-
-
 def _lay_out(taping: Taping, primals: Sequence[Tensor], leaves: list[Any]) -> Layout:
     layout = Layout(taping.tape, [taping.slot_of(leaf) for leaf in leaves])
-    layout.draw_count = len(taping.draws)
-    for slot, primal in enumerate(primals):
-        tensor = taping.tensors[slot]
-        if taping.slot_of(tensor).requires_grad != primal.requires_grad:
-            raise NotCapturableError("it changes whether an input needs gradients")
-        if storage_of(tensor) in taping.reshaped:
-            raise NotCapturableError("it changes the shape of an input in place")
-        if from_fun(tensor) is not primal:
-            layout.written.append(slot)
-            if slot not in taping.read and not tensor.requires_grad:
-                layout.unread.append(slot)
     if any(isinstance(leaf, Tensor) for leaf in layout.leaves):
         raise NotCapturableError("it returns a tensor from a hidden place")
+    layout.draw_count = len(taping.draws)
+    for slot, primal in enumerate(primals):
+        if from_fun(taping.tensors[slot]) is not primal:
+            layout.written.append(slot)
+            if slot not in taping.read and not primal.requires_grad:
+                layout.unread.append(slot)
 
     sharers: dict[int, list[int]] = collections.defaultdict(list)
     results = (leaf.index for leaf in layout.leaves if isinstance(leaf, Slot))
@@ -173,33 +153,40 @@ def _lay_out(taping: Taping, primals: Sequence[Tensor], leaves: list[Any]) -> La
         base = slots[0] if len(slots) == 1 else _add_views(layout, taping, slots)
         if base >= len(primals):
             layout.computed.append(base)
+    for slot in (*range(len(primals)), *layout.computed, *layout.bases):
+        tensor = taping.tensors[slot]
+        if slot in layout.computed and tensor.requires_grad and not tensor.grad_fn:
+            raise NotCapturableError("it makes a tensor of its own that needs gradients")
+        if tensor.requires_grad and (slot < len(primals) or tensor.grad_fn):
+            layout.tracked.append(slot)
     return layout
 
 
 def _add_views(layout: Layout, taping: Taping, slots: list[int]) -> int:
     """Note how each of the slots is made from one tensor, and return that tensor's slot."""
-    steps: dict[int, Step] = {}
-    bases = set()
-    for slot in slots:
-        while (step := taping.makers.get(slot)) and step.op.is_view:
-            if not isinstance(step.args[0], Slot):
-                break
-            steps[slot] = step
-            slot = step.args[0].index
-        bases.add(slot)
-    base, *others = bases
-    operands = [[step.args[1:], step.kwargs] for step in steps.values()]
-    if others or any(isinstance(item, Slot | Tensor) for item in items_of(operands)):
+    lines = [taping.line_of_views(slot) for slot in slots]
+    base = max(set(lines[0]).intersection(*lines), default=None)
+    if base is None or not all(_follows(taping.tensors[s], taping.tensors[base]) for s in slots):
         raise NotCapturableError("its results share memory in a way that leaves no trace")
-    layout.views[base] = list({id(steps[slot]): steps[slot] for slot in sorted(steps)}.values())
+    made = sorted({slot for line in lines for slot in line if slot > base})
+    _refuse_foreign([node for slot in made if (node := taping.tensors[slot].grad_fn)])
+    steps = {id(taping.makers[slot]): taping.makers[slot] for slot in made}.values()
+    # A view follows its base, even if that came to need gradients after the view was taken.
+    layout.views[base] = [
+        replace(step, args=[Slot(step.args[0].index, True), *step.args[1:]]) for step in steps
+    ]
     layout.bases.update((slot, base) for slot in slots if slot != base)
     return base
 
 
+def _follows(view: Tensor, base: Tensor) -> bool:
+    """Whether the view's gradients, if it needs any, go to the base."""
+    roots = [tensor if tensor._base is None else tensor._base for tensor in (view, base)]
+    return not view.requires_grad or (base.requires_grad and roots[0] is roots[1])
+
+
 def _differentiate(layout: Layout, taping: Taping) -> tuple[list[Tensor], list[Tensor]]:
     """Add the parts to the layout. Return blanks for their exits' gradients, and their entries'."""
-    if any(_is_leaf(taping.tensors[slot]) for slot in layout.computed):
-        raise NotCapturableError("it makes a tensor of its own that needs gradients")
     segments, slots = layout.cut(taping.tensors)
     examples = {edge: taping.tensors[slot] for edge, slot in slots.items()}
     inputs = range(len(layout.tape.input_sizes))
@@ -226,10 +213,6 @@ def _differentiate(layout: Layout, taping: Taping) -> tuple[list[Tensor], list[T
         layout.parts.insert(0, Part(exits, entries, inner, sorted(saved)))
         tangents[:0], gradients[:0] = blanks, found
     return tangents, gradients
-
-
-def _is_leaf(tensor: Tensor) -> bool:
-    return tensor.requires_grad and tensor.grad_fn is None
 
 
 def _refuse_foreign(nodes: list[Any]) -> None:

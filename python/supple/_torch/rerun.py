@@ -13,7 +13,7 @@ from torch import Tensor
 
 from supple._core import Error
 from supple._torch.joint import Layout
-from supple._torch.segments import Segment, edge_of
+from supple._torch.segments import Edge, Segment, edge_of
 
 
 def blank(sizes: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
@@ -62,13 +62,25 @@ class Rerun:
         self._kept = _Keeper.apply(anchor, kept + draws)
 
     def gradients(
-        self, position: int, handles: dict[int, Tensor], tangents: Sequence[Tensor | None]
+        self,
+        position: int,
+        handles: dict[int, Tensor],
+        exits: dict[int, Tensor],
+        tangents: Sequence[Tensor | None],
     ) -> Sequence[Any]:
-        """Those of the entries of the part at `position`. Each but an input needs a handle."""
+        """Those of the entries of the part at `position`.
+
+        `handles` has one for each entry that is not an input, and `exits` has the results that
+        the gradients are computed from. Both are by slot.
+        """
         inputs, segments = self._run
-        entries = self._layout.parts[position].entries
-        found = [handles[slot] if slot in handles else inputs[slot] for slot in entries]
-        return _pull_back(segments[position], found, tangents)
+        part, segment = self._layout.parts[position], segments[position]
+        entries = [handles[slot] if slot in handles else inputs[slot] for slot in part.entries]
+        outer = dict(zip(segment.entries, entries, strict=True))
+        for edge, exit_ in zip(segment.exits, part.exits, strict=True):
+            if exit_.slot in exits:
+                outer[edge] = exits[exit_.slot]
+        return _pull_back(segment, outer, tangents)
 
     @functools.cached_property
     def _run(self) -> tuple[Sequence[Tensor], list[Segment]]:
@@ -92,9 +104,9 @@ class Rerun:
 
 
 def _pull_back(
-    segment: Segment, handles: Sequence[Tensor], tangents: Sequence[Tensor | None]
+    segment: Segment, outer: dict[Edge, Tensor], tangents: Sequence[Tensor | None]
 ) -> Sequence[Any]:
-    """The segment is the second run's. `handles` are to the caller what its entries are to it."""
+    """The segment is the second run's. `outer` has the caller's tensors for edges of that run."""
     with torch._C._DisableAutocast():
         if not torch.is_grad_enabled():
             return segment.pull_back(tangents)
@@ -103,9 +115,9 @@ def _pull_back(
         gradients = segment.pull_back([own.get(i, t) for i, t in enumerate(tangents)], True)
     live = {i: g for i, g in enumerate(gradients) if g is not None and g.requires_grad}
     if live:
-        entries = segment.entries + list(map(edge_of, own.values()))
-        inner = Segment(list(map(edge_of, live.values())), entries)
-        grafted = _Graft.apply(inner, list(live.values()), *handles, *followed.values())
+        outer = outer | {edge_of(own[i]): tangent for i, tangent in followed.items()}
+        inner = Segment(list(map(edge_of, live.values())), list(outer))
+        grafted = _Graft.apply(inner, list(live.values()), *outer.values())
         for position, gradient in zip(live, grafted, strict=True):
             gradients[position] = gradient
     return gradients
@@ -117,9 +129,9 @@ class _Graft(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, segment: Segment, values: list[Tensor], *handles: Tensor) -> Any:
         ctx.set_materialize_grads(False)
-        ctx.segment, ctx.handles = segment, handles
+        ctx.segment, ctx.outer = segment, dict(zip(segment.entries, handles, strict=True))
         return tuple(value.detach() for value in values)
 
     @staticmethod
     def backward(ctx: Any, *tangents: Any) -> Any:
-        return None, None, *_pull_back(ctx.segment, ctx.handles, tangents)
+        return None, None, *_pull_back(ctx.segment, ctx.outer, tangents)

@@ -47,8 +47,26 @@ class Taping(TorchDispatchMode):
         self._task = torch._C._current_graph_task_id()
         self._outer_packer = _packer()
         self._regions: dict[Any, int] = {}
+        self._histories = [(tensor.requires_grad, tensor.grad_fn) for tensor in inputs]
         for tensor in inputs:
             self._add(tensor)
+
+    def refuse_unseen_changes(self) -> None:
+        """Call it when the function has returned."""
+        for tensor, history in zip(self.tensors, self._histories, strict=False):
+            if (self.slot_of(tensor).requires_grad, tensor.grad_fn) != history:
+                raise NotCapturableError("it changes an input in a way that autograd must see")
+            if storage_of(tensor) in self.reshaped:
+                raise NotCapturableError("it changes the shape of an input in place")
+        if any(tensor._backward_hooks or tensor.retains_grad for tensor in self.tensors):
+            raise NotCapturableError("it hooks or retains the gradient of a tensor")
+
+    def line_of_views(self, slot: int) -> list[int]:
+        """The slot, the one that it is a view of, and so on."""
+        step = self.makers.get(slot)
+        if step is None or not step.op.is_view or not isinstance(step.args[0], Slot):
+            return [slot]
+        return [slot, *self.line_of_views(step.args[0].index)]
 
     def slot_of(self, item: Any) -> Any:
         """Anything else stands for itself, a real tensor included."""
@@ -58,6 +76,9 @@ class Taping(TorchDispatchMode):
                     "it reads a tensor that needs gradients from a hidden place"
                 )
             return item
+        if item.is_conj() or item.is_neg():
+            # PyTorch resolves such a tensor between autograd and the tape.
+            raise NotCapturableError("it needs gradients, and conjugates a tensor lazily")
         index, storage = self._slots.get(id(item), (0, None))
         if storage != storage_of(item):
             raise NotCapturableError("a tensor was made or changed in a way that leaves no trace")

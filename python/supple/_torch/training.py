@@ -53,6 +53,7 @@ class _CompiledPart:
     module: fx.GraphModule  # It takes the numbers, some of the saved tensors, and the tangents.
     numbers: list[int]
     saved: list[int]
+    saved_exits: dict[int, int]  # By slot: its position in `saved`.
     compiler: GraphCompiler
 
     def __post_init__(self) -> None:
@@ -91,7 +92,8 @@ def _split(
         # What eager would save is saved too, so that a write to it is an error, as in eager.
         given += {results.get(slot, slot) for slot in part.saved}.difference(given)
         sizes, tensors = given[: len(numbers)], given[len(numbers) :]
-        parts.append(_CompiledPart(part, module, sizes, tensors, compiler))
+        exits = {e.slot: tensors.index(results[e.slot]) for e in part.exits if e.slot in part.saved}
+        parts.append(_CompiledPart(part, module, sizes, tensors, exits, compiler))
     return forward, places[:count], parts
 
 
@@ -115,7 +117,7 @@ class _Call:
     def __call__(self, inputs: list[Tensor]) -> Sequence[Any]:
         layout = self._layout
         if _is_transformed() or (layout.written and _may_overlap(inputs, layout.written)):
-            return layout.results(layout.tape.play(inputs))
+            return list(map(layout.tape.play(inputs), layout.leaves))
         was_enabled = torch.is_grad_enabled()
         # The context managers would cost a small model several percent of its step.
         try:
@@ -137,7 +139,7 @@ class _Call:
                 self._attach(position, player, values, rerun)
         finally:
             torch._C._set_grad_enabled(was_enabled)
-        return layout.results(player)
+        return list(map(player, layout.leaves))
 
     def _attach(self, position: int, player: Player, values: list[Any], rerun: Any) -> None:
         """Make the part's node, and give the player its exits and their views."""
@@ -150,6 +152,9 @@ class _Call:
             else tensors[exit_.slot].detach()
             for exit_ in part.exits
         ]
+        for exit_, tensor in zip(part.exits, exits, strict=True):
+            if exit_.slot in compiled.saved_exits:
+                values[self._computed[exit_.slot]] = tensor
         in_pytorch = functools.partial(rerun.gradients, position, handles)
         state = (compiled, values, exits, in_pytorch)
         made = Compiled.apply(state, *map(tensors.__getitem__, part.entries))
@@ -194,7 +199,8 @@ class Compiled(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *tangents: Any) -> Any:
         compiled, in_pytorch = ctx.compiled, ctx.in_pytorch
-        given = [*ctx.numbers, *ctx.saved_tensors][: compiled.input_count - len(tangents)]
+        saved = ctx.saved_tensors
+        given = [*ctx.numbers, *saved][: compiled.input_count - len(tangents)]
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             ctx.in_pytorch = None
         present = [tangent for tangent in tangents if tangent is not None]
@@ -203,7 +209,8 @@ class Compiled(torch.autograd.Function):
         if torch.is_grad_enabled() or _is_transformed() or not all(map(_is_plain, present)):
             if in_pytorch is None:
                 raise RuntimeError("Trying to backward through the graph a second time")
-            return None, *in_pytorch(tangents)
+            exits = {slot: saved[position] for slot, position in compiled.saved_exits.items()}
+            return None, *in_pytorch(exits, tangents)
         given += map(_laid_out, tangents, compiled.part.exits, ctx.shapes)
         return None, *compiled.backward(given)
 
