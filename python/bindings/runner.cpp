@@ -8,6 +8,7 @@
 #include "base/reach.h"
 #include "driver/explain.h"
 #include "driver/stages.h"
+#include "fixed_layouts.h"
 #include "interruptible.h"
 #include "ir/transplant.h"
 #include "replay.h"
@@ -270,6 +271,8 @@ const Input* Runner::read_inputs(std::span<CallInput> inputs, const Frozen* froz
 }
 
 std::string Runner::why_declined(std::span<CallInput> inputs) const {
+  if (const aten::FixedLayout* layout = find_broken_layout(imported_, inputs))
+    return quote(layout->input) + " lies otherwise in memory, and the function can tell";
   const State state = current();
   constexpr const char* weight_misfit = "a weight has another dtype, shape or device";
   if (!state) return weight_misfit;
@@ -290,6 +293,7 @@ Runner::Outcome Runner::run(std::span<CallInput> inputs, std::pmr::vector<nb::ob
   const Graph& graph = imported_.graph;
   if (inputs.size() != graph.inputs().size())
     fail("the graph takes {} inputs, but was given {}", graph.inputs().size(), inputs.size());
+  if (find_broken_layout(imported_, inputs) != nullptr) return Outcome::misfit;
   const auto decline = [&](const std::string& what) {
     if (misfit == Misfit::raise) fail("{} is not of the kind that was captured", what);
     return Outcome::misfit;

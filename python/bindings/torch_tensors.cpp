@@ -187,17 +187,16 @@ std::uint64_t stride_order(const dlpack::View& view) {
   }
   std::array<int, max_rank> order{};
   std::iota(order.begin(), order.end(), 0);
-  const auto stride = [&](int axis) { return view.strides[axis]; };
-  if (!std::ranges::is_sorted(std::span(places).first(count), std::greater<>(), stride)) {
+  // Of two axes with one stride, PyTorch takes the longer for the outer.
+  const auto step = [&](int axis) { return std::pair(view.strides[axis], view.shape[axis]); };
+  if (!std::ranges::is_sorted(std::span(places).first(count), std::greater<>(), step)) {
     // Axes of size 1 are sorted too, as they are in the memory format that gave them their strides.
     count = 0;
     for (int axis = 0; axis < view.ndim; ++axis) {
       if (view.strides[axis] != 0) places[count++] = axis;
     }
     std::array<int, max_rank> sorted = places;
-    std::ranges::stable_sort(std::span(sorted).first(count), std::greater<>(), [&](int axis) {
-      return std::pair(view.strides[axis], view.shape[axis] > 1);
-    });
+    std::ranges::stable_sort(std::span(sorted).first(count), std::greater<>(), step);
     for (int i = 0; i < count; ++i) order[places[i]] = sorted[i];
   }
   std::uint64_t packed = 0;

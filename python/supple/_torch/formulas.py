@@ -1,6 +1,6 @@
 """PyTorch's symbolic numbers as text, in the form that `torch.export` saves them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import sympy
@@ -32,6 +32,14 @@ def is_constant(number: Any) -> bool:
 def constant(number: Any) -> Any:
     """The plain value of a number that `is_constant`."""
     return number.node.pytype(number.node.expr) if isinstance(number, SYMBOLIC) else number
+
+
+def hints(sizes: Sequence[Any]) -> list[int] | None:
+    """What they are in the example, unless one depends on data."""
+    found: list[Any] = [
+        size.node.hint if isinstance(size, torch.SymInt) else size for size in sizes
+    ]
+    return None if None in found else found
 
 
 def same(a: Any, b: Any) -> bool:

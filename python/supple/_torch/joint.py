@@ -15,7 +15,7 @@ from torch._subclasses.functional_tensor import FunctionalTensorMode
 from torch.autograd.function import BackwardCFunction
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from supple._torch import formulas
+from supple._torch import formulas, recurrence
 from supple._torch.decompositions import decompositions
 from supple._torch.segments import Edge, Segment, cut, edge_of
 from supple._torch.tape import Slot, Step, Tape
@@ -217,7 +217,7 @@ def _differentiate(layout: Layout, taping: Taping) -> tuple[list[Tensor], list[T
 
 def _refuse_foreign(nodes: list[Any]) -> None:
     for node in nodes:
-        if isinstance(node, BackwardCFunction):
+        if isinstance(node, BackwardCFunction) and not recurrence.is_backward(node):
             raise NotCapturableError(f"its backward runs Python, in {type(node).__name__}")
         if not node.next_functions:
             raise NotCapturableError("it makes a tensor of its own that needs gradients")

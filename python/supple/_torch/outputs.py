@@ -31,6 +31,7 @@ class Outputs:
         for result in results:
             if isinstance(result, Value):
                 self._users.setdefault(result.root, set()).add(result)
+        recorder.layouts.note_results(root.storage for root in self._users)
         self._results = [self._getter(result) for result in results]
         # Whether the outputs are the results, just as they are.
         self.are_direct = len(results) == len(recorder.outputs) and all(

@@ -1,6 +1,8 @@
 """What a trace puts in the place of a few of PyTorch's composite ops, while it runs."""
 
 import contextlib
+import functools
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from unittest import mock
@@ -10,30 +12,69 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import _disable_current_modes
 
+from supple._torch import formulas, resizing
+from supple._torch.layouts import Layouts
+
 aten = torch.ops.aten
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _KEYS = {_COMPOSITE, torch._C.DispatchKey.Autograd}
 
 
+_thread = threading.local()
+_lock = threading.Lock()
+# For each op that some thread overrides: how many times over, and what undoes it.
+_installed: dict[Any, tuple[int, contextlib.ExitStack]] = {}
+
+
 @contextlib.contextmanager
 def _overriding(op: Any, function: Callable[..., Any]) -> Iterator[None]:
+    """For this thread alone. `function` takes the kernel that it replaces, then the arguments."""
+    outer = getattr(_thread, "overrides", {})
+    with _lock:
+        count, undo = _installed.get(op) or (0, _install(op))
+        _installed[op] = (count + 1, undo)
+    _thread.overrides = outer | {op: function}
     try:
-        with mock.patch.dict(
-            op.py_kernels, dict.fromkeys({_COMPOSITE, *op.py_kernels} & _KEYS, function)
-        ):
-            op._dispatch_cache.clear()
-            yield
+        yield
     finally:
-        op._dispatch_cache.clear()
+        _thread.overrides = outer
+        with _lock:
+            count, undo = _installed.pop(op)
+            if count > 1:
+                _installed[op] = (count - 1, undo)
+            else:
+                undo.close()
 
 
-def safe_batch_norm() -> contextlib.AbstractContextManager[None]:
+def _install(op: Any) -> contextlib.ExitStack:
+    """PyTorch has one table of Python kernels, so ours asks which thread it runs on."""
+    usual = op.py_kernels.get(_COMPOSITE) or functools.partial(op._op_dk, _COMPOSITE)
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        function = getattr(_thread, "overrides", {}).get(op)
+        return function(usual, *args, **kwargs) if function else usual(*args, **kwargs)
+
+    undo = contextlib.ExitStack()
+    undo.callback(op._dispatch_cache.clear)
+    keys = {_COMPOSITE, *op.py_kernels} & _KEYS
+    undo.enter_context(mock.patch.dict(op.py_kernels, dict.fromkeys(keys, kernel)))
+    op._dispatch_cache.clear()
+    return undo
+
+
+@contextlib.contextmanager
+def for_tracing() -> Iterator[None]:
+    with _safe_batch_norm(), _resizing_as_eager():
+        yield
+
+
+def _safe_batch_norm() -> contextlib.AbstractContextManager[None]:
     """PyTorch's own batch norm crashes on an empty tensor with symbolic sizes."""
     op = aten._batch_norm_impl_index.default
 
-    def batch_norm(x: torch.Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
+    def batch_norm(usual: Any, x: torch.Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
         if x.numel() != 0:
-            return op._op_dk(_COMPOSITE, x, weight, bias, *rest)
+            return usual(x, weight, bias, *rest)
         # The parameters take part, so that they get gradients.
         y = x * (1 if weight is None else weight[0]) + (0 if bias is None else bias[0])
         saved = x.new_empty(x.shape[1:2])
@@ -43,15 +84,17 @@ def safe_batch_norm() -> contextlib.AbstractContextManager[None]:
 
 
 @contextlib.contextmanager
-def for_inference() -> Iterator[None]:
-    with _whole_attention(), _exact_integer_resizing(), _copies_without_guards():
+def for_inference(layouts: Layouts) -> Iterator[None]:
+    with _whole_attention(), _copies_without_guards(layouts):
         yield
 
 
-def for_autograd(inputs: Sequence[Any]) -> contextlib.AbstractContextManager[None]:
+@contextlib.contextmanager
+def for_autograd(inputs: Sequence[Any]) -> Iterator[None]:
     """On a GPU, PyTorch would choose among kernels of its own, which only it can run."""
     is_on_gpu = any(isinstance(x, torch.Tensor) and x.is_cuda for x in inputs)
-    return _whole_attention() if is_on_gpu else contextlib.nullcontext()
+    with _resizing_as_eager(), _whole_attention() if is_on_gpu else contextlib.nullcontext():
+        yield
 
 
 def _whole_attention() -> contextlib.AbstractContextManager[None]:
@@ -59,6 +102,7 @@ def _whole_attention() -> contextlib.AbstractContextManager[None]:
     op = aten.scaled_dot_product_attention.default
 
     def attention(
+        usual: Any,
         q: torch.Tensor,
         k: torch.Tensor,
         v: torch.Tensor,
@@ -86,49 +130,42 @@ def _whole_attention() -> contextlib.AbstractContextManager[None]:
             return fused(q, k, v, 0.0, is_causal, attn_mask=attn_mask, scale=scale)[0]
         settings = {"scale": scale, "enable_gqa": enable_gqa}
         with sdpa_kernel(SDPBackend.MATH) if q.is_cuda else contextlib.nullcontext():
-            return op._op_dk(_COMPOSITE, q, k, v, attn_mask, dropout_p, is_causal, **settings)
+            return usual(q, k, v, attn_mask, dropout_p, is_causal, **settings)
 
     return _overriding(op, attention)
 
 
 @contextlib.contextmanager
-def _exact_integer_resizing() -> Iterator[None]:
-    """PyTorch's Python versions of these round integers otherwise than its kernels do."""
-
-    def unless_integer(op: Any, in_python: Callable[..., Any]) -> Callable[..., Any]:
-        def resize(x: torch.Tensor, *rest: Any) -> Any:
-            if x.is_floating_point():
-                return in_python(x, *rest)
-            with torch._C._DisablePythonDispatcher():
-                return op._op_dk(_COMPOSITE, x, *rest)
-
-        return resize
-
+def _resizing_as_eager() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        for op in (aten.upsample_bilinear2d.vec, aten.upsample_bicubic2d.vec):
-            if _COMPOSITE in op.py_kernels:
-                stack.enter_context(_overriding(op, unless_integer(op, op.py_kernels[_COMPOSITE])))
+        for op, resize in resizing.overrides().items():
+            stack.enter_context(_overriding(op, resize))
         yield
 
 
 @contextlib.contextmanager
-def _copies_without_guards() -> Iterator[None]:
+def _copies_without_guards(layouts: Layouts) -> Iterator[None]:
     """Where `reshape` or `contiguous` copies the example, have it copy for all sizes.
 
-    PyTorch would guard against each size of 0 or 1 that makes the copy needless.
+    PyTorch would guard against each size of 0 or 1 that makes the copy needless. `layouts` does
+    so only where the function could tell.
     """
 
-    def reshape(x: torch.Tensor, shape: Sequence[Any]) -> Any:
-        hints = _hints(shape)
+    def reshape(usual: Any, x: torch.Tensor, shape: Sequence[Any]) -> Any:
+        hints = formulas.hints(shape)
         if hints is not None and _holds_for_example(x, lambda example: not _views(example, hints)):
             return aten._unsafe_view(x.clone(memory_format=torch.contiguous_format), shape)
-        return aten.reshape.default._op_dk(_COMPOSITE, x, shape)
+        return usual(x, shape)
 
-    def contiguous(x: torch.Tensor, memory_format: Any = torch.contiguous_format) -> Any:
-        if _holds_for_example(
+    thread = threading.get_ident()
+
+    def contiguous(x: torch.Tensor, *, memory_format: Any = torch.contiguous_format) -> Any:
+        if threading.get_ident() == thread and _holds_for_example(
             x, lambda example: not example.is_contiguous(memory_format=memory_format)
         ):
-            return x.clone(memory_format=memory_format)
+            copy = x.clone(memory_format=memory_format)
+            layouts.note_contiguous(x, copy, memory_format)
+            return copy
         return torch.Tensor.contiguous(x, memory_format=memory_format)
 
     with (
@@ -138,15 +175,8 @@ def _copies_without_guards() -> Iterator[None]:
         yield
 
 
-def _hints(sizes: Sequence[Any]) -> list[int] | None:
-    hints: list[Any] = [
-        size.node.hint if isinstance(size, torch.SymInt) else size for size in sizes
-    ]
-    return None if None in hints else hints
-
-
 def _holds_for_example(x: torch.Tensor, test: Callable[[torch.Tensor], bool]) -> bool:
-    sizes, strides = _hints(x.shape), _hints(x.stride())
+    sizes, strides = formulas.hints(x.shape), formulas.hints(x.stride())
     if sizes is None or strides is None:
         return False
     with _disable_current_modes(), torch._C._DisablePythonDispatcher():

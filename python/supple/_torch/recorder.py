@@ -12,7 +12,8 @@ import torch
 
 from supple._torch import formulas
 from supple._torch.host import HostOp
-from supple._torch.values import DTYPE_CODES, Value, View, items_of
+from supple._torch.layouts import Layouts
+from supple._torch.values import DTYPE_CODES, Value, View, items_of, storage_of
 
 aten = torch.ops.aten
 _STRIDED = 7
@@ -43,6 +44,7 @@ class Recorder:
     def __init__(self) -> None:
         self.inputs: list[Any] = []
         self.outputs: list[Any] = []
+        self.layouts = Layouts()
         self._nodes: list[_Node] = []
         self._values: list[Value] = []
         self._number_names: dict[int, str] = {}
@@ -84,6 +86,17 @@ class Recorder:
             writes = []
         targets = [item for name in writes for item in items_of(arguments.get(name))]
 
+        if not is_view:
+            used = [item for item in items_of(arguments) if isinstance(item, Value)]
+            written = (target.storage for target in targets if target is not None)
+            self.layouts.note_op((value.storage for value in used), written)
+            if (
+                schema is not None
+                and _follows_operands(op, kwargs)
+                and isinstance(result, torch.Tensor)
+            ):
+                self.layouts.note_following(used, storage_of(result))
+
         def value_of(example: Any, position: int, item: int | None) -> Any:
             if not isinstance(example, torch.Tensor):
                 return example
@@ -103,6 +116,12 @@ class Recorder:
 
     def finish(self) -> tuple[str, Callable[[str], HostOp]]:
         """The JSON, and what gives for a node's name the function that runs it in PyTorch."""
+        outputs = [item.storage for item in self.outputs if isinstance(item, Value)]
+        names = {item.storage: item.name for item in self.inputs if isinstance(item, Value)}
+        conditions, fixed_layouts = self.layouts.settle(outputs, names)
+        for expr in dict.fromkeys(conditions):
+            reason = "whether two tensors share memory depends on the sizes"
+            self.require(Condition(expr, {}), reason, at_entry=True)
         nodes: list[_Node] = []
         graph = _Writer(self, nodes).graph()
 
@@ -111,7 +130,7 @@ class Recorder:
             return HostOp(node.op, node.arguments, node.writes)
 
         model = {"graph_module": {"graph": graph}, "schema_version": {"major": _SCHEMA}}
-        return json.dumps(model), host
+        return json.dumps(model | {"fixed_layouts": fixed_layouts}), host
 
     def _new_value(self, example: torch.Tensor, view: View | None = None, name: str = "") -> Value:
         self._values.append(Value(name or f"%{len(self._values)}", example, view))
@@ -122,6 +141,12 @@ def _is_view(op: Any) -> bool:
     if op.overloadpacket in (aten.lift_fresh, aten.resize_, aten.resize_as_, aten.set_):
         return False
     return bool(op.is_view or op is aten._unsafe_view.default or torch.Tag.inplace_view in op.tags)
+
+
+def _follows_operands(op: Any, kwargs: dict[str, Any]) -> bool:
+    if kwargs.get("memory_format") not in (None, torch.preserve_format):
+        return False
+    return torch.Tag.pointwise in op.tags or op.overloadpacket in (aten.clone, aten._to_copy)
 
 
 def _returns_alias(op: Any) -> bool:

@@ -16,6 +16,7 @@ from torch.utils._sympy.numbers import int_oo
 
 from supple import _core, _frames
 from supple._core import Error
+from supple._torch.layouts import Layouts
 from supple._torch.recorder import Condition, Recorder
 from supple._torch.suppositions import Source, Suppositions
 
@@ -43,6 +44,7 @@ class Sizes:
         self._reals: list[sympy.Symbol] = []
         self._sources: dict[sympy.Symbol, Source] = {}
         self._leaf_count = 0
+        self.layouts = Layouts()
         self.fake_mode = FakeTensorMode(shape_env=self._env, allow_non_fake_inputs=True)
 
     @contextlib.contextmanager
@@ -78,6 +80,7 @@ class Sizes:
     def add_conditions(self, recorder: Recorder) -> None:
         """Have each call check all that the trace supposed."""
         env = self._env
+        recorder.layouts = self.layouts
         supposed = [symbol >= least for symbol, least in self._least.items()]
         supposed += [guard.expr for guard in env.guards]
         for symbol in self._hints:
@@ -143,4 +146,6 @@ class Sizes:
             fake = torch.empty_strided(sizes, strides, dtype=example.dtype, device=example.device)
             if isinstance(example, torch.nn.Parameter):
                 fake._is_param = True
-            return fake.requires_grad_(example.requires_grad)
+            fake.requires_grad_(example.requires_grad)
+        self.layouts.add_input(name, example, fake, order)
+        return fake

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import logging
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -22,9 +23,11 @@ from supple import _frames
 from supple._core import Error
 from supple._torch import formulas, overrides
 from supple._torch.decompositions import decompositions
+from supple._torch.fake_results import fake_result
+from supple._torch.interception import Interception
 from supple._torch.recorder import Recorder
 from supple._torch.sizes import Sizes
-from supple._torch.values import Value, items_of, map_items
+from supple._torch.values import Value, items_of, map_items, storage_of
 
 aten = torch.ops.aten
 _thread = threading.local()
@@ -37,24 +40,23 @@ def is_tracing() -> bool:
 @contextlib.contextmanager
 def tracing(sizes: Sizes) -> Iterator[None]:
     """Have PyTorch and the libraries on top of it take the paths that can be traced."""
-    had_fast_path = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
     _thread.is_tracing = True
     torch.clear_autocast_cache()
     try:
-        # PyTorch logs each op that fails on fake tensors, and we report those ourselves.
-        with (
-            _as_compiling(),
-            sizes.tracing(),
-            overrides.safe_batch_norm(),
-            mock.patch.object(fake_tensor.log, "disabled", True),
-            mock.patch.object(symbolic_shapes.log, "disabled", True),
-        ):
+        with _as_compiling(), sizes.tracing(), overrides.for_tracing(), Interception(sizes.layouts):
             yield
     finally:
         torch.clear_autocast_cache()
         _thread.is_tracing = False
-        torch.backends.mha.set_fastpath_enabled(had_fast_path)
+
+
+def _is_from_elsewhere(record: logging.LogRecord) -> bool:
+    """PyTorch logs each op that fails on fake tensors, and a trace reports those itself."""
+    return not getattr(_thread, "is_tracing", False)
+
+
+fake_tensor.log.addFilter(_is_from_elsewhere)
+symbolic_shapes.log.addFilter(_is_from_elsewhere)
 
 
 def _as_compiling() -> Any:
@@ -76,7 +78,7 @@ class Scope:
 
     def track(self, fake: Any, value: Any) -> None:
         if isinstance(fake, torch.Tensor):
-            self.values[id(fake)] = (fake, value, fake.untyped_storage()._cdata)
+            self.values[id(fake)] = (fake, value, storage_of(fake))
 
     def add_input(self, name: str, fake: Any) -> None:
         self.track(fake, self.recorder.add_input(name, fake))
@@ -86,7 +88,7 @@ class Scope:
             self.lifted.append(fake)
             self.add_input("lifted", fake)
         _, value, storage = self.values.get(id(fake), (None, None, 0))
-        if value is None or storage != fake.untyped_storage()._cdata:
+        if value is None or storage != storage_of(fake):
             raise Error("a tensor was made or changed in a way that leaves no trace")
         return value
 
@@ -95,6 +97,7 @@ class Tracer(TorchDispatchMode):
     def __init__(self, sizes: Sizes, recorder: Recorder) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._sizes = sizes
+        recorder.layouts = sizes.layouts
         self._scope = self._outermost = Scope(recorder)
         self._thread = threading.get_ident()
         self._fakes: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
@@ -129,6 +132,7 @@ class Tracer(TorchDispatchMode):
     def region(self) -> Iterator[Scope]:
         outer = self._scope
         self._scope = Scope(Recorder(), outer)
+        self._scope.recorder.layouts = self._sizes.layouts
         try:
             yield self._scope
         finally:
@@ -157,7 +161,8 @@ class Tracer(TorchDispatchMode):
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        with self._sizes.fake_mode, enable_python_dispatcher(), overrides.for_inference(), self:
+        replaced = overrides.for_inference(self._sizes.layouts)
+        with self._sizes.fake_mode, enable_python_dispatcher(), replaced, self:
             yield
 
     def __torch_dispatch__(
@@ -181,7 +186,7 @@ class Tracer(TorchDispatchMode):
         with (
             self._sizes.unguarded() if op is aten.convolution.default else contextlib.nullcontext()
         ):
-            result = op(*args, **kwargs)
+            result = fake_result(op, args, kwargs)
         if op.overloadpacket in (aten._unique2, aten.unique_consecutive, aten.unique_dim):
             # Older releases give the fake positions and counts the dtype of the input.
             result = (result[0], *(part.to(torch.int64) for part in result[1:]))

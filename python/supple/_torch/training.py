@@ -37,7 +37,7 @@ def compile_training(
     only before this returns. The result takes the real tensors, and gives those leaves.
     """
     with tracing(sizes), overrides.for_autograd(fakes), sizes.fake_mode:
-        joint, layout = trace_joint(run, fakes)
+        joint, layout = trace_joint(sizes.layouts.watching(run, fakes), fakes)
         if any(isinstance(n.target, torch._ops.HigherOrderOperator) for n in joint.graph.nodes):
             raise NotCapturableError("it needs gradients, and calls an op that has effects")
         with torch._C._DisableAutocast():

@@ -52,6 +52,7 @@ class Value:
         self.sizes = tuple(example.shape)
         self.strides = example.stride()
         self.offset = example.storage_offset()
+        self.storage = storage_of(example)
         self.view = view
         self.root: Value = view.parent.root if view else self
 
@@ -59,6 +60,11 @@ class Value:
     def is_foreign(self) -> bool:
         """Whether its dtype is one that Supple carries as bytes, and only PyTorch computes on."""
         return self.dtype not in DTYPE_CODES
+
+
+def storage_of(tensor: torch.Tensor) -> int:
+    """The same for all tensors that share memory, while one of them lives."""
+    return int(tensor.untyped_storage()._cdata)
 
 
 def as_bytes(tensor: torch.Tensor) -> torch.Tensor:

@@ -80,6 +80,8 @@ class Call {
   [[nodiscard]] DType recorded_dtype(size_t result = 0, DType fallback = DType::f32) const;
   Shape recorded_shape(size_t result = 0);
   Shape input_strides();
+  /// The order of the first argument's axes in eager's memory, if its strides say.
+  std::optional<Axes> input_layout() { return scope_.layout(node_.arguments.at(0).value.text); }
   Symbols& symbols() { return scope_.symbols; }
   /// The first argument's whole storage as a vector, and where in that the argument starts.
   std::pair<Value, Expr> storage();
@@ -135,6 +137,7 @@ Converters norm_converters();
 Converters pooling_converters();
 Converters product_converters();
 Converters random_converters();
+Converters recurrent_converters();
 Converters reduction_converters();
 Converters resampling_converters();
 Converters sorting_converters();
@@ -145,6 +148,9 @@ void require(Value beside, Expr lhs, sym::Relation relation, Expr rhs, const std
 Value at_least_vector(Value x);
 /// A list of `count` sizes, from one that may have a single size for all or none at all.
 Shape per_axis(Shape sizes, int64_t count, std::optional<Expr> fallback = {});
+/// A lower or upper bound for the first argument, or an absent value. An integer that lies beyond
+/// all that its dtype holds limits nothing.
+Value clamp_bound(Call& call, Call::Name name, bool is_lower);
 /// A mask that keeps each element with probability `chance`.
 Value random_mask(Call& call, const Shape& shape, Value chance);
 

@@ -46,8 +46,12 @@ Value threshold(Call& call) {
 
 Value hardtanh(Call& call) {
   const Value x = call.input();
-  return clamp(x, cast(call.value("min_val", -1), x.dtype()),
-               cast(call.value("max_val", 1), x.dtype()));
+  const auto bound = [&](Call::Name name, int64_t fallback) {
+    const Value given = clamp_bound(call, name, fallback < 0);
+    return given ? given
+                 : literal(call.graph(), x.dtype() == DType::u8 && fallback < 0 ? 0 : fallback);
+  };
+  return clamp(x, cast(bound("min_val", -1), x.dtype()), cast(bound("max_val", 1), x.dtype()));
 }
 
 Value prelu(Value x, Value weight) { return where(gt(x, 0), x, x * weight); }

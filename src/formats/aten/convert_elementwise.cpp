@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "formats/aten/call.h"
+#include "ir/arithmetic.h"
 
 namespace supple::aten {
 namespace {
@@ -105,7 +106,10 @@ Value power(Call& call) {
   return pow(base, exponent);
 }
 
-Value clamp_between(Value x, Value low, Value high) {
+Value clamp_between(Call& call) {
+  Value x = call.input();
+  const Value low = clamp_bound(call, "min", true);
+  const Value high = clamp_bound(call, "max", false);
   Values given = {x, low, high};
   std::erase(given, Value());
   const DType dtype = common_dtype(given);
@@ -196,6 +200,21 @@ Value signum(Call& call) {
 
 }  // namespace
 
+Value clamp_bound(Call& call, Call::Name name, bool is_lower) {
+  const Value bound = call.optional(name);
+  const DType dtype = call.input().dtype();
+  if (!bound || !bound.type().is_scalar() || bound.dtype() != DType::i64 || is_float(dtype) ||
+      dtype == DType::i64 || dtype == DType::boolean) {
+    return bound;
+  }
+  const Expr given = call.size(name);
+  const Expr lowest = std::get<int64_t>(identity_of(Op::max, dtype));
+  const Expr highest = std::get<int64_t>(identity_of(Op::min, dtype));
+  require(bound, is_lower ? given : lowest, sym::Relation::at_most, is_lower ? highest : given,
+          strformat("`{}` is outside the range of {}", name, dtype));
+  return size(call.graph(), is_lower ? sym::max(given, lowest) : sym::min(given, highest));
+}
+
 Converters elementwise_converters() {
   using std::numbers::pi;
   Converters table = {
@@ -213,10 +232,10 @@ Converters elementwise_converters() {
       {"bitwise_or", binary_op(Op::bit_or)},
       {"bitwise_right_shift", binary_op(Op::shr)},
       {"bitwise_xor", binary_op(Op::bit_xor)},
-      {"clamp",
-       [](Call& c) { return clamp_between(c.input(), c.optional("min"), c.optional("max")); }},
-      {"clamp_max", [](Call& c) { return clamp_between(c.input(), {}, c.value("max")); }},
-      {"clamp_min", [](Call& c) { return clamp_between(c.input(), c.value("min"), {}); }},
+      {"clamp", clamp_between},
+      {"clamp_max", clamp_between},
+      {"clamp_min", clamp_between},
+      {"clip", clamp_between},
       {"deg2rad", real_function([](Value x) { return x * (pi / 180); })},
       {"div", [](Call& c) { return divide(c.input(), c.value("other"), c.text("rounding_mode")); }},
       {"exp2", real_function([](Value x) { return pow(2, x); })},

@@ -1,4 +1,7 @@
 // ATen's ops that read an image between its pixels.
+#include <algorithm>
+#include <cmath>
+
 #include "formats/aten/call.h"
 #include "ops/sampling.h"
 
@@ -18,7 +21,8 @@ Values scale_factors(Call& call, int64_t rank) {
   return factors;
 }
 
-Value resize_axis(Value x, int64_t axis, Expr length, Value factor, Filter filter, bool aligns) {
+Value resize_axis(Value x, int64_t axis, Expr length, Value factor, Filter filter, bool aligns,
+                  Expr copies) {
   Graph& graph = x.graph();
   const DType real = x.dtype() == DType::f64 && filter >= Filter::linear ? DType::f64 : DType::f32;
   const auto as_real = [&](Expr count) { return cast(size(graph, count), real); };
@@ -31,6 +35,13 @@ Value resize_axis(Value x, int64_t axis, Expr length, Value factor, Filter filte
   const auto read = [&](Value place) {
     return take(x, axis, clamp(cast(place, DType::i64), 0, last));
   };
+  const std::optional<Number> fixed = factor ? single_number(factor) : Number(1.0);
+  if (filter == Filter::nearest && (!fixed || std::fmod(supple::as_real(*fixed), 1) != 0)) {
+    const auto is_times = [&](int64_t times) {
+      return ne(size(graph, copies), 0) & eq(size(graph, given * times - length), 0);
+    };
+    step = where(is_times(1), 1.0, where(is_times(2), 0.5, step));
+  }
   if (filter == Filter::nearest) return read(floor(target * step));
   if (filter == Filter::nearest_exact) return read(floor((target + 0.5) * step));
 
@@ -50,6 +61,16 @@ Value resize_axis(Value x, int64_t axis, Expr length, Value factor, Filter filte
   return total;
 }
 
+/// Whether eager would take the kernel whose `nearest` passes over the factor of an axis that keeps
+/// or doubles its size. It is 1 or 0.
+Expr copies_whole_multiples(Call& call, const Shape& shape) {
+  Axes channels_last = first_axes(std::ssize(shape));
+  if (shape.size() < 4) return 0;
+  std::rotate(channels_last.begin() + 1, channels_last.begin() + 2, channels_last.end());
+  const Expr is_wide = call.input_layout() == channels_last ? sym::select(shape[1] - 3, 1, 0) : 0;
+  return shape.size() == 4 ? sym::select(shape[2] + shape[3] - 128, is_wide, 1) : is_wide;
+}
+
 Converter upsample(Filter filter) {
   return [filter](Call& call) {
     call.ignore({"output_size"});
@@ -59,8 +80,9 @@ Converter upsample(Filter filter) {
     const Shape shape = call.recorded_shape();
     const Values factors = scale_factors(call, x.rank() - 2);
     const bool aligns = call.flag("align_corners");
+    const Expr copies = copies_whole_multiples(call, shape);
     for (int64_t axis = x.rank() - 1; axis >= 2; --axis)
-      x = resize_axis(x, axis, shape.at(axis), factors.at(axis - 2), filter, aligns);
+      x = resize_axis(x, axis, shape.at(axis), factors.at(axis - 2), filter, aligns, copies);
     return cast(x, call.input().dtype());
   };
 }

@@ -25,6 +25,7 @@ class Importer {
       at("input " + quote(input.text), [&] { add_input(input); });
     settle_sizes();
     require_ranges();
+    require_guards();
     NodeImporter(scope_, options_, result_.host_ops).add_all();
     for (const Argument& output : model_.graph.outputs) at("output", [&] { add_output(output); });
     for (const auto& [name, value] : inputs_) {
@@ -126,6 +127,18 @@ class Importer {
     }
   }
 
+  void require_guards() {
+    for (const Guard& guard : model_.guards) {
+      // What no input's size tells is a stride or an offset, and a program takes any layout.
+      if (!scope_.symbols.knows(guard.condition)) continue;
+      at_place([&] { return "the guard " + quote(guard.code); },
+               [&] {
+                 scope_.symbols.require(
+                     guard.condition, "the model was exported for " + without_controls(guard.code));
+               });
+    }
+  }
+
   void add_output(const Argument& output) {
     if (output.kind == Kind::none) return;
     if (output.kind != Kind::tensor && output.kind != Kind::number)
@@ -167,6 +180,11 @@ Imported import_model(const Model& model, const ImportOptions& options) {
   }
   for (const auto& [name, meta] : model.graph.tensors) {
     if (meta.device.is_gpu()) imported.gpus.insert(meta.device.ordinal);
+  }
+  const std::vector<Input>& inputs = imported.graph.inputs();
+  for (const FixedLayout& layout : model.fixed_layouts) {
+    const auto input = std::ranges::find(inputs, layout.input, &Input::name);
+    if (input != inputs.end()) imported.fixed_layouts[input - inputs.begin()] = layout;
   }
   return imported;
 }

@@ -32,6 +32,8 @@ struct Imported {
   std::vector<Device> output_devices;
   std::set<int> gpus;
   StorageUse storage_use = StorageUse::none;
+  /// By the positions of the graph's inputs.
+  std::map<size_t, FixedLayout> fixed_layouts;
   std::vector<std::string> host_ops;
   /// The names of the tensors that batch norms take as running statistics.
   std::set<std::string> statistics;

@@ -11,8 +11,8 @@ class Table {
     for (const auto family :
          {activation_converters, attention_converters, convolution_converters, creation_converters,
           embedding_converters, indexing_converters, joining_converters, norm_converters,
-          pooling_converters, product_converters, random_converters, reduction_converters,
-          resampling_converters, sorting_converters}) {
+          pooling_converters, product_converters, random_converters, recurrent_converters,
+          reduction_converters, resampling_converters, sorting_converters}) {
       fresh_.merge(family());
     }
   }
@@ -44,7 +44,7 @@ Conversion find_conversion(std::string_view target) {
   // PyTorch writes this in when it turns Python floats into tensors.
   if (target == "prims.convert_element_type.default") return table.find("_to_copy");
   const std::vector<std::string_view> parts = split(target, '.');
-  if (parts.size() < 2 || parts[0] != "aten") return {};
+  if (parts.size() < 2 || (parts[0] != "aten" && parts[0] != "supple")) return {};
   const std::string_view name = parts[1];
   if (const Conversion plain = table.find(name); plain.converter != nullptr) return plain;
   constexpr std::string_view copy = "_copy";

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "formats/aten/call_paths.h"
+
 namespace supple::aten {
 namespace {
 
@@ -178,15 +180,69 @@ void read_signature(const Json& signature, Model& model) {
   }
 }
 
-/// Parses `text` for `read`, and turns the JSON library's exceptions into ours.
-template <class Read>
-auto from_json(std::string_view text, Read read) {
+Json parse_json(std::string_view text) {
   const auto limit_depth = [](int depth, Json::parse_event_t /*event*/, Json& /*parsed*/) {
     if (depth > max_depth) fail("the JSON is nested more than {} deep", max_depth);
     return true;
   };
+  return Json::parse(text, limit_depth);
+}
+
+/// The keys in the context of one of PyTorch's tree specs: a dict's, or the fields of a class.
+Json keys_of(const Json& spec, const Json& named_tuples) {
+  const Json& text = spec.at("context");
+  if (spec.at("type") == "collections.namedtuple")
+    return named_tuples.value(text, Json::object()).value("field_names", Json::array());
+  if (text.is_object()) return text.value("dict_context", Json::array());
+  if (!text.is_string() || !text.get_ref<const std::string&>().starts_with('['))
+    return Json::array();
+  const Json keys = parse_json(text.get_ref<const std::string&>());
+  return !keys.empty() && keys[0].is_array() ? keys[0] : keys;
+}
+
+CallPart part_of(const Json& spec, const Json& named_tuples) {
+  if (spec.at("type").is_null()) return {.is_leaf = true};
+  const Json keys = keys_of(spec, named_tuples);
+  CallPart whole{.is_indexed = keys.empty() || spec["type"] == "collections.namedtuple"};
+  for (const Json& child : spec.at("children_spec")) {
+    const Json key = whole.parts.size() < keys.size() ? keys.at(whole.parts.size()) : Json("");
+    whole.parts.push_back(part_of(child, named_tuples));
+    whole.parts.back().key = key.is_string() ? key.get<std::string>() : key.dump();
+  }
+  return whole;
+}
+
+/// The arguments that go by position and then the others, with their names.
+CallPart call_of(const Json& module) {
+  const Json& signature = module.at("module_call_graph").at(0).at("signature");
+  const CallPart both = part_of(parse_json(signature.at("in_spec").get<std::string>()).at(1),
+                                module.value("treespec_namedtuple_fields", Json::object()));
+  CallPart call;
+  for (const CallPart& group : both.parts)
+    call.parts.insert(call.parts.end(), group.parts.begin(), group.parts.end());
+  const Json names = signature.value("forward_arg_names", Json());
+  for (size_t i = 0; i < std::min(names.size(), call.parts.size()); ++i) {
+    if (call.parts[i].key.empty()) call.parts[i].key = names.at(i);
+  }
+  return call;
+}
+
+void read_guards(const Json& guards, const Json& module, Model& model) {
+  if (guards.empty()) return;
+  const CallPart call = call_of(module);
+  const auto find = [&](const Steps& steps) { return formula_at(steps, call, model); };
+  for (const Json& guard : guards) {
+    const std::string code = guard;
+    at_place([&] { return "the guard " + quote(code.substr(0, 200)); },
+             [&] { model.guards.push_back({parse_guard(code, find), code}); });
+  }
+}
+
+/// Parses `text` for `read`, and turns the JSON library's exceptions into ours.
+template <class Read>
+auto from_json(std::string_view text, Read read) {
   try {
-    return read(Json::parse(text, limit_depth));
+    return read(parse_json(text));
   } catch (const Json::exception& error) {
     fail("the JSON is not as torch.export writes it: {}", error.what());
   }
@@ -206,6 +262,12 @@ Model read_model(std::string_view json) {
       sym::Range& range = model.ranges[name];
       if (bounds.at("min_val").is_number_integer()) range.low = bounds["min_val"];
       if (bounds.at("max_val").is_number_integer()) range.high = bounds["max_val"];
+    }
+    read_guards(root.value("guards_code", Json::array()), module, model);
+    for (const Json& layout : root.value("fixed_layouts", Json::array())) {
+      model.fixed_layouts.push_back({layout.at("input"), layout.at("order").get<Axes>(),
+                                     layout.at("need").get<FixedLayout::Need>(),
+                                     layout.at("has_no_offset"), layout.at("is_negated")});
     }
     return model;
   });

@@ -59,6 +59,25 @@ struct GraphSpec {
   std::map<std::string, TensorMeta, std::less<>> tensors;
 };
 
+/// A condition on the inputs' sizes, and how the archive spells it.
+struct Guard {
+  Formula condition;
+  std::string code;
+};
+
+/// How an input must lie in memory, where the traced function could tell.
+struct FixedLayout {
+  /// Each takes in those before it. The last extends to the strides of axes of size 1.
+  enum class Need : std::uint8_t { nothing, no_overlap, no_gaps, same_strides };
+
+  std::string input;
+  Axes order;  ///< Outermost first.
+  Need need = Need::nothing;
+  bool has_no_offset = false;
+  bool is_negated =
+      false;  ///< It must not lie so: the graph tells the calls that another declines.
+};
+
 struct Model {
   GraphSpec graph;
   /// For each input that an archive stores, the name that it is stored under.
@@ -67,6 +86,8 @@ struct Model {
   std::vector<std::string> mutations;
   /// The least and the most that each symbol may be, where the model limits it.
   std::map<std::string, sym::Range> ranges;
+  std::vector<Guard> guards;
+  std::vector<FixedLayout> fixed_layouts;
 };
 
 /// An entry in an archive's table of weights or constants.

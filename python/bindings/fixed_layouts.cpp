@@ -1,0 +1,43 @@
+#include "fixed_layouts.h"
+
+#include <ranges>
+
+namespace supple::python {
+namespace {
+
+using Need = aten::FixedLayout::Need;
+
+bool has_layout(CallInput& input, const aten::FixedLayout& layout) {
+  const dlpack::View* view = input.look();
+  if (view == nullptr || view->ndim != std::ssize(layout.order)) return false;
+  // DLPack may tidy the strides of axes of size 1.
+  const nb::object strides =
+      layout.need == Need::same_strides ? input.object.attr("stride")() : nb::object();
+  std::int64_t count = 1;
+  std::int64_t reach = 1;
+  bool fits = true;
+  for (const std::int64_t axis : layout.order | std::views::reverse) {
+    const std::int64_t size = view->shape[axis];
+    const std::int64_t stride = view->strides[axis];
+    if (strides.is_valid() && nb::cast<std::int64_t>(strides[axis]) != count) return false;
+    if (size > 1 && (layout.need == Need::no_overlap ? stride < reach : stride != count))
+      fits = false;
+    count *= size;
+    reach += (size - 1) * stride;
+  }
+  return (fits || count == 0) &&
+         (!layout.has_no_offset ||
+          nb::cast<std::int64_t>(input.object.attr("storage_offset")()) == 0);
+}
+
+}  // namespace
+
+const aten::FixedLayout* find_broken_layout(const aten::Imported& imported,
+                                            std::span<CallInput> inputs) {
+  for (const auto& [position, layout] : imported.fixed_layouts) {
+    if (has_layout(inputs[position], layout) == layout.is_negated) return &layout;
+  }
+  return nullptr;
+}
+
+}  // namespace supple::python
