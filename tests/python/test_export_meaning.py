@@ -31,6 +31,17 @@ def test_a_max_pool_keeps_nan_and_infinities(exported):
     np.testing.assert_array_equal(run(x)[0], pool(torch.tensor(x)).numpy())
 
 
+@pytest.mark.parametrize("reduction", ["amax", "amin"])
+def test_a_scatter_that_compares_keeps_nan(exported, reduction):
+    def scatter(x, updates):
+        return x.scatter_reduce(0, torch.tensor([0, 0, 1, 2, 2]), updates, reduction)
+
+    inputs = np.float32([1, np.nan, 2, 3]), np.float32([np.nan, 4, 5, -6, 7])
+    tensors = tuple(map(torch.tensor, inputs))
+    run = exported(supple.export(scatter, tensors))
+    np.testing.assert_array_equal(run(*inputs)[0], scatter(*tensors).numpy())
+
+
 def asserts(x):
     torch._assert_async((x > 0).all())
     return x * 2

@@ -78,6 +78,8 @@ Name emit_pad(Exporter& out, Value pad);
 Name emit_gather(Exporter& out, const Node& node);
 Name emit_scatter(Exporter& out, const Node& node);
 // reductions.cpp
+/// `x` with 0 for each number. Subtracting a sum of these restores the NaN that a comparison lost.
+Name only_nans(Exporter& out, const Name& x, DType dtype);
 Name emit_reduction(Exporter& out, const Node& node, bool keep_dims);
 Name emit_scan(Exporter& out, const Node& node);
 Name emit_ranking(Exporter& out, const Node& node);

@@ -86,7 +86,8 @@ Name emit_scatter(Exporter& out, const Node& node) {
   const Value index = node.operands[2];
   const int64_t axis = node.attributes.axis;
   const Op combiner = combiner_of(node.op);
-  if (combiner == Op::min || combiner == Op::max) out.need_opset(18, "ScatterElements");
+  const bool compares = combiner == Op::min || combiner == Op::max;
+  if (compares) out.need_opset(18, "ScatterElements");
   const DType dtype = x.dtype();
   const DType carrier = is_half(dtype) ? DType::f32 : carrier_of(dtype);
   Shape shape = x.shape();
@@ -95,11 +96,20 @@ Name emit_scatter(Exporter& out, const Node& node) {
   column[0] = shape[axis];
   const Name places = reshaped(out, index_of(out, node, index, DType::i64), index.shape(), column);
   const Value updates = node.operands[1];
-  const Name y = out.add(
-      "ScatterElements",
-      {out.as(x, dtype, carrier), expanded(out, places, DType::i64, column, shape),
-       expanded(out, out.as(updates, dtype, carrier), carrier, updates.shape(), shape)},
-      integer("axis", axis) + (combiner == Op::copy ? "" : text("reduction", to_string(combiner))));
+  const Name positions = expanded(out, places, DType::i64, column, shape);
+  const Name base = out.as(x, dtype, carrier);
+  const Name given =
+      expanded(out, out.as(updates, dtype, carrier), carrier, updates.shape(), shape);
+  const auto scatter = [&](Op op, const Name& into, const Name& values) {
+    return out.add(
+        "ScatterElements", {into, positions, values},
+        integer("axis", axis) + (op == Op::copy ? "" : text("reduction", to_string(op))));
+  };
+  Name y = scatter(combiner, base, given);
+  if (compares && is_float(dtype) && out.is_strict()) {
+    y = out.add("Sub", {y, scatter(Op::add, only_nans(out, base, carrier),
+                                   only_nans(out, given, carrier))});
+  }
   return out.cast(y, carrier, dtype);
 }
 

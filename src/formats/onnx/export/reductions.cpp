@@ -32,6 +32,10 @@ Name sort_keys(Exporter& out, Value x, double sign) {
 
 }  // namespace
 
+Name only_nans(Exporter& out, const Name& x, DType dtype) {
+  return out.add("Where", {out.add("IsNaN", {x}), x, out.number(0.0, dtype)});
+}
+
 Name emit_reduction(Exporter& out, const Node& node, bool keep_dims) {
   const Value x = node.operands[0];
   const Axes& axes = node.attributes.axes;
@@ -58,10 +62,8 @@ Name emit_reduction(Exporter& out, const Node& node, bool keep_dims) {
     y = fold(node.op == Op::reduce_sum ? "ReduceSum" : "ReduceProd", all);
   } else {
     y = fold(node.op == Op::reduce_max ? "ReduceMax" : "ReduceMin", all);
-    if (is_float(dtype) && out.is_strict()) {
-      const Name nans = out.add("Where", {out.add("IsNaN", {all}), all, out.number(0.0, carrier)});
-      y = out.add("Sub", {y, fold("ReduceSum", nans)});
-    }
+    if (is_float(dtype) && out.is_strict())
+      y = out.add("Sub", {y, fold("ReduceSum", only_nans(out, all, carrier))});
     if (dtype < DType::i32 && !sym::provably_less(0, count)) {
       const Name nothing = out.number(identity_of(combiner_of(node.op), dtype), carrier);
       y = out.add(node.op == Op::reduce_max ? "Max" : "Min", {y, nothing});
