@@ -107,6 +107,7 @@ bench: build race ## Run the race, and measure cold start, memory and kernels; t
 	$(BIN)/python bench/training.py
 	$(BIN)/python bench/real_models.py
 	$(BIN)/python bench/scaling.py
+	$(BIN)/python bench/growth.py
 	$(BIN)/python bench/optimisers.py
 
 bench-gpu: setup ## Measure speed on a GPU beside eager and Inductor

@@ -36,6 +36,7 @@ target_link_libraries(supple PRIVATE supple_codegen ${llvm_libraries})
 # The headers that CUDA kernels include go into the library as text.
 file(GLOB device_headers CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} codegen/cuda/device/*)
 list(APPEND device_headers base/philox.h runtime/grid.h runtime/cuda/arguments.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${device_headers})
 foreach(header ${device_headers})
   file(READ ${header} text)
   string(REPLACE codegen/cuda/device/ "" name ${header})
@@ -64,17 +65,13 @@ embed_text(inspect/report.cpp report_page "${page}")
 file(READ cli/peer.py script)
 embed_text(cli/peer.cpp peer_script "${script}")
 
-# Cached code is keyed on all that decides what a kernel's text compiles to.
-file(GLOB code_deciders CONFIGURE_DEPENDS codegen/cpu/* codegen/cuda/compile.cpp
-     fusion/loop_ir.h runtime/kernel_abi.* runtime/math_coefficients.h ${device_headers})
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${code_deciders})
-set(generator_id ${LLVM_PACKAGE_VERSION})
-foreach(file ${code_deciders})
-  file(SHA256 ${file} file_hash)
-  string(SHA256 generator_id "${generator_id}${file_hash}")
-endforeach()
-set_source_files_properties(driver/code_cache.cpp PROPERTIES
-  COMPILE_DEFINITIONS SUPPLE_GENERATOR_ID="${generator_id}")
+# Cached code is keyed on every source, so that none that decides a kernel's code can be left out.
+file(GLOB_RECURSE all_sources CONFIGURE_DEPENDS * ../include/* ../cmake/*)
+add_custom_command(OUTPUT generator_id.cpp DEPENDS ${all_sources} VERBATIM
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DLLVM=${LLVM_PACKAGE_VERSION}
+          -DOUTPUT=generator_id.cpp -P ${PROJECT_SOURCE_DIR}/cmake/GeneratorId.cmake)
+add_library(supple_generator_id OBJECT ${CMAKE_CURRENT_BINARY_DIR}/generator_id.cpp)
+target_link_libraries(supple PRIVATE supple_generator_id)
 
 set_source_files_properties(formats/onnx/export/export.cpp PROPERTIES
   COMPILE_DEFINITIONS SUPPLE_VERSION="${PROJECT_VERSION}")

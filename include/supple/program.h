@@ -53,7 +53,7 @@ class Program {
   void save(const std::filesystem::path& path, const SaveOptions& options) const;
   /// The contents of a `.supple` file, for `deserialize` in another process.
   [[nodiscard]] std::string serialize() const;
-  /// The threads and the device that it was asked to use.
+  /// Those that it was given.
   [[nodiscard]] Options options() const;
 
   /// For Supple's own tools: the type is not part of the interface.
@@ -64,7 +64,7 @@ class Program {
 };
 
 /// Reads and compiles an `.onnx`, `.pt2` or `.sir` file. The program does not depend on the file
-/// afterwards. A `.supple` file needs no compiling and stays mapped: replace it only by renaming.
+/// afterwards. So may a `.supple` file, which needs no compiling.
 Program load(const std::filesystem::path& path, const Options& options = {});
 
 /// The program in the contents of a `.supple` file, which are copied and must be trusted. It is

@@ -73,8 +73,8 @@ typedef struct supple_output {
 /// The message of this thread's latest failure. It lasts until the next one.
 const char* supple_last_error(void);
 
-/// The file holds machine code, so trust it as you would a shared library. It stays mapped, so
-/// replace it only by renaming. `threads` is the most that one call uses, or 0 for the default.
+/// The file holds machine code, so trust it as you would a shared library. It is copied, so it
+/// may change afterwards. `threads` is the most that one call uses, or 0 for the default.
 /// `device` is "cpu", "cuda" or one such as "cuda:1", or null for "cpu".
 supple_status supple_load(const char* path, int threads, const char* device,
                           supple_program** program);

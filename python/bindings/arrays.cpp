@@ -6,13 +6,16 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "interruptible.h"
 #include "torch_tensors.h"
 
 namespace supple::python {
 namespace {
 
-nb::object python_helper(const char* name) {
-  return nb::module_::import_("supple._arrays").attr(name);
+template <class... Arguments>
+nb::object call_helper(const char* name, const Arguments&... arguments) {
+  return call_python(
+      [&] { return nb::module_::import_("supple._arrays").attr(name)(arguments...); });
 }
 
 Dims dims_of(const std::int64_t* values, std::size_t count) {
@@ -58,7 +61,7 @@ Tensor borrow_input(nb::handle object, const TensorInfo& info, HeldArray& held) 
   DType dtype = info.dtype;
   if (!is_ready) {
     const auto prepared = nb::cast<nb::tuple>(
-        python_helper("prepare_input")(object, to_text(info.name), long_name(info.dtype)));
+        call_helper("prepare_input", object, to_text(info.name), long_name(info.dtype)));
     const auto name = nb::cast<std::string>(prepared[1]);
     const auto* found = std::ranges::find(all_dtypes, name, long_name);
     if (found != all_dtypes.end() && is_torch_tensor(object) && object.attr("is_cuda").is(Py_True))
@@ -89,7 +92,7 @@ nb::object wrap_output(const Tensor& tensor, bool as_torch) {
                                   to_dlpack(dtype), nb::device::cpu::value)
         .cast();
   };
-  if (tensor.dtype() == DType::bf16) return python_helper("bits_as_bfloat16")(array(DType::i16));
+  if (tensor.dtype() == DType::bf16) return call_helper("bits_as_bfloat16", array(DType::i16));
   return array(tensor.dtype());
 }
 

@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "base/log.h"
 #include "builder_module.h"
+#include "interruptible.h"
 #include "program_module.h"
 #include "replay.h"
 #include "report_module.h"
@@ -35,6 +36,7 @@ nb::dict process_stats() {
 
 /// Everything that the library throws becomes a `supple.Error`.
 void translate(const std::exception_ptr& thrown, void* error_type) {
+  if (!thrown) sleep_through_exit();  // What was caught is an exit unwinding this thread.
   const auto raise = [&](std::string_view message) {
     PyErr_SetObject(static_cast<PyObject*>(error_type), to_text(message).ptr());
   };
@@ -57,6 +59,7 @@ void define(nb::module_& module) {
   module.attr("Error") = error;
   nb::register_exception_translator(translate, error.ptr());
 
+  prepare_for_exit();
   define_program(module);
   define_report(module);
   module.def("stats", process_stats, "Totals for the whole process.");
@@ -66,12 +69,13 @@ void define(nb::module_& module) {
   module.def("logs_to_stderr", logging_is_asked_for);
   set_log_sink([](const std::string& line) {
     const nb::gil_scoped_acquire locked;
-    nb::module_::import_("supple._log").attr("write")(to_text(line));
+    call_python([&] { nb::module_::import_("supple._log").attr("write")(to_text(line)); });
   });
   set_seed_source([] {
     const nb::gil_scoped_acquire locked;
-    return nb::cast<std::int64_t>(Replay::from_outside(
-        [] { return nb::module_::import_("supple._arrays").attr("draw_seed")(); }));
+    return nb::cast<std::int64_t>(Replay::from_outside([] {
+      return call_python([] { return nb::module_::import_("supple._arrays").attr("draw_seed")(); });
+    }));
   });
 }
 

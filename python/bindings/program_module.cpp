@@ -3,7 +3,6 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
-#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
@@ -67,7 +66,7 @@ nb::object call(const Program& program, const nb::args& positional, const nb::kw
     }
   }
   {
-    const nb::gil_scoped_release unlocked;
+    const Interruptible work;
     program.run(inputs, outputs);
   }
   const bool as_torch = std::ranges::any_of(objects, is_torch_tensor);
@@ -77,24 +76,36 @@ nb::object call(const Program& program, const nb::args& positional, const nb::kw
   return nb::tuple(results);
 }
 
-/// A `.supple` file, and the options that the program was given.
-using Pickled = std::tuple<nb::bytes, int, std::string>;
+nb::str explain(const Program& program) {
+  std::string text;
+  {
+    const Interruptible work;  // A save holds the program's lock, and asks for the GIL.
+    text = program.explain();
+  }
+  return to_text(text);
+}
 
-Pickled pickle(const Program& program) {
+/// A `.supple` file, the threads, the device, and then each disabled pass.
+nb::tuple pickle(const Program& program) {
   std::string bytes;
   {
     const Interruptible work;
     bytes = program.serialize();
   }
-  return {nb::bytes(bytes.data(), bytes.size()), program.options().threads,
-          program.options().device};
+  const auto [threads, device, disabled] = program.options();
+  return nb::tuple(nb::make_tuple(nb::bytes(bytes.data(), bytes.size()), threads, device) +
+                   nb::tuple(nb::cast(disabled)));
 }
 
-void unpickle(Program& program, const Pickled& state) {
-  const auto& [bytes, threads, device] = state;
+void unpickle(Program& program, const nb::tuple& state) {
+  if (state.size() < 3) fail("this is not the state of a pickled program");
+  const auto bytes = nb::cast<nb::bytes>(state[0]);
+  Options options{nb::cast<int>(state[1]), nb::cast<std::string>(state[2])};
+  for (size_t i = 3; i < state.size(); ++i)
+    options.disabled_passes.push_back(nb::cast<std::string>(state[i]));
   const std::string_view contents(bytes.c_str(), bytes.size());
   const Interruptible work;
-  new (&program) Program(deserialize(contents, {threads, device}));
+  new (&program) Program(deserialize(contents, options));
 }
 
 nb::tuple declared_shape(const TensorInfo& info) {
@@ -129,9 +140,7 @@ void define_program(nb::module_& module) {
       .def_prop_ro("inputs", &Program::inputs, nb::rv_policy::copy, "What a call takes, in order.")
       .def_prop_ro("outputs", &Program::outputs, nb::rv_policy::copy,
                    "What a call gives, in order.")
-      .def(
-          "explain", [](const Program& program) { return to_text(program.explain()); },
-          "The kernels, what each fused, and memory as a formula.")
+      .def("explain", explain, "The kernels, what each fused, and memory as a formula.")
       .def(
           "save",
           [](const Program& program, const std::filesystem::path& path, int opset,
@@ -145,6 +154,9 @@ void define_program(nb::module_& module) {
            [](nb::handle program) {
              return nb::module_::import_("supple").attr("report")(program).attr("_repr_html_")();
            })
+      // A program never changes, so a copy shares all of it.
+      .def("__copy__", [](const Program& program) { return program; })
+      .def("__deepcopy__", [](const Program& program, nb::handle /*memo*/) { return program; })
       .def("__getstate__", pickle)
       .def("__setstate__", unpickle)
       .def("__repr__", [](const Program& program) {

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "interruptible.h"
 #include "runtime/thread_pool.h"
 
 namespace supple::python {
@@ -40,7 +41,7 @@ void Replay::run_graphs() {
       if (program->machine.device.is_gpu()) follow_torch(program->machine.device, stream);
       const ScopedThreadLimit limit(threads);
       std::vector<Tensor> results(program->outputs.size());
-      const nb::gil_scoped_release unlocked;
+      const Interruptible work;
       program->routine->run(inputs, results, Misfit::raise);
     }
   });

@@ -63,8 +63,8 @@ decltype(HostFunction::run) host_function(nb::object function) {
       }
     }
     std::vector<Tensor> results;
-    for (const nb::handle result : Replay::from_outside([&] { return (*function)(arguments); }))
-      results.push_back(share(result));
+    const auto call = [&] { return call_python([&] { return (*function)(arguments); }); };
+    for (const nb::handle result : Replay::from_outside(call)) results.push_back(share(result));
     return results;
   };
 }
@@ -319,7 +319,7 @@ Runner::Outcome Runner::run(std::span<CallInput> inputs, std::pmr::vector<nb::ob
   if (state->machine.device.is_gpu()) follow_torch(state->machine.device, stream);
   const size_t count = imported_.layouts.size();
   {
-    std::optional<nb::gil_scoped_release> unlocked;
+    std::optional<Interruptible> unlocked;
     if (!is_light_ || element_total > max_light_elements) unlocked.emplace();
     if (!state->routine->run(given, results, misfit)) return Outcome::misfit;
     for (size_t i = 0; stream && i < count; ++i)

@@ -55,7 +55,8 @@ class Capture {
       for (Py_ssize_t i = 0; i < std::ssize(outputs); ++i)
         PyTuple_SetItem(result.ptr(), i, outputs[i].release().ptr());
     } else {
-      result = finish_(as_list(outputs), inputs_of(leaves), as_list(leaves.containers));
+      result = call_python(
+          [&] { return finish_(as_list(outputs), inputs_of(leaves), as_list(leaves.containers)); });
     }
     return outcome;
   }
@@ -103,6 +104,8 @@ PyObject* call_dispatcher(PyObject* self, PyObject* args, PyObject* kwargs) {
     return dispatch(self, args, kwargs).release().ptr();
   } catch (nb::python_error& error) {
     error.restore();
+  } catch (const abi::__forced_unwind&) {
+    sleep_through_exit();
   } catch (...) {
     // A bound function has the module's translators turn the exception into Python's.
     const nb::object rethrow =

@@ -175,7 +175,10 @@ nb::object to_torch(const Tensor& tensor) {
 
 nb::object to_torch_result(const Tensor& tensor) {
   nb::object result = to_torch(tensor);
-  return allow_resizing(result, tensor.device()) ? result : result.attr("clone")();
+  // `record_stream` does nothing for memory that PyTorch has only been lent.
+  return !tensor.device().is_gpu() && allow_resizing(result, tensor.device())
+             ? result
+             : result.attr("clone")();
 }
 
 std::uint64_t stride_order(const dlpack::View& view) {

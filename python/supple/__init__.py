@@ -42,7 +42,7 @@ def load(
     A new size compiles nothing. `device` is "cpu", "cuda" or one such as "cuda:1".
     `threads` defaults to `SUPPLE_NUM_THREADS`, or else to every CPU that the process may use.
     `disabled_passes` names optional passes to leave out. The program keeps its own copy of the
-    weights, so the file may change afterwards; only a `.supple` file is mapped and used in place.
+    weights, so the file may change afterwards.
 
         program = supple.load("model.onnx")
         hidden = program(ids, attention_mask=mask)

@@ -2,22 +2,33 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
+#include <optional>
 #include <random>
 #include <system_error>
 
+#include "base/environment.h"
 #include "base/fail.h"
+#include "base/interrupt.h"
 
 namespace supple {
 namespace {
 
+/// A file is copied in pieces of this size, and one that is no larger is copied to memory.
+constexpr std::size_t piece_bytes = 8 << 20;
+
 /// The deleter of a mapping's owner. Its type is what marks a tensor as mapped.
 struct Unmap {
   std::size_t length;
+  bool is_on_disk;
   void operator()(const void* start) const { munmap(const_cast<void*>(start), length); }
 };
 
@@ -48,19 +59,84 @@ bool write_all(int file, std::string_view contents) {
   return true;
 }
 
+MappedFile own(const void* start, std::size_t length, bool is_on_disk) {
+  return {{static_cast<const char*>(start), length}, {start, Unmap{length, is_on_disk}}};
+}
+
+/// Whether a file of this length would leave the disk at least as much, and is within our limit.
+bool has_room(int file, std::size_t length) {
+  struct statvfs disk = {};
+  rlimit limit = {};
+  return fstatvfs(file, &disk) == 0 && disk.f_bavail * disk.f_frsize / 2 >= length &&
+         getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur >= length;
+}
+
+std::optional<MappedFile> copy_to_disk(int source, std::size_t length) {
+  const std::filesystem::path folder = read_environment().cache_dir;
+  make_private_folder(folder);
+  const Descriptor copy(open(folder.c_str(), O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600));
+  const auto end = static_cast<off_t>(length);
+  if (copy.get() < 0 || !has_room(copy.get(), length) || ftruncate(copy.get(), end) != 0)
+    return std::nullopt;
+  // The holes of a sparse file stay holes.
+  for (off_t next = 0; next < end; check_interrupt()) {
+    next = lseek(source, next, SEEK_DATA);
+    if (next < 0 ? errno == ENXIO : next >= end) break;
+    if (next < 0 || lseek(copy.get(), next, SEEK_SET) < 0 ||
+        sendfile(copy.get(), source, &next, std::min(piece_bytes, length - next)) <= 0)
+      return std::nullopt;
+  }
+  const void* start = mmap(nullptr, length, PROT_READ, MAP_PRIVATE, copy.get(), 0);
+  if (start == MAP_FAILED) return std::nullopt;
+  return own(start, length, true);
+}
+
+/// The copy is shorter than `length` if the file is.
+MappedFile copy_to_memory(int source, std::size_t length, const std::filesystem::path& path) {
+  void* start = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) fail_io("read", path, errno);
+  MappedFile copy = own(start, length, false);
+  madvise(start, length, MADV_HUGEPAGE);  // A hint: it may be refused.
+  std::size_t done = 0;
+  for (ssize_t count = -1; done < length && count != 0; check_interrupt()) {
+    count = pread(source, static_cast<char*>(start) + done, std::min(piece_bytes, length - done),
+                  static_cast<off_t>(done));
+    if (count < 0 && errno != EINTR) fail_io("read", path, errno);
+    if (count > 0) done += count;
+  }
+  copy.bytes = copy.bytes.substr(0, done);
+  return copy;
+}
+
+struct stat status_of(int file, const std::filesystem::path& path) {
+  struct stat status = {};
+  if (fstat(file, &status) != 0) fail_io("read", path, errno);
+  return status;
+}
+
+bool is_unchanged(const struct stat& before, const struct stat& after) {
+  return before.st_size == after.st_size && before.st_ctim.tv_sec == after.st_ctim.tv_sec &&
+         before.st_ctim.tv_nsec == after.st_ctim.tv_nsec;
+}
+
 }  // namespace
 
 MappedFile map_file(const std::filesystem::path& path) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  struct stat status = {};
-  if (file.get() < 0 || fstat(file.get(), &status) != 0) fail_io("read", path, errno);
-  if (!S_ISREG(status.st_mode)) fail("cannot read {}: it is not a regular file", path.string());
-  const auto length = static_cast<std::size_t>(status.st_size);
-  if (length == 0) return {};
-  const void* start = mmap(nullptr, length, PROT_READ, MAP_PRIVATE, file.get(), 0);
-  if (start == MAP_FAILED) fail_io("map", path, errno);
-  return {{static_cast<const char*>(start), length}, {start, Unmap{length}}};
+  if (file.get() < 0) fail_io("read", path, errno);
+  // Renaming another file over this one counts as a change too, but only once.
+  for (int tries_left = 3; tries_left > 0; --tries_left) {
+    const struct stat status = status_of(file.get(), path);
+    if (!S_ISREG(status.st_mode)) fail("cannot read {}: it is not a regular file", path.string());
+    const auto length = static_cast<std::size_t>(status.st_size);
+    if (length == 0) return {};
+    std::optional<MappedFile> copy;
+    if (length > piece_bytes) copy = copy_to_disk(file.get(), length);
+    if (!copy) copy = copy_to_memory(file.get(), length, path);
+    if (is_unchanged(status, status_of(file.get(), path))) return *copy;
+  }
+  fail("cannot read {}: it is being written", path.string());
 }
 
 MappedFile in_memory(std::string bytes) {
@@ -71,9 +147,15 @@ MappedFile in_memory(std::string bytes) {
 bool is_mapped(const Tensor& tensor) { return std::get_deleter<Unmap>(tensor.owner()) != nullptr; }
 
 void release_mapped_pages(const Tensor& tensor) {
-  if (const auto* mapping = std::get_deleter<Unmap>(tensor.owner())) {
+  const auto* mapping = std::get_deleter<Unmap>(tensor.owner());
+  if (mapping != nullptr && mapping->is_on_disk)
     madvise(const_cast<void*>(tensor.owner().get()), mapping->length, MADV_DONTNEED);
-  }
+}
+
+void make_private_folder(const std::filesystem::path& folder) {
+  std::error_code ignored;
+  if (std::filesystem::create_directories(folder, ignored))
+    std::filesystem::permissions(folder, std::filesystem::perms::owner_all, ignored);
 }
 
 void write_file(const std::filesystem::path& path, std::string_view contents) {

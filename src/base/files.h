@@ -1,4 +1,4 @@
-// Reading files by mapping them, and writing them atomically.
+// Reading files as they are at one moment, and writing them atomically.
 #pragma once
 
 #include <filesystem>
@@ -17,16 +17,22 @@ struct MappedFile {
   std::shared_ptr<const void> owner;
 };
 
+/// Maps a copy of the file that nobody else can reach, so the file may then be overwritten or cut
+/// short. A large copy is a nameless file in the cache's folder, whose pages need not stay in
+/// memory. Where there can be none, it is in memory. Throws if the file keeps changing meanwhile.
 MappedFile map_file(const std::filesystem::path& path);
 /// Bytes that stand in for a file.
 MappedFile in_memory(std::string bytes);
 
-/// Whether the tensor's memory is a mapped file, which may change or vanish under us.
+/// Whether the tensor's memory is part of a mapped file, all of which it keeps alive.
 bool is_mapped(const Tensor& tensor);
 
 /// If `tensor` is mapped, drops its file's pages from this process. They come back when read, so
 /// calling this after each copy keeps weights from being resident twice.
 void release_mapped_pages(const Tensor& tensor);
+
+/// Makes the folder, for its owner alone, unless it is there. A write to it reports any failure.
+void make_private_folder(const std::filesystem::path& folder);
 
 /// Replaces `path` with `contents`. Readers see the old file or the new one, never a part.
 void write_file(const std::filesystem::path& path, std::string_view contents);

@@ -1,10 +1,10 @@
-// Letting the host stop a long compile, as Python does on Ctrl-C.
+// Letting the host stop a long compile or a loop, as Python does on Ctrl-C.
 #pragma once
 
 namespace supple {
 
-/// While it lives, compiling on this thread calls `check` some twenty times a second. To stop the
-/// work, `check` throws something that is no `Error`.
+/// While it lives, compiling and loops on this thread call `check` some twenty times a second. To
+/// stop the work, `check` throws something that is no `Error`. Null has nothing called.
 class ScopedInterruptCheck {
  public:
   explicit ScopedInterruptCheck(void (*check)());

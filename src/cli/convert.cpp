@@ -23,6 +23,7 @@ void check_conversion(Arguments original, const std::filesystem::path& converted
     try {
       expected = before(inputs);
     } catch (const Error& error) {
+      rethrow_if_internal(error);
       return error.what();
     }
     const auto [share, fault, position] = inspect::compare(after(inputs), expected);

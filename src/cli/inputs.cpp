@@ -186,7 +186,7 @@ std::vector<Inputs> read_or_make_inputs(const Program& program, const Arguments&
   add([](std::uint64_t /*count*/) -> std::uint64_t { return 0; });
   add([](std::uint64_t count) { return count - 1; });
   std::mt19937_64 random(0);
-  for (int attempt = 0; attempt < 8 * samples; ++attempt)
+  for (int attempt = 0; std::ssize(chosen) < samples && attempt < 20 * samples; ++attempt)
     add([&](std::uint64_t count) { return random() % count; });
   if (chosen.size() > 2) std::swap(chosen[1], chosen.back());
   std::vector<Inputs> calls;
@@ -194,8 +194,8 @@ std::vector<Inputs> read_or_make_inputs(const Program& program, const Arguments&
   return calls;
 }
 
-void for_random_inputs(const Program& program, size_t count,
-                       FunctionRef<Refusal(const Inputs&)> use) {
+int for_random_inputs(const Program& program, size_t count,
+                      FunctionRef<Refusal(const Inputs&)> use) {
   const int max_attempts = 60 + 4 * static_cast<int>(count);
   std::set<std::string> used;
   std::string refusal = "they are too large";
@@ -211,6 +211,7 @@ void for_random_inputs(const Program& program, size_t count,
     }
   }
   if (used.empty()) fail("the model takes none of the random inputs: {}", refusal);
+  return static_cast<int>(used.size());
 }
 
 }  // namespace supple::cli

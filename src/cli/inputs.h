@@ -25,8 +25,8 @@ std::vector<Inputs> read_or_make_inputs(const Program& program, const Arguments&
 using Refusal = std::optional<std::string>;
 
 /// Gives `use` seeded inputs of different shapes, small ones first, until it has taken `count`.
-/// Throws if it refuses all.
-void for_random_inputs(const Program& program, size_t count,
-                       FunctionRef<Refusal(const Inputs&)> use);
+/// Returns how many it took, which is fewer if no more were found. Throws if it refuses all.
+int for_random_inputs(const Program& program, size_t count,
+                      FunctionRef<Refusal(const Inputs&)> use);
 
 }  // namespace supple::cli

@@ -41,17 +41,21 @@ class Verifier {
   [[nodiscard]] Refusal check(const Program& program, const Inputs& inputs) const {
     std::vector<Tensor> results;
     std::string fault;
+    bool is_refused = false;
     try {
       results = program(inputs);
     } catch (const Error& error) {
       fault = strformat("it raises: {}", error.what());
+      is_refused = dynamic_cast<const InternalError*>(&error) == nullptr;
     }
     std::optional<inspect::Recording> recording;
     try {
       const Progress progress("interpreting");
       recording.emplace(graph_, inputs);
     } catch (const Error& error) {
-      if (!fault.empty()) return error.what();
+      rethrow_if_internal(error);
+      if (is_refused) return error.what();
+      if (!fault.empty()) fail("on ({}), {}", join(inputs), fault);
       fail("on ({}), the compiled model answers, but the interpreter raises: {}", join(inputs),
            error.what());
     }
@@ -122,10 +126,18 @@ void verify(const Arguments& arguments) {
   const Verifier verifier(arguments);
   const Program program = load_model(arguments);
   const auto check = [&](const Inputs& inputs) { return verifier.check(program, inputs); };
-  if (arguments.shapes.empty() && arguments.inputs.empty())
-    return for_random_inputs(program, arguments.samples.value_or(3), check);
-  for (const Inputs& inputs : read_or_make_inputs(program, arguments)) {
-    if (const Refusal refusal = check(inputs)) fail("{}", *refusal);
+  int drawn = 0;
+  if (arguments.shapes.empty() && arguments.inputs.empty()) {
+    drawn = for_random_inputs(program, arguments.samples.value_or(3), check);
+  } else {
+    for (const Inputs& inputs : read_or_make_inputs(program, arguments)) {
+      if (const Refusal refusal = check(inputs)) fail("{}", *refusal);
+      ++drawn;
+    }
+  }
+  if (arguments.samples && drawn < *arguments.samples) {
+    fail("--samples asks for {} shapes, and only {} could be drawn that the model takes",
+         *arguments.samples, drawn);
   }
 }
 

@@ -3,6 +3,7 @@
 #include "base/counters.h"
 #include "base/digest.h"
 #include "base/files.h"
+#include "base/interrupt.h"
 #include "base/log.h"
 #include "ir/transplant.h"
 
@@ -69,12 +70,15 @@ void Block::release_memory() const {
 std::unique_ptr<Variant> Block::make_variant(std::string_view facts) const {
   auto variant = std::make_unique<Variant>();
   variant->facts = facts;
+  // The host's check may wait for a lock of its own, whose holder may be waiting for ours.
+  const ScopedInterruptCheck none(nullptr);
   try {
     PipelineOptions quiet = settings_.passes;
     quiet.dump_dir.clear();
     variant->graph = Pipeline(quiet).lower(concretizer_->concretize(graph_, facts));
     finish(*variant, plan_graph(variant->graph, settings_.machine.target));
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    rethrow_if_internal(error);
     // No call need have the facts that were asked for, and then they contradict the checks.
     variant->executor.reset();
   }

@@ -10,8 +10,11 @@
 
 namespace supple {
 
+/// A hash of all our sources and of LLVM's version. The build writes it.
+const char* generator_id();
+
 std::string CodeCache::obtain(const std::string& text, FunctionRef<std::string()> compile) {
-  const std::string name = digest(strformat("{}\n{}\n{}", SUPPLE_GENERATOR_ID, target_, text));
+  const std::string name = digest(strformat("{}\n{}\n{}", generator_id(), target_, text));
   if (const std::lock_guard lock(mutex_); images_.contains(name)) return images_[name];
   check_interrupt();
   std::string image = disk_.read(name);

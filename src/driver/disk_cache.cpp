@@ -87,10 +87,7 @@ void DiskCache::write(const std::string& name, const std::string& image) const {
   const std::string contents = checksum(entry, image) + "\n" + image;
   const int64_t bytes = round_up(std::ssize(contents) + 1, block_bytes);
   if (folder_.empty() || bytes > max_bytes_) return;
-  std::error_code ignored;
-  // The entries are code that we run, so a folder that we make is for its owner alone.
-  if (fs::create_directories(folder_, ignored))
-    fs::permissions(folder_, fs::perms::owner_all, ignored);
+  make_private_folder(folder_);  // The entries are code that we run.
   make_room(folder_, bytes, max_bytes_);
   try {
     write_file(entry, contents);

@@ -58,15 +58,19 @@ std::string Program::serialize() const {
   return serialize_model(unpack_weights(state_->graph), *state_);
 }
 
-Options Program::options() const { return {state_->machine.asked_threads, to_string(device())}; }
+Options Program::options() const {
+  return {state_->machine.asked_threads, to_string(device()), state_->disabled_passes};
+}
 
 Program load(const std::filesystem::path& path, const Options& options) {
   if (format_of(path) == Format::supple) {
     const Machine machine(options);
     return Program(read_file(path, [&](const MappedFile& file) {
-      return at_place(
-          [&] { return "cannot load " + path.string(); },
-          [&] { return open_program(saved::SavedProgram(file), machine, path.filename()); });
+      return at_place([&] { return "cannot load " + path.string(); },
+                      [&] {
+                        return open_program(saved::SavedProgram(file), machine, options,
+                                            path.filename());
+                      });
     }));
   }
   onnx::Source metadata;
@@ -85,7 +89,7 @@ Program deserialize(std::string_view bytes, const Options& options) {
   const auto open = [&] {
     saved::SavedProgram program({{copy, bytes.size()}, aligned});
     return program.find(machine.target) != nullptr
-               ? open_program(std::move(program), machine, source)
+               ? open_program(std::move(program), machine, options, source)
                : compile_again(program, options, source);
   };
   return Program(at_place([&] { return "cannot load a " + source; }, open));

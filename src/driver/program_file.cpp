@@ -46,8 +46,9 @@ std::vector<MappedFile> encode_program(const Graph& graph, const std::vector<std
 }
 
 std::shared_ptr<Program::State> open_program(saved::SavedProgram program, const Machine& machine,
-                                             std::string source) {
+                                             const Options& options, std::string source) {
   auto state = std::make_shared<Program::State>(std::move(source), machine);
+  state->disabled_passes = options.disabled_passes;
   state->saved.emplace(std::move(program)).load(*state);
   return state;
 }

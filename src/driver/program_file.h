@@ -14,7 +14,7 @@ std::vector<MappedFile> encode_program(const Graph& graph, const std::vector<std
 
 /// Compiles nothing. `source` names the model in `explain`.
 std::shared_ptr<Program::State> open_program(saved::SavedProgram program, const Machine& machine,
-                                             std::string source);
+                                             const Options& options, std::string source);
 
 /// Its constants are views of the file. `metadata` may be null.
 Graph saved_graph(const saved::SavedProgram& program, onnx::Source* metadata);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -28,6 +29,35 @@ void call_host(const HostFunction& host, std::span<const Type> types,
   std::ranges::move(results, outputs.begin());
 }
 
+/// The symbols that some nodes and checks mention.
+struct Mentions {
+  void add(Expr size) {
+    std::ranges::copy(sym::symbols_in(size), std::inserter(symbols, symbols.end()));
+  }
+
+  void add(const Type& type) {
+    for (const Expr size : type.shape) add(size);
+    add(type.length);
+  }
+
+  void add(const sym::Check& check) {
+    add(check.constraint.lhs);
+    add(check.constraint.rhs);
+  }
+
+  void add(const Node& node) {
+    for_each_size(node.attributes, [&](Expr size) { add(size); });
+    for (const Type& type : node.types) add(type);
+    for (const Region& region : node.regions) {
+      for (const Input& input : region->inputs()) add(input.declared);
+      for (const sym::Check& check : region->checks()) add(check);
+      for (const Node& inner : region->nodes()) add(inner);
+    }
+  }
+
+  std::set<Expr> symbols;
+};
+
 class StageBuilder {
  public:
   StageBuilder(Routine& routine, const Graph& graph, const Settings& settings, Pipeline& pipeline,
@@ -43,17 +73,30 @@ class StageBuilder {
     Stage stage;
   };
 
+  /// What one block holds, and the barriers that follow it.
+  struct Level {
+    std::vector<const sym::Check*> checks;
+    std::vector<const Node*> nodes;
+    std::vector<size_t> outputs;  ///< The positions of the graph's outputs that it gives.
+    std::vector<const Node*> barriers;
+  };
+
   void assign_levels();
+  [[nodiscard]] std::vector<Level> group_by_level() const;
   [[nodiscard]] int level_of(Expr size) const;
   [[nodiscard]] int level_of(const sym::Check& check) const;
-  void add_block(int level);
-  void add_symbols(Draft& draft) const;
+  void add_block(const Level& level);
+  /// The symbols that are bound by now, of those that the level's block or the node mentions.
+  [[nodiscard]] Shape symbols_for(const Level& level) const;
+  [[nodiscard]] Shape symbols_for(const Node& node) const;
+  [[nodiscard]] Shape bound_among(const Mentions& mentions) const;
+  void add_symbols(Draft& draft, const Shape& symbols) const;
   Value import(Draft& draft, Value value);
   void add_barrier(const Node& node);
-  Stage::Action action_of(const Node& node);
+  Stage::Action action_of(const Node& node, const Shape& symbols);
   size_t tensor_of(Value value);
   void measure(const Shape& shape, size_t tensor);
-  std::shared_ptr<Routine> compile_region(const Graph& region);
+  std::shared_ptr<Routine> compile_region(const Graph& region, const Shape& symbols);
   void free_after_last_reads();
 
   Routine& routine_;
@@ -74,15 +117,14 @@ void StageBuilder::build() {
   assign_levels();
   for (const Input& input : graph_.inputs()) tensors_[input.value] = routine_.tensor_count++;
   routine_.outputs.resize(graph_.outputs().size());
-  for (int level = 0; level <= last_level_; ++level) {
+  for (const Level& level : group_by_level()) {
+    const bool is_first = routine_.blocks.empty();
     add_block(level);
-    for (const Input& input : level == 0 ? std::span(graph_.inputs()) : std::span<const Input>()) {
+    for (const Input& input : is_first ? std::span(graph_.inputs()) : std::span<const Input>()) {
       if (input.symbol) symbols_[*input.symbol] = tensors_[input.value];
       measure(input.declared.shape, tensors_[input.value]);
     }
-    for (const Node& node : graph_.nodes()) {
-      if (is_barrier(node) && levels_[node.position] == level) add_barrier(node);
-    }
+    for (const Node* node : level.barriers) add_barrier(*node);
   }
   free_after_last_reads();
 }
@@ -130,12 +172,61 @@ void StageBuilder::assign_levels() {
   }
 }
 
-void StageBuilder::add_symbols(Draft& draft) const {
+std::vector<StageBuilder::Level> StageBuilder::group_by_level() const {
+  std::vector<Level> levels(last_level_ + 1);
+  for (const sym::Check& check : graph_.checks()) levels[level_of(check)].checks.push_back(&check);
+  for (const Node& node : graph_.nodes()) {
+    Level& level = levels[levels_[node.position]];
+    if (node.op != Op::input) (is_barrier(node) ? level.barriers : level.nodes).push_back(&node);
+  }
+  for (size_t i = 0; i < graph_.outputs().size(); ++i) {
+    // Outputs are fresh, so the last block copies those that no block computes.
+    const Node& node = graph_.outputs()[i].value.node();
+    const bool is_computed = !is_barrier(node) && node.op != Op::input;
+    levels[is_computed ? levels_[node.position] : last_level_].outputs.push_back(i);
+  }
+  return levels;
+}
+
+Shape StageBuilder::symbols_for(const Level& level) const {
+  Mentions mentions;
+  const auto add_imported = [&](Value value) {
+    mentions.add(value.type());
+    while (is_free_[value.node().position] && has_trait(value.op(), trait::view)) {
+      mentions.add(value.node());
+      value = value.operand(0);
+    }
+  };
+  for (const sym::Check* check : level.checks) mentions.add(*check);
+  for (const Node* node : level.nodes) {
+    mentions.add(*node);
+    for (const Value operand : node->operands) {
+      if (operand) add_imported(operand);
+    }
+  }
+  for (const size_t i : level.outputs) add_imported(graph_.outputs()[i].value);
+  return bound_among(mentions);
+}
+
+Shape StageBuilder::symbols_for(const Node& node) const {
+  Mentions mentions;
+  if (!node.regions.empty()) mentions.add(node);
+  return bound_among(mentions);
+}
+
+Shape StageBuilder::bound_among(const Mentions& mentions) const {
+  Shape bound;
+  std::ranges::copy_if(mentions.symbols, std::back_inserter(bound),
+                       [&](Expr symbol) { return symbols_.contains(symbol); });
+  return bound;
+}
+
+void StageBuilder::add_symbols(Draft& draft, const Shape& symbols) const {
   Graph& graph = draft.copy.graph();
-  for (const auto& [symbol, tensor] : symbols_) {
+  for (const Expr symbol : symbols) {
     // What narrowed its range has been checked by now.
     draft.copy.fix(symbol, add_size_input(graph, symbol.node().name, symbol.range()));
-    draft.stage.inputs.push_back(tensor);
+    draft.stage.inputs.push_back(symbols_.at(symbol));
   }
 }
 
@@ -152,41 +243,31 @@ Value StageBuilder::import(Draft& draft, Value value) {
   return draft.copy[value];
 }
 
-void StageBuilder::add_block(int level) {
+void StageBuilder::add_block(const Level& level) {
   Draft draft;
   Graph& graph = draft.copy.graph();
-  if (level == 0) {
+  const bool is_first = routine_.blocks.empty();
+  if (is_first) {
     for (const Input& input : graph_.inputs()) draft.copy.copy(input);
   } else {
-    add_symbols(draft);
+    add_symbols(draft, symbols_for(level));
   }
   const size_t given_checks = graph.checks().size();
-  for (const sym::Check& check : graph_.checks()) {
-    if (level_of(check) == level) draft.copy.copy(check);
-  }
+  for (const sym::Check* check : level.checks) draft.copy.copy(*check);
   const auto give = [&](Value value) {
     graph.add_output(strformat("value {}", routine_.tensor_count), import(draft, value));
     return draft.stage.outputs.emplace_back(routine_.tensor_count++);
   };
-  const auto is_here = [&](const Node& node) {
-    return levels_[node.position] == level && !is_barrier(node) && node.op != Op::input;
-  };
-  for (const Node& node : graph_.nodes()) {
-    if (!is_here(node)) continue;
-    for (const Value operand : node.operands) import(draft, operand);
-    if (!draft.copy.has(node)) draft.copy.copy(node);
-    for (const Value result : node.results()) {
+  for (const Node* node : level.nodes) {
+    for (const Value operand : node->operands) import(draft, operand);
+    if (!draft.copy.has(*node)) draft.copy.copy(*node);
+    for (const Value result : node->results()) {
       if (crossing_.contains(result) && constant_of(result) == nullptr)
         tensors_[result] = give(result);
     }
   }
-  for (size_t i = 0; i < graph_.outputs().size(); ++i) {
-    // Outputs are fresh, so the last block copies those that no block computes.
-    const Node& node = graph_.outputs()[i].value.node();
-    if (is_here(node) || (level == last_level_ && (is_barrier(node) || node.op == Op::input)))
-      routine_.outputs[i] = give(graph_.outputs()[i].value);
-  }
-  if (level > 0 && graph.outputs().empty() && graph.checks().size() == given_checks) return;
+  for (const size_t i : level.outputs) routine_.outputs[i] = give(graph_.outputs()[i].value);
+  if (!is_first && graph.outputs().empty() && graph.checks().size() == given_checks) return;
 
   auto block = std::make_unique<Block>(graph, settings_, pipeline_);
   parts_.push_back({block.get()});
@@ -212,9 +293,9 @@ void StageBuilder::measure(const Shape& shape, size_t tensor) {
   }
 }
 
-std::shared_ptr<Routine> StageBuilder::compile_region(const Graph& region) {
+std::shared_ptr<Routine> StageBuilder::compile_region(const Graph& region, const Shape& symbols) {
   Draft draft;
-  add_symbols(draft);
+  add_symbols(draft, symbols);
   for (const Input& input : region.inputs()) {
     const Type type = draft.copy(input.declared);
     // An integer argument of a region around this one is among the symbols.
@@ -228,13 +309,13 @@ std::shared_ptr<Routine> StageBuilder::compile_region(const Graph& region) {
   return routine;
 }
 
-Stage::Action StageBuilder::action_of(const Node& node) {
+Stage::Action StageBuilder::action_of(const Node& node, const Shape& symbols) {
   std::vector<std::shared_ptr<Routine>> regions;
-  for (const Region& region : node.regions) regions.push_back(compile_region(*region));
+  for (const Region& region : node.regions) regions.push_back(compile_region(*region, symbols));
   switch (node.op) {
-    case Op::if_: return action::Branch{symbols_.size(), std::move(regions)};
+    case Op::if_: return action::Branch{symbols.size(), std::move(regions)};
     case Op::loop:
-      return action::Loop{symbols_.size(), static_cast<size_t>(node.attributes.size.constant()),
+      return action::Loop{symbols.size(), static_cast<size_t>(node.attributes.size.constant()),
                           regions[0]};
     case Op::seed:
     case Op::next_seed: return action::DrawSeed();
@@ -250,10 +331,9 @@ Stage::Action StageBuilder::action_of(const Node& node) {
 void StageBuilder::add_barrier(const Node& node) {
   const std::string detail = node.attributes.host ? " " + node.attributes.host->name : "";
   parts_.push_back({.text = strformat("{}{}  {}", node.op, detail, node.origin)});
-  Stage stage{.action = action_of(node)};
-  if (!node.regions.empty()) {
-    for (const auto& [symbol, tensor] : symbols_) stage.inputs.push_back(tensor);
-  }
+  const Shape symbols = symbols_for(node);
+  Stage stage{.action = action_of(node, symbols)};
+  for (const Expr symbol : symbols) stage.inputs.push_back(symbols_.at(symbol));
   for (const Value operand : node.operands) stage.inputs.push_back(tensor_of(operand));
   for (const Value result : node.results())
     stage.outputs.push_back(tensors_[result] = routine_.tensor_count++);

@@ -19,7 +19,9 @@ constexpr int64_t min_constant_rows = 16;
 /// Whether each value of `leading` touches only its own equal share of the buffer.
 bool stays_in_share(Expr offset, Expr leading, Value buffer) {
   const std::optional<Expr> step = sym::coefficient(offset, leading);
-  if (!step || *step * sym::extent_of(leading) != element_count(buffer.shape())) return false;
+  if (!step || std::ranges::any_of(buffer.shape(), sym::is_long) ||
+      *step * sym::extent_of(leading) != element_count(buffer.shape()))
+    return false;
   const Expr rest = offset - *step * leading;
   return sym::provably_at_most(0, rest) && sym::provably_less(rest, *step);
 }

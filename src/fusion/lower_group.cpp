@@ -22,7 +22,7 @@ class GroupLowerer {
       : group_(group), storage_(storage) {
     flow_.sizes = &group.root.graph().sizes();
     flow_.next_variable = first_variable;
-    flow_.extent = element_count(group.shape);
+    flow_.extent = element_count(shorten_each(group.shape));
     flow_.inner = group.inner;
     std::ranges::copy_if(group.index, std::back_inserter(flow_.outer), [&](Expr variable) {
       return variable != 0 && std::ranges::count(group.inner, variable) == 0;
@@ -99,7 +99,7 @@ class GroupLowerer {
   Register load(Value value, const Index& index, Guard guard) {
     if (const std::optional<Number> number = single_number(value))
       return constant(*number, value.dtype());
-    if (element_count(value.shape()) == 0) return constant(int64_t{0}, value.dtype());
+    if (std::ranges::count(value.shape(), 0) > 0) return constant(int64_t{0}, value.dtype());
     return emit({.kind = Kind::load,
                  .dtype = value.dtype(),
                  .guard = guard,

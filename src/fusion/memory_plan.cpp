@@ -27,7 +27,8 @@ int64_t typical_bytes(sym::Expr bytes) {
     const sym::Expr value =
         sym::substitute(bytes, [](sym::Expr symbol) { return sym::Expr(typical_size(symbol)); });
     return std::clamp<int64_t>(value.constant(), 1, huge);
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    rethrow_if_internal(error);
     return huge;  // Typical sizes need not be valid ones, and this is only a guess.
   }
 }

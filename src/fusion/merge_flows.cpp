@@ -49,12 +49,14 @@ class Merger {
 
   /// Returns false if the flow reads an element that is stored in another step of the loops.
   bool append(const Dataflow& flow, const Renaming& mapping) {
+    const auto new_name = [&](Expr variable) {
+      const auto found = mapping.find(variable);
+      return found == mapping.end() ? variable : found->second;
+    };
+    const bool renames = !mapping.empty();
     std::vector<Register> renamed;
     for (Statement statement : flow.statements) {
-      statement.expr = sym::substitute(statement.expr, [&](Expr variable) {
-        const auto found = mapping.find(variable);
-        return found == mapping.end() ? variable : found->second;
-      });
+      if (renames) statement.expr = sym::substitute(statement.expr, new_name);
       renamed.push_back(static_cast<Register>(merged_.statements.size()));
       statement.rename(renamed);
       if (statement.is_access())

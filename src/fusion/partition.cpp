@@ -23,6 +23,9 @@ constexpr int max_repeated_size = 4;
 /// A join of more pieces than this is stored, as its reader would compute them all for each
 /// element.
 constexpr size_t max_selected_pieces = 3;
+/// In a join of more whose length varies, each piece is told where it starts, so that like pieces
+/// share one kernel.
+constexpr size_t max_summed_starts = 8;
 
 /// One way in which a kernel reads a value.
 struct Use {
@@ -92,7 +95,7 @@ bool join_rows(const Node& reduction, const Use& use) {
   std::vector<Expr> inner = group.inner.empty() ? idle : group.inner;
   if (inner.empty()) inner = variables_for(reduction.graph->sizes(), sizes, first_inner_variable);
   const auto is_inner = [&](Expr variable) { return std::ranges::count(inner, variable) > 0; };
-  if (!std::ranges::equal(inner, sizes, {}, sym::extent_of) ||
+  if (!std::ranges::equal(inner, sizes, {}, sym::extent_of, shortened) ||
       std::ranges::any_of(used, is_inner) || !std::ranges::all_of(idle, is_inner)) {
     return false;
   }
@@ -159,7 +162,9 @@ class Partitioner {
     }
     if (node.op == Op::cat) {
       const int64_t rank = node.types[0].rank();
-      if (node.operands.size() > max_selected_pieces) return Boundary::many_pieces;
+      if (node.operands.size() > max_selected_pieces ||
+          sym::is_long(node.types[0].shape[node.attributes.axis]))
+        return Boundary::many_pieces;
       if (rank > 1 && node.attributes.axis == rank - 1) return Boundary::pieces_across_vectors;
     }
     if (has_trait(node.op, trait::reduction))
@@ -193,13 +198,15 @@ class Partitioner {
   void add_pieces(const Node& node) {
     const Attributes& at = node.attributes;
     Shape shape = node.types[0].shape;
+    const bool is_told = node.operands.size() > max_summed_starts && !shape[at.axis].is_constant();
     Expr start = 0;
     const auto add = [&](Value piece, Expr length) {
       shape[at.axis] = length;
       if (length == 0) return;
       Group& group = add_group(node, shape);
       group.piece = piece;
-      group.start = std::exchange(start, start + length);
+      group.start = is_told ? node.graph->sizes().abbreviation(start) : start;
+      start = group.start + shortened(length);
       record(piece, {&group, group.piece_index()});
     };
     if (node.op == Op::pad) add(node.operands[1], at.start);

@@ -92,14 +92,15 @@ std::optional<Strided> PlanBuilder::optional_strided(const StridedView& view) {
 }
 
 void PlanBuilder::add_parts(const Task& task, std::vector<Part>& parts) {
+  if (task.library == nullptr && task.result.op() != Op::size) {
+    SUPPLE_ASSERT(task.flow);
+    return add_alternatives(*task.flow, parts);
+  }
   const Slot count = slot(element_count(task.result.shape()));
   if (task.result.op() == Op::size) {
     parts.push_back({SizeWork{slot(task.result.attributes().size), buffer(task.result),
                               read_.contains(task.result)},
                      count});
-  } else if (task.library == nullptr) {
-    SUPPLE_ASSERT(task.flow);
-    add_alternatives(*task.flow, parts);
   } else if (task.library->op == Op::matmul || task.library->op == Op::dense) {
     parts.push_back({matmul_work(task), count});
   } else if (task.library->op == Op::convolve) {

@@ -29,7 +29,8 @@ class GpuPlanBuilder : public PlanBuilder {
     work.dtype = task.library->operands[0].dtype();
     work.result_dtype = task.result.dtype();
     work.bias = optional_strided(task.operands[2]);
-    if (at.relu || at.gelu) work.activation = at.relu ? Activation::relu : Activation::gelu;
+    SUPPLE_ASSERT(!at.relu);
+    if (at.gelu) work.activation = Activation::gelu;
   }
 
   void complete(ConvolutionWork& work, const Task& task) override {

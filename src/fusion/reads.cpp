@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "fusion/variables.h"
 #include "sym/prove.h"
 
 namespace supple {
@@ -52,7 +53,8 @@ std::vector<Read> reads_of(const Node& node, const Index& index) {
     }
   } else {
     for (size_t position = 0; position < node.operands.size(); ++position) {
-      reads.push_back({node.operands[position], operand_index(node, position, index)});
+      reads.push_back(
+          {node.operands[position], shorten_each(operand_index(node, position, index))});
     }
   }
   return reads;

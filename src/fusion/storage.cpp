@@ -73,7 +73,7 @@ void Storage::store_in_order(Value value, const Axes& order, Boundary reason) {
   Expr stride = 1;
   for (const int64_t axis : order | std::views::reverse) {
     strides[axis] = stride;
-    stride = stride * value.shape()[axis];
+    stride = stride * shortened(value.shape()[axis]);
   }
 }
 

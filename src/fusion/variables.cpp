@@ -6,9 +6,24 @@
 
 namespace supple {
 
+Expr shortened(Expr expr) {
+  if (sym::is_long(expr) && !has_variables(expr)) return expr.node().context->abbreviation(expr);
+  bool has_long_part = false;
+  sym::for_each_atom(expr, [&](Expr atom) {
+    has_long_part = has_long_part || sym::is_long(atom) ||
+                    std::ranges::any_of(atom.node().operands, sym::is_long);
+  });
+  return has_long_part ? sym::map_parts(expr, [](Expr part) { return shortened(part); }) : expr;
+}
+
+Shape shorten_each(Shape sizes) {
+  for (Expr& size : sizes) size = shortened(size);
+  return sizes;
+}
+
 Index variables_for(sym::Context& context, const Shape& shape, int64_t first) {
   Index variables;
-  for (const Expr size : shape) variables.push_back(context.index(first++, size));
+  for (const Expr size : shape) variables.push_back(context.index(first++, shortened(size)));
   return variables;
 }
 

@@ -5,6 +5,10 @@
 
 namespace supple {
 
+/// `expr` with an abbreviation for each long size in it, so that no kernel spells one out.
+Expr shortened(Expr expr);
+Shape shorten_each(Shape sizes);
+
 /// One variable for each axis of `shape`, numbered from `first`; 0 for an axis of size 1.
 Index variables_for(sym::Context& context, const Shape& shape, int64_t first = 0);
 

@@ -42,6 +42,7 @@ Graph& Graph::operator=(Graph&& other) noexcept {
   is_region_ = other.is_region_;
   nodes_ = std::move(other.nodes_);
   inputs_ = std::move(other.inputs_);
+  input_names_ = std::move(other.input_names_);
   outputs_ = std::move(other.outputs_);
   checks_ = std::move(other.checks_);
   entry_symbols_ = std::move(other.entry_symbols_);
@@ -78,9 +79,7 @@ const Node& Graph::append(std::unique_ptr<Node> node) {
 }
 
 Value Graph::add_input(std::string name, Type type) {
-  if (std::ranges::count(inputs_, name, &Input::name) > 0) {
-    fail("two inputs are named {}", quote(name));
-  }
+  if (!input_names_.insert(name).second) fail("two inputs are named {}", quote(name));
   if (std::ranges::any_of(type.shape, [](Expr size) { return size.range().high < 0; })) {
     fail("input {} has a negative size: {}", quote(name), type);
   }
@@ -126,7 +125,8 @@ void Graph::require(sym::Constraint constraint, FunctionRef<std::string()> reaso
   if (std::ranges::count(checks_, constraint, &sym::Check::constraint) > 0) return;
   const std::string place = place_of(origin_, adding_);
   checks_.push_back({constraint, place.empty() ? reason() : place + ": " + reason()});
-  if (!is_region_ && is_known_at_entry(constraint.lhs) && is_known_at_entry(constraint.rhs))
+  if (is_region_ || constraint.relation == sym::Relation::expands) return;
+  if (is_known_at_entry(constraint.lhs) && is_known_at_entry(constraint.rhs))
     sym::assume(constraint);
 }
 
@@ -135,11 +135,7 @@ bool Graph::is_known_at_entry(Expr size) const {
                              [&](Expr symbol) { return entry_symbols_.contains(symbol); });
 }
 
-Expr Graph::new_symbol() const {
-  int number = 0;
-  while (sizes_->has_symbol(strformat("u{}", number))) ++number;
-  return sizes_->symbol(strformat("u{}", number));
-}
+Expr Graph::new_symbol() const { return sizes_->new_symbol(); }
 
 void Graph::prune() {
   std::vector<bool> needed(nodes_.size());

@@ -128,6 +128,7 @@ class Graph {
   bool is_region_ = false;
   std::vector<std::unique_ptr<Node>> nodes_;
   std::vector<Input> inputs_;
+  std::unordered_set<std::string> input_names_;
   std::vector<Output> outputs_;
   std::vector<sym::Check> checks_;
   std::unordered_set<Expr> entry_symbols_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "base/interrupt.h"
 #include "base/join_rows.h"
 #include "base/number.h"
 #include "ir/reference.h"
@@ -156,6 +157,7 @@ class Interpreter {
       state.pop_back();
     }
     for (int64_t iteration = 0; iteration < count; ++iteration) {
+      check_interrupt();
       state[0] = tensor_of(iteration, DType::i64);
       const Tensors made = run(*node.regions[0], state);
       std::copy_n(made.begin(), 1 + carried, state.begin());

@@ -125,6 +125,7 @@ Types cat(Node& node) {
   const Value first = node.operands[0];
   const int64_t axis = settle_axis(node);
   Type result = with_size(first, axis, 0);
+  Shape lengths;
   for (const Value piece : node.operands) {
     constexpr std::string_view mismatch = "cannot join {} and {} along axis {}";
     if (piece.rank() != first.rank()) fail(mismatch, first.type(), piece.type(), axis);
@@ -134,8 +135,9 @@ Types cat(Node& node) {
               first.type(), piece.type(), axis);
     }
     result.dtype = promote(result.dtype, piece.dtype());
-    result.shape[axis] = result.shape[axis] + piece.shape()[axis];
+    lengths.push_back(piece.shape()[axis]);
   }
+  result.shape[axis] = sym::total(lengths);
   return {result};
 }
 

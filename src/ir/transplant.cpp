@@ -7,11 +7,14 @@
 namespace supple {
 
 Expr Transplant::operator()(Expr size) {
-  return sym::substitute(size, [&](Expr symbol) {
+  if (const auto known = symbols_.find(size); known != symbols_.end()) return known->second;
+  const Expr copied = sym::substitute(size, [&](Expr symbol) {
     const auto [entry, is_new] = symbols_.try_emplace(symbol);
     if (is_new) entry->second = graph_.sizes().symbol(symbol.node().name);
     return entry->second;
   });
+  if (sym::is_long(size)) symbols_[size] = copied;
+  return copied;
 }
 
 Shape Transplant::operator()(Shape sizes) {
@@ -55,9 +58,11 @@ void Transplant::copy(const Node& node) {
 Graph Transplant::copy_region(const Graph& region) {
   Transplant inner;
   inner.graph_ = graph_.new_region();
-  inner.symbols_ = symbols_;
+  inner.symbols_ = std::move(symbols_);
   for (const Input& input : region.inputs()) inner.copy(input);
-  return inner.finish(region);
+  Graph copied = inner.finish(region);
+  symbols_ = std::move(inner.symbols_);
+  return copied;
 }
 
 Graph Transplant::finish(const Graph& source) {

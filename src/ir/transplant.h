@@ -34,7 +34,7 @@ class Transplant {
   Graph copy_region(const Graph& region);
 
   Graph graph_;
-  std::unordered_map<Expr, Expr> symbols_;
+  std::unordered_map<Expr, Expr> symbols_;  ///< And the long sizes that have been copied.
   std::unordered_map<Value, Value> values_;
 };
 

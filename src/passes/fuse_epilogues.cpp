@@ -44,10 +44,9 @@ const Node* follow(Epilogue& epilogue, const std::vector<const Node*>& readers) 
     if (!is_next(Op::cast) || readers[last->position]->types[0].dtype != at.dtype) return nullptr;
     advance();
   }
-  at.relu = at.dtype != DType::f64 && is_next(Op::relu);
   at.gelu = at.dtype == DType::f32 && is_next(Op::gelu) &&
             readers[last->position]->attributes.approximate;
-  if (at.relu || at.gelu) advance();
+  if (at.gelu) advance();
   return last == epilogue.product ? nullptr : last;
 }
 

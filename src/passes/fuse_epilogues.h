@@ -6,10 +6,11 @@ namespace supple {
 
 /// Moves into a product the ops that alone read it, as far as cuBLASLt's epilogues go.
 ///
-///   relu(matmul(x, w) + b)  =>  dense(x, w, b, relu=true)
+///   gelu(matmul(x, w) + b)  =>  dense(x, w, b, gelu=true)
 ///
-/// They are, in this order: a bias, the rounding to the operands' dtype, and ReLU or the tanh form
-/// of GELU. No rounding is dropped. A product that may sum nothing is left alone.
+/// They are, in this order: a bias, the rounding to the operands' dtype, and the tanh form of GELU.
+/// No rounding is dropped. ReLU is left alone, as cuBLASLt's need not keep a NaN, and so is a
+/// product that may sum nothing.
 [[nodiscard]] Graph fuse_epilogues(const Graph& graph);
 
 }  // namespace supple

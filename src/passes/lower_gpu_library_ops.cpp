@@ -33,6 +33,14 @@ Value lower_convolution(const Node& node) {
                             node.attributes);
 }
 
+/// cuBLASLt's own ReLU need not keep a NaN.
+Value lower_dense(const Node& node) {
+  if (!node.attributes.relu) return {};
+  Attributes at = node.attributes;
+  at.relu = false;
+  return apply(Op::relu, {apply(Op::dense, node.operands, at)});
+}
+
 bool suits_cudnn(const Node& node) {
   const auto is_head_size = [](Expr size) {
     return size.is_constant() && size != 0 && size.constant() % alignment == 0 &&
@@ -69,7 +77,7 @@ Value lower_attention(const Node& node) {
 
 Value lower_library_op(Value value) {
   switch (value.op()) {
-    case Op::dense: return {};
+    case Op::dense: return lower_dense(value.node());
     case Op::matmul: return is_float(value.dtype()) ? Value() : widened_library_op(value);
     case Op::convolve: return lower_convolution(value.node());
     case Op::attention: return lower_attention(value.node());

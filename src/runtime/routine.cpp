@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/interrupt.h"
 #include "base/join_rows.h"
 #include "base/number.h"
 #include "runtime/bind.h"
@@ -54,6 +55,7 @@ struct StageRunner {
     for (const Tensor& head : inputs.last(joined_count)) pieces.push_back({to_device(head, {})});
     std::vector<Tensor> results(1 + outputs.size());
     for (int64_t iteration = 0; iteration < count; ++iteration) {
+      check_interrupt();
       state[0] = Tensor::borrow(DType::i64, {}, &iteration);
       action.body->run(arguments, results, Misfit::raise);
       std::ranges::move(std::span(results).first(state.size()), state.begin());

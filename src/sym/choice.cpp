@@ -1,5 +1,6 @@
 // The atoms that pick one of their operands: min, max, broadcast and select.
 #include <algorithm>
+#include <iterator>
 
 #include "sym/polynomial.h"
 #include "sym/prove.h"
@@ -13,9 +14,7 @@ std::vector<Expr> alternatives(Kind kind, Expr side) {
   if (side.is_constant()) return {side};
   const Expr atom = terms_of(side)[0].factors[0];
   const Expr shift = side - atom;
-  if (atom.kind() != kind || !shift.is_constant() || (kind == Kind::broadcast && shift != 0)) {
-    return {side};
-  }
+  if (atom.kind() != kind || !shift.is_constant()) return {side};
   std::vector<Expr> parts = atom.node().operands;
   for (Expr& part : parts) part = part + shift;
   return parts;
@@ -48,9 +47,25 @@ Expr max(Expr a, Expr b) {
   return choose(Kind::max, a, b, [](Expr x, Expr y) { return provably_at_most(y, x); });
 }
 
-Expr broadcast(Expr a, Expr b) {
-  return choose(Kind::broadcast, a, b,
-                [](Expr x, Expr y) { return y == 1 || !x.range().contains(1); });
+Expr broadcast(Expr a, Expr b) { return broadcast_all({a, b}); }
+
+Expr broadcast_all(const std::vector<Expr>& sizes) {
+  std::vector<Expr> parts;
+  for (const Expr size : sizes) {
+    const bool is_nested = size.kind() == Kind::broadcast;
+    if (is_nested) std::ranges::copy(size.node().operands, std::back_inserter(parts));
+    if (!is_nested && size != 1) parts.push_back(size);
+  }
+  const auto second = std::ranges::is_sorted_until(parts, std::less<>());
+  std::sort(second, parts.end());
+  std::inplace_merge(parts.begin(), second, parts.end());
+  parts.erase(std::unique(parts.begin(), parts.end()), parts.end());
+  // A size that cannot be 1 is the result. Constants are last, so they win.
+  for (auto part = parts.rbegin(); part != parts.rend(); ++part) {
+    if (!part->range().contains(1)) return *part;
+  }
+  if (parts.size() < 2) return parts.empty() ? 1 : parts[0];
+  return make_atom(Kind::broadcast, std::move(parts));
 }
 
 Expr select(Expr condition, Expr if_positive, Expr otherwise) {

@@ -25,7 +25,7 @@ constexpr int64_t max_weight = 50000;
 int64_t weight_of(const Node& node) {
   int64_t weight = 1;
   for (const Expr operand : node.operands)
-    weight += node.kind == Kind::index ? 0 : operand.weight();
+    weight += node.kind == Kind::index || node.kind == Kind::symbol ? 0 : operand.weight();
   for (const Term& term : node.terms) {
     for (const Expr factor : term.factors) weight += factor.weight();
   }
@@ -63,6 +63,22 @@ Expr Context::symbol(const std::string& name, Range range) {
   return symbols_[name] = store({.number = number, .name = name, .assumed = range});
 }
 
+Expr Context::new_symbol() {
+  while (has_symbol(strformat("u{}", next_new_symbol_))) ++next_new_symbol_;
+  return symbol(strformat("u{}", next_new_symbol_));
+}
+
+Expr Context::abbreviation(Expr size) {
+  if (size.kind() == Kind::symbol) return size;
+  if (const auto known = abbreviations_.find(size); known != abbreviations_.end())
+    return known->second;
+  std::string name = strformat("size{}", abbreviations_.size());
+  while (has_symbol(name)) name += '_';
+  const Expr made =
+      store({.number = symbol_count(), .operands = {size}, .name = name, .assumed = size.range()});
+  return abbreviations_[size] = symbols_[name] = made;
+}
+
 Expr Context::index(int64_t number, Expr extent) {
   return extent == 1 ? 0 : intern({.kind = Kind::index, .number = number, .operands = {extent}});
 }
@@ -72,10 +88,34 @@ void Context::assume_equal(Expr a, Expr b) {
   if (zero.is_constant()) return;
   assume_nonnegative(zero);
   assume_nonnegative(-zero);
-  solve(zero);
+  if (const std::optional<Expr> atom = solve(zero)) {
+    std::erase_if(nonnegative_,
+                  [&, other = -zero](Expr fact) { return fact == zero || fact == other; });
+    solved_.insert({{*atom, zero}, {*atom, -zero}});
+  }
   // The facts are kept in the new terms as well, so that later questions meet them.
   simplified_.clear();
   for (const Expr fact : std::vector(nonnegative_)) assume_nonnegative(simplify(fact));
+}
+
+bool Context::has_fact_below(Expr expr) const {
+  const auto is_below = [&](Expr fact) { return is_at_most_by_range(fact, expr); };
+  const auto has_solved_below = [&](const Term& term) {
+    if (term.factors.size() != 1) return false;
+    const auto [first, last] = solved_.equal_range(term.factors[0]);
+    return std::any_of(first, last, [&](const auto& entry) { return is_below(entry.second); });
+  };
+  return std::ranges::any_of(nonnegative_, is_below) ||
+         (!solved_.empty() && std::ranges::any_of(terms_of(expr), has_solved_below));
+}
+
+/// Every proof goes through the facts, so none is kept that another implies.
+void Context::add_fact(Expr nonnegative) {
+  if (std::ranges::any_of(nonnegative_,
+                          [&](Expr fact) { return is_at_most_by_range(fact, nonnegative); }))
+    return;
+  std::erase_if(nonnegative_, [&](Expr fact) { return is_at_most_by_range(nonnegative, fact); });
+  nonnegative_.push_back(nonnegative);
 }
 
 void Context::assume_at_most(Expr a, Expr b) { assume_nonnegative(simplify(b - a)); }
@@ -93,7 +133,7 @@ void Context::assume_nonnegative(Expr expr) {
                                        : Range{.high = divide_down(rest.constant(), -slope)});
     return;
   }
-  nonnegative_.push_back(expr);
+  add_fact(expr);
   // A product of sizes is positive only when each of them is.
   const bool of_sizes =
       std::ranges::all_of(first.factors, [](Expr x) { return x.range().low >= 0; });
@@ -112,30 +152,32 @@ void Context::assume_nonnegative(Expr expr) {
 }
 
 void Context::narrow(Expr atom, Range range) {
-  for (Node& node : nodes_) {
-    if (&node == &atom.node()) {
-      node.assumed = {std::max(node.assumed.low, range.low),
-                      std::min(node.assumed.high, range.high)};
-    }
-    node.range = derive_range(node);
-  }
+  auto node = nodes_.end();
+  do --node;
+  while (&*node != &atom.node());
+  node->assumed = {std::max(node->assumed.low, range.low),
+                   std::min(node->assumed.high, range.high)};
+  for (; node != nodes_.end(); ++node) node->range = derive_range(*node);
 }
 
 /// Picks an atom that `zero == 0` determines, preferring compound atoms and then later symbols.
-void Context::solve(Expr zero) {
+std::optional<Expr> Context::solve(Expr zero) {
   std::optional<std::pair<Expr, Expr>> best;
-  for (const Term& term : terms_of(zero)) {
-    if (term.factors.size() != 1) continue;
-    const Expr atom = term.factors[0];
-    const auto value = exact_quotient(sum_of({term}) - zero, term.coefficient);
-    if (value && !contains(*value, atom) && (!best || best->first < atom)) best = {atom, *value};
+  const Terms terms = terms_of(zero);
+  // Terms of one atom come in the order of their atoms.
+  for (auto term = terms.rbegin(); term != terms.rend() && !best; ++term) {
+    if (term->factors.size() != 1) continue;
+    const Expr atom = term->factors[0];
+    const auto value = exact_quotient(sum_of({*term}) - zero, term->coefficient);
+    if (value && !contains(*value, atom)) best = {atom, *value};
   }
-  if (!best) return;
+  if (!best) return std::nullopt;
   const auto [atom, value] = *best;
   const Range range = atom.range();
   replacements_[atom] = value;
   if (range.low != Range::lowest) assume_nonnegative(value - range.low);
   if (range.high != Range::highest) assume_nonnegative(range.high - value);
+  return atom;
 }
 
 /// `b*(a//b)` is `a` where `b` is known to divide `a`.

@@ -23,7 +23,7 @@ Slot Evaluator::compile(Expr expr) {
   if (expr.is_constant()) return fresh(expr.constant());
   const std::vector<Expr>& operands = expr.node().operands;
   switch (expr.kind()) {
-    case Kind::symbol: return fresh();
+    case Kind::symbol: return operands.empty() ? fresh() : slot(operands[0]);
     case Kind::floor_div: return fold(Code::floor_div, operands);
     case Kind::mod: return fold(Code::mod, operands);
     case Kind::min: return fold(Code::min, operands);

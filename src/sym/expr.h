@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <limits>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -75,7 +76,7 @@ struct Term {
 struct Node {
   Kind kind = Kind::symbol;
   int64_t number = 0;          ///< Tells symbols apart, and indices of the same extent.
-  std::vector<Expr> operands;  ///< Of an atom.
+  std::vector<Expr> operands;  ///< Of an atom. For an abbreviation, what it stands for.
   std::vector<Term> terms;     ///< Of a sum: highest degree first, so the constant is last.
   std::string name;            ///< Of a symbol.
   Range assumed;               ///< What the context was told about this node.
@@ -99,6 +100,8 @@ Expr operator+(Expr a, Expr b);
 Expr operator-(Expr a, Expr b);
 Expr operator-(Expr a);
 Expr operator*(Expr a, Expr b);
+/// Adding many parts one at a time would take quadratic time.
+Expr total(std::span<const Expr> parts);
 
 /// Division has a meaning only where `b` is positive: whoever divides must make sure of that.
 Expr floor_div(Expr a, Expr b);
@@ -109,6 +112,7 @@ Expr min(Expr a, Expr b);
 Expr max(Expr a, Expr b);
 /// Whichever size is not 1. It has a meaning only where the sizes are equal or one of them is 1.
 Expr broadcast(Expr a, Expr b);
+Expr broadcast_all(const std::vector<Expr>& sizes);
 /// `condition > 0 ? if_positive : otherwise`.
 Expr select(Expr condition, Expr if_positive, Expr otherwise);
 
@@ -116,6 +120,10 @@ Expr select(Expr condition, Expr if_positive, Expr otherwise);
 std::optional<Expr> exact_quotient(Expr a, Expr b);
 /// The `c` for which `expr` is `c*atom + rest`, if `atom` is in neither `c` nor `rest`.
 std::optional<Expr> coefficient(Expr expr, Expr atom);
+
+/// Whether it has so many terms or operands that work on it must be rationed, as the length of a
+/// join of hundreds of inputs has.
+bool is_long(Expr expr);
 
 /// Calls `visit` on each atom, inner ones first. An index's extent is not a part of it.
 void for_each_atom(Expr expr, FunctionRef<void(Expr)> visit);

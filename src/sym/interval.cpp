@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "sym/polynomial.h"
+
 namespace supple::sym {
 namespace {
 
@@ -29,11 +31,40 @@ Range multiply(Range a, Range b) {
   return {low, high};
 }
 
+Range product_range(int64_t coefficient, std::span<const Expr> factors) {
+  Range product{coefficient, coefficient};
+  for (const Expr factor : factors) product = multiply(product, factor.range());
+  return product;
+}
+
+/// The terms of an expression, without a copy. It must not outlive `expr`.
+class TermCursor {
+ public:
+  explicit TermCursor(const Expr& expr)
+      : expr_(expr), count_(expr.kind() == Kind::sum ? expr.node().terms.size() : 1) {}
+
+  [[nodiscard]] bool is_done() const { return position_ == count_; }
+  [[nodiscard]] std::span<const Expr> factors() const {
+    if (expr_.kind() == Kind::sum) return expr_.node().terms[position_].factors;
+    return {&expr_, expr_.is_constant() ? 0U : 1U};
+  }
+  /// Gives the term's coefficient, and moves on.
+  int64_t take() {
+    const size_t position = position_++;
+    if (expr_.kind() == Kind::sum) return expr_.node().terms[position].coefficient;
+    return expr_.is_constant() ? expr_.constant() : 1;
+  }
+
+ private:
+  const Expr& expr_;
+  size_t count_;
+  size_t position_ = 0;
+};
+
 Range sum_range(const std::vector<Term>& terms) {
   Range sum{0, 0};
   for (const Term& term : terms) {
-    Range product{term.coefficient, term.coefficient};
-    for (const Expr factor : term.factors) product = multiply(product, factor.range());
+    const Range product = product_range(term.coefficient, term.factors);
     sum = {add_bounds(sum.low, product.low, Range::lowest),
            add_bounds(sum.high, product.high, Range::highest)};
   }
@@ -78,6 +109,23 @@ Range structural_range(const Node& node) {
 }
 
 }  // namespace
+
+bool is_at_most_by_range(Expr a, Expr b) {
+  TermCursor left(a);
+  TermCursor right(b);
+  int64_t low = 0;
+  while (low != Range::lowest && !(left.is_done() && right.is_done())) {
+    const bool in_left =
+        right.is_done() || (!left.is_done() && !comes_before(right.factors(), left.factors()));
+    const bool in_right =
+        left.is_done() || (!right.is_done() && !comes_before(left.factors(), right.factors()));
+    const std::span<const Expr> factors = in_left ? left.factors() : right.factors();
+    int64_t coefficient = in_right ? right.take() : 0;
+    if (in_left && __builtin_sub_overflow(coefficient, left.take(), &coefficient)) return false;
+    low = add_bounds(low, product_range(coefficient, factors).low, Range::lowest);
+  }
+  return low >= 0;
+}
 
 Range derive_range(const Node& node) {
   const Range range = structural_range(node);

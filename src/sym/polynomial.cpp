@@ -11,18 +11,18 @@ namespace {
 /// Multiplying sums out is exponential, so a limit turns a hostile model into an error.
 constexpr size_t max_terms = 4096;
 
-/// Graded lexicographic order, which multiplication preserves. Long division depends on that.
 bool precedes(const Term& a, const Term& b) {
-  if (a.factors.size() != b.factors.size()) return a.factors.size() > b.factors.size();
-  if (a.factors != b.factors) {
-    return std::ranges::lexicographical_compare(a.factors, b.factors, std::less<>());
-  }
-  return a.coefficient < b.coefficient;
+  return a.factors != b.factors ? comes_before(a.factors, b.factors)
+                                : a.coefficient < b.coefficient;
 }
 
 Terms collected(Terms terms) {
-  std::ranges::sort(terms, precedes);
+  // They are most often the terms of one or two sums, each in order.
+  const auto second = std::ranges::is_sorted_until(terms, precedes);
+  if (!std::is_sorted(second, terms.end(), precedes)) std::sort(second, terms.end(), precedes);
+  std::ranges::inplace_merge(terms, second, precedes);
   Terms result;
+  result.reserve(terms.size());
   for (Term& term : terms) {
     if (!result.empty() && result.back().factors == term.factors) {
       result.back().coefficient = checked_add(result.back().coefficient, term.coefficient);
@@ -35,7 +35,8 @@ Terms collected(Terms terms) {
 }
 
 void append_product(Terms& sum, const Terms& left, const Terms& right, int64_t sign = 1) {
-  if (left.size() * right.size() > max_terms) fail("a size has more than {} terms", max_terms);
+  if (left.size() * right.size() > std::max({max_terms, left.size(), right.size()}))
+    fail("a size has more than {} terms", max_terms);
   for (const Term& a : left) {
     for (const Term& b : right) {
       Term product{checked_mul(checked_mul(a.coefficient, b.coefficient), sign)};
@@ -109,6 +110,17 @@ bool operator<(Expr a, Expr b) {
   return std::ranges::lexicographical_compare(left.operands, right.operands, std::less<>());
 }
 
+/// Graded lexicographic order, which multiplication preserves. Long division depends on that.
+bool comes_before(std::span<const Expr> a, std::span<const Expr> b) {
+  if (a.size() != b.size()) return a.size() > b.size();
+  return std::ranges::lexicographical_compare(a, b, std::less<>());
+}
+
+bool is_long(Expr expr) {
+  constexpr size_t max_parts = 32;
+  return !expr.is_constant() && expr.node().terms.size() + expr.node().operands.size() > max_parts;
+}
+
 Terms terms_of(Expr expr) {
   if (expr == 0) return {};
   if (expr.is_constant()) return {Term{expr.constant()}};
@@ -149,6 +161,12 @@ Expr operator+(Expr a, Expr b) {
   return sum_of(std::move(terms));
 }
 
+Expr total(std::span<const Expr> parts) {
+  Terms terms;
+  for (const Expr part : parts) std::ranges::move(terms_of(part), std::back_inserter(terms));
+  return sum_of(std::move(terms));
+}
+
 Expr operator-(Expr a) { return a * -1; }
 Expr operator-(Expr a, Expr b) { return a == b ? 0 : a + -b; }
 
@@ -165,15 +183,17 @@ Division divide_terms(Expr a, Expr b) {
   Terms rest = terms_of(a);
   Terms quotient;
   Terms remainder;
-  while (!rest.empty()) {
-    if (const std::optional<Term> step = divide_term(rest[0], divisor[0])) {
-      quotient.push_back(*step);
-      append_product(rest, {*step}, divisor, -1);
-      rest = collected(std::move(rest));
-    } else {
-      remainder.push_back(std::move(rest[0]));
-      rest.erase(rest.begin());
+  for (auto first = rest.begin(); first != rest.end();) {
+    const std::optional<Term> step = divide_term(*first, divisor[0]);
+    (step ? quotient : remainder).push_back(step ? *step : std::move(*first));
+    if (!step || divisor.size() == 1) {
+      ++first;
+      continue;
     }
+    rest.erase(rest.begin(), first);
+    append_product(rest, {*step}, divisor, -1);
+    rest = collected(std::move(rest));
+    first = rest.begin();
   }
   return {sum_of(std::move(quotient)), sum_of(std::move(remainder))};
 }

@@ -9,6 +9,9 @@ namespace supple::sym {
 
 using Terms = std::vector<Term>;
 
+/// The order of terms in a sum, by their factors.
+bool comes_before(std::span<const Expr> a, std::span<const Expr> b);
+
 Terms terms_of(Expr expr);
 /// The canonical sum of `terms`, which may be in any order and may repeat.
 Expr sum_of(Terms terms);

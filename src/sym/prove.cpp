@@ -14,9 +14,7 @@ class SignProver {
   bool is_nonnegative(Expr expr) {
     if (expr.range().low >= 0) return true;
     if (expr.range().high < 0 || --steps_left_ < 0) return false;
-    for (const Expr fact : expr.node().context->nonnegative_facts()) {
-      if ((expr - fact).range().low >= 0) return true;
-    }
+    if (expr.node().context->has_fact_below(expr)) return true;
     std::vector<Expr> atoms;
     for (const Term& term : terms_of(expr)) {
       atoms.insert(atoms.end(), term.factors.begin(), term.factors.end());
@@ -24,6 +22,8 @@ class SignProver {
     // Compound atoms go first: their bounds mention symbols, which may then cancel.
     std::sort(atoms.rbegin(), atoms.rend());
     atoms.erase(std::unique(atoms.begin(), atoms.end()), atoms.end());
+    // Each try takes time in the length, and bounding symbols one by one would run out of steps.
+    if (is_long(expr)) atoms.resize(atoms[0].kind() == Kind::symbol ? 0 : 1);
     return std::ranges::any_of(atoms, [&](Expr atom) { return holds_at_bound(expr, atom); });
   }
 
@@ -66,7 +66,8 @@ bool provably_apart(Expr a, Expr b, int64_t gap) {
   if (a.is_constant() && b.is_constant()) return gap == 0 ? !(b < a) : a < b;
   try {
     return SignProver().is_nonnegative(b - a - gap);
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    rethrow_if_internal(error);
     return false;  // A bound overflowed, which proves nothing.
   }
 }

@@ -1,5 +1,6 @@
 // Walking, rebuilding and printing expressions.
 #include <algorithm>
+#include <iterator>
 
 #include "sym/expr.h"
 #include "sym/polynomial.h"
@@ -59,9 +60,13 @@ bool contains(Expr expr, Expr atom) {
 
 std::vector<Expr> symbols_in(Expr expr) {
   std::vector<Expr> symbols;
+  std::vector<bool> is_seen;
   for_each_atom(expr, [&](Expr atom) {
-    if (atom.kind() == Kind::symbol && std::ranges::count(symbols, atom) == 0)
-      symbols.push_back(atom);
+    if (atom.kind() != Kind::symbol) return;
+    const size_t number = atom.node().number;
+    if (number >= is_seen.size()) is_seen.resize(2 * number + 1);
+    if (!is_seen[number]) symbols.push_back(atom);
+    is_seen[number] = true;
   });
   return symbols;
 }
@@ -79,17 +84,20 @@ Expr map_parts(Expr expr, FunctionRef<Expr(Expr)> change) {
     case Kind::mod: return fold(mod);
     case Kind::min: return fold(min);
     case Kind::max: return fold(max);
-    case Kind::broadcast: return fold(broadcast);
+    case Kind::broadcast: {
+      std::vector<Expr> sizes;
+      std::ranges::transform(operands, std::back_inserter(sizes), change);
+      return broadcast_all(sizes);
+    }
     case Kind::select: return select(change(operands[0]), change(operands[1]), change(operands[2]));
     default: break;
   }
-  Expr sum = 0;
+  std::vector<Expr> products;
   for (const Term& term : expr.node().terms) {
-    Expr product = term.coefficient;
+    Expr& product = products.emplace_back(term.coefficient);
     for (const Expr factor : term.factors) product = product * change(factor);
-    sum = sum + product;
   }
-  return sum;
+  return total(products);
 }
 
 Expr substitute(Expr expr, FunctionRef<Expr(Expr)> change) {

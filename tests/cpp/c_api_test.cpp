@@ -38,6 +38,23 @@ TEST_F(CApi, DescribesItsInputs) {
   EXPECT_EQ(supple_input_info(program.get(), 2), nullptr);
 }
 
+TEST_F(CApi, OutlivesChangesToItsFile) {
+  const auto table_of = [](int value) {
+    return compile_text(strformat(R"(graph(%i: i64[m]) {{
+      %table = constant value=f32[3]{{0, 1, {}}}
+      return gather %table, %i, axis=0 }})",
+                                  value));
+  };
+  const runtime::Program served = saved(table_of(2));
+  table_of(3).save(folder.path() / "other.supple");
+  inputs = {tensor(DType::i64, {1}, {2})};
+  std::filesystem::copy_file(folder.path() / "other.supple", folder.path() / "m.supple",
+                             std::filesystem::copy_options::overwrite_existing);
+  EXPECT_THAT(served(c_inputs(inputs))[0].elements<float>(), ElementsAre(2));
+  std::filesystem::resize_file(folder.path() / "m.supple", 0);
+  EXPECT_THAT(served(c_inputs(inputs))[0].elements<float>(), ElementsAre(2));
+}
+
 TEST_F(CApi, TakesStridesNarrowIdsAndItsOwnOutputs) {
   inputs = {inputs[0].view({2, 3}, {1, 2}), tensor(DType::i32, {3}, {1, 1, 0})};
   std::vector<runtime::Output> outputs = program(c_inputs(inputs));

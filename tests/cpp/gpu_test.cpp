@@ -130,6 +130,22 @@ TEST(Gpu, AnEpilogueKeepsANan) {
               ElementsAre(testing::IsNan(), 0, 2));
 }
 
+TEST(Gpu, AReluThatAGraphPutsInItsProductKeepsANanToo) {
+  const Program program = compile_for_gpu(
+      "graph(%x: f32[m, 1], %w: f32[1, 1]) { return dense %x, %w, dtype=f32, relu=true }");
+  EXPECT_THAT(values_of(program(
+                  {tensor(DType::f32, {3, 1}, {NAN, -1, 2}), tensor(DType::f32, {1, 1}, {1})})[0]),
+              ElementsAre(testing::IsNan(), 0, 2));
+}
+
+TEST(Gpu, AnInputInHostMemoryMayChangeOnceTheCallReturns) {
+  const Program program = compile_for_gpu("graph(%x: f32[n], %y: f32[n]) { return add %x, %y }");
+  const Tensor x = tensor(DType::f32, {3}, {1, 2, 3});
+  const Tensor sum = program({x, to_device(x, program.device())})[0];
+  x.data<float>()[0] = 100;
+  EXPECT_THAT(values_of(to_device(sum, {})), ElementsAre(2, 4, 6));
+}
+
 TEST(Gpu, ConvolutionsOfEachRankAndPadding) {
   const auto calls = matrices({{1, 5}, {2, 9}, {0, 6}});
   expect_right(R"(graph(%x: f32[m, 4, n, 7], %w: f32[6, 2, 3, 2], %b: f32[6]) {

@@ -47,7 +47,7 @@ struct Operand {
 };
 
 double activate(double x, std::uint32_t epilogue) {
-  if ((epilogue & CUBLASLT_EPILOGUE_RELU) != 0) return x < 0 ? 0 : x;
+  if ((epilogue & CUBLASLT_EPILOGUE_RELU) != 0) return x > 0 ? x : 0;  // It drops a NaN.
   if ((epilogue & CUBLASLT_EPILOGUE_GELU) == 0) return x;
   return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
 }

@@ -163,10 +163,11 @@ int cuMemHostGetDevicePointer_v2(void** on_gpu, void* address, unsigned flags) {
   return static_cast<int>(flags);
 }
 
+/// Any memory may be pinned, and is then read only when the stream gets there.
 int cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes, Handle stream) {
-  return queued(stream, [to, staged = std::string(static_cast<const char*>(from), bytes)] {
+  return queued(stream, [=] {
     require(is_on_gpu(to), "a copy to the GPU goes there");
-    staged.copy(static_cast<char*>(to), staged.size());
+    std::memcpy(to, from, bytes);
   });
 }
 

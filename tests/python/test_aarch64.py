@@ -20,6 +20,8 @@ NAMES = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64"
 DTYPES = [getattr(torch, name) for name in NAMES.split()]
 # Each takes a second or so, so a slice runs unless this is "all".
 CHOSEN = list(CASES) if os.environ.get("SUPPLE_TEST_MODELS") == "all" else list(CASES)[::5]
+# A program changes nothing, so these cannot be exported.
+CHANGE_THEIR_INPUTS = {"arguments_overlap_on_later_call"}
 pytestmark = pytest.mark.skipif(not PIPED.exists(), reason="`make aarch64` has not been run")
 
 
@@ -66,11 +68,11 @@ def emulated(tmp_path):
 
 @pytest.mark.parametrize("name", CHOSEN)
 def test_the_cases(name, emulated):
-    try:
-        exports = exports_of(CASES[name])
-    except supple.Error as error:
-        pytest.skip(str(error))
-    for program, calls in exports:
+    if name in CHANGE_THEIR_INPUTS:
+        with pytest.raises(supple.Error, match=r"changes .* in place"):
+            exports_of(CASES[name])
+        return
+    for program, calls in exports_of(CASES[name]):
         run = emulated(program)
         for inputs, want in calls:
             assert_close(CASES[name], run(*inputs), want)

@@ -55,3 +55,20 @@ def test_what_is_public_is_documented():
     for owner in (supple.Program, supple.TensorInfo, supple.Report, supple.build.Function):
         items |= {f"{owner.__name__}.{k}": v for k, v in public_members(owner).items()}
     assert [name for name, item in items.items() if not item.__doc__] == []
+
+
+def test_any_change_to_the_sources_changes_the_key_of_cached_kernels(tmp_path):
+    def key():
+        words = [f"-DROOT={tmp_path}", "-DLLVM=19", f"-DOUTPUT={tmp_path}/id.cpp"]
+        subprocess.run(["cmake", *words, "-P", ROOT / "cmake/GeneratorId.cmake"], check=True)
+        return (tmp_path / "id.cpp").read_text()
+
+    names = ["src/runtime/isa.h", "src/base/number.cpp", "src/a/new/folder.def", "include/x.h"]
+    keys = set()
+    for text in ("added", "changed"):
+        for name in names:
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text)
+            keys.add(key())
+    assert len(keys) == 2 * len(names)
+    assert key() in keys

@@ -127,3 +127,21 @@ def test_inputs_that_the_model_refuses_are_an_error(verify):
     assert (result.returncode, result.stdout) == (1, "")
     assert "index 99 is out of range for size 4" in result.stderr
     assert "must be a .sir file" in verify(text, "--output", "out.onnx").stderr
+
+
+@pytest.mark.parametrize(
+    ("shape", "words", "found"),
+    [("4", [], 1), ("n", ["--shape", "x=2..4"], 3), ("n", ["--shape", "x=7"], 1)],
+)
+def test_too_few_samples_are_an_error(verify, shape, words, found):
+    text = f"graph(%x: f32[{shape}]) {{ return neg %x }}"
+    result = verify(text, *words, "--samples", 5)
+    assert result.returncode == 1
+    assert f"--samples asks for 5 shapes, and only {found} could be drawn" in result.stderr
+    assert verify(text, *words, "--samples", found).returncode == 0
+    assert verify(text, *words).returncode == 0
+
+
+def test_shapes_that_the_model_refuses_are_no_samples(verify):
+    text = "graph(%x: f32[n], %table: f32[2]) { return slice %table, axis=0, start=0, size=n }"
+    assert "and only 2 could be drawn" in verify(text, "--samples", 3).stderr

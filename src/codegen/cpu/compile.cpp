@@ -38,7 +38,7 @@ using Owned = std::unique_ptr<Opaque, void (*)(Opaque*)>;
 /// Throws with LLVM's message if `failed`, and frees the message either way.
 void check_llvm(LLVMBool failed, char*& message) {
   const Owned<char> owned(std::exchange(message, nullptr), LLVMDisposeMessage);
-  if (failed != 0) fail("internal error, please report it: LLVM: {}", owned ? owned.get() : "");
+  if (failed != 0) fail_internally(strformat("LLVM: {}", owned ? owned.get() : ""));
 }
 
 LLVMTargetRef target_of(const char* triple) {

@@ -101,7 +101,7 @@ llvm::Value* ElementwiseEmitter::on_integers(Op op, bool is_signed, llvm::Value*
     case Op::ne: return b_.CreateICmpNE(x, y);
     case Op::lt: return less(x, y);
     case Op::le: return b_.CreateNot(less(y, x));
-    default: fail("internal error, please report it: {} has no lowering for integers", op);
+    default: fail_internally(strformat("{} has no lowering for integers", op));
   }
 }
 

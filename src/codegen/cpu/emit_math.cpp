@@ -30,7 +30,7 @@ llvm::Value* MathEmitter::apply(Op op, llvm::Value* x, llvm::Value* y) {
 
 llvm::Value* MathEmitter::call_helper(Op op, llvm::Value* x, llvm::Value* y) {
   const std::optional<int> position = find_math_helper(to_string(op));
-  if (!position) fail("internal error, please report it: {} has no lowering for floats", op);
+  if (!position) fail_internally(strformat("{} has no lowering for floats", op));
   llvm::Type* wide = Builder::shaped_like(x, b_.getDoubleTy());
   const auto in_memory = [&](llvm::Value* operand) {
     llvm::AllocaInst* slot = b_.variable(wide);

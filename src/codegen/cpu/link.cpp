@@ -67,8 +67,7 @@ std::string link_image(std::string_view object) {
       if (!starts.contains(symbol.st_shndx)) {
         const std::string_view name =
             object.substr(sections.at(table.sh_link).sh_offset + symbol.st_name);
-        fail("internal error, please report it: a kernel calls {}",
-             name.substr(0, name.find('\0')));
+        fail_internally(strformat("a kernel calls {}", name.substr(0, name.find('\0'))));
       }
       const size_t place = starts.at(section.sh_info) + relocation.r_offset;
       const auto distance = static_cast<std::int32_t>(starts.at(symbol.st_shndx) + symbol.st_value +

@@ -3,6 +3,7 @@
 #include <minizip/unzip.h>
 
 #include <algorithm>
+#include <cstdio>
 
 #include "formats/aten/import.h"
 #include "ir/verify.h"
@@ -14,11 +15,21 @@ namespace {
 constexpr size_t free_inflation = 256 << 20;
 constexpr size_t max_ratio = 100;
 
+/// Has minizip read these bytes, as the file that they came from may have changed since.
+unzFile open_zip(const MappedFile& file) {
+  zlib_filefunc64_def functions{};
+  fill_fopen64_filefunc(&functions);
+  functions.zopen64_file = [](void* /*opaque*/, const void* name, int /*mode*/) -> void* {
+    const std::string_view bytes = static_cast<const MappedFile*>(name)->bytes;
+    return bytes.empty() ? nullptr : fmemopen(const_cast<char*>(bytes.data()), bytes.size(), "rb");
+  };
+  return unzOpen2_64(&file, &functions);
+}
+
 /// The entries of a zip file, by their names below its one top folder.
 class Entries {
  public:
-  Entries(const MappedFile& file, const std::filesystem::path& path)
-      : file_(file), zip_(unzOpen64(path.c_str()), unzClose) {
+  explicit Entries(const MappedFile& file) : file_(file), zip_(open_zip(file), unzClose) {
     if (!zip_) fail("it is not a zip archive");
     for (int status = unzGoToFirstFile(zip_.get()); status == UNZ_OK;
          status = unzGoToNextFile(zip_.get())) {
@@ -140,8 +151,7 @@ Graph import_entries(Entries entries) {
 }  // namespace
 
 Graph import_archive(const MappedFile& file, const std::filesystem::path& path) {
-  return at_place([&] { return path.string(); },
-                  [&] { return import_entries(Entries(file, path)); });
+  return at_place([&] { return path.string(); }, [&] { return import_entries(Entries(file)); });
 }
 
 }  // namespace supple::aten

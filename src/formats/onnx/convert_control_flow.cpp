@@ -52,11 +52,37 @@ using Body = FunctionRef<Values(LoopBuilder&)>;
 using Finish =
     FunctionRef<Values(LoopBuilder&, Value goes_on, const Values& next, const Values& items)>;
 
+/// While it lives, the session's notes are those of this loop.
+class EnteredLoop {
+ public:
+  EnteredLoop(Session& session, const GraphProto& body) : session_(session), outer_(session.loop) {
+    std::unique_ptr<LoopNotes>& notes =
+        outer_ != nullptr ? outer_->inner[{&body, outer_->uses[&body]++}] : outermost_;
+    if (!notes) notes = std::make_unique<LoopNotes>();
+    session.loop = notes.get();
+  }
+  EnteredLoop(const EnteredLoop&) = delete;
+  EnteredLoop& operator=(const EnteredLoop&) = delete;
+  ~EnteredLoop() { session_.loop = outer_; }
+
+ private:
+  Session& session_;
+  LoopNotes* outer_;
+  std::unique_ptr<LoopNotes> outermost_;
+};
+
 /// Builds the body until each size that it changes has a symbol of its own.
-Values build_loop(Graph& graph, const Values& starts, Body body, Finish finish) {
+Values build_loop(Call& call, const Values& starts, Body body, Finish finish) {
+  Graph& graph = call.graph();
+  const EnteredLoop entered(call.scope().session(), call.subgraph("body"));
+  LoopNotes& notes = *call.scope().session().loop;
   std::vector<Type> types;
   for (const Value start : starts) types.push_back(start.type());
+  for (const auto& [i, axis] : notes.changing) {
+    if (i < starts.size() && axis < starts[i].rank()) types[i].shape[axis] = graph.new_symbol();
+  }
   for (;;) {
+    notes.uses.clear();
     LoopBuilder loop(graph, starts, types);
     const Values made = body(loop);
     if (made.size() <= starts.size())
@@ -71,6 +97,7 @@ Values build_loop(Graph& graph, const Values& starts, Body body, Finish finish) 
         if (size != starts[i].shape()[axis] || sym::provably_equal(size, next.shape()[axis]))
           continue;
         size = graph.new_symbol();
+        notes.changing.emplace_back(i, axis);
         is_settled = false;
       }
     }
@@ -135,7 +162,7 @@ Data loop(Call& call) {
       return builder.repeat(sym::max(*known, 0), next, items);
     return builder.repeat_while(turns, goes_on, next, items);
   };
-  return Results(build_loop(graph, tensors_in(carried), turn, finish)).items;
+  return Results(build_loop(call, tensors_in(carried), turn, finish)).items;
 }
 
 Values scan(Call& call) {
@@ -167,7 +194,7 @@ Values scan(Call& call) {
     return made;
   };
   Values results =
-      build_loop(call.graph(), {inputs.begin(), inputs.begin() + carried}, turn,
+      build_loop(call, {inputs.begin(), inputs.begin() + carried}, turn,
                  [&](LoopBuilder& builder, Value, const Values& next, const Values& items) {
                    return builder.repeat(scanned[0].shape()[0], next, items);
                  });

@@ -107,7 +107,11 @@ Shape split_sizes(Call& call, Expr total) {
     fail("`num_outputs` does not match its {} outputs", count);
   // Before opset 18 the pieces are equal; from then on the last may be shorter.
   Shape sizes(count, sym::ceil_div(total, count));
-  if (call.opset() >= 18) sizes.back() = total - sizes[0] * (count - 1);
+  if (call.opset() < 18) return sizes;
+  sizes.back() = total - sizes[0] * (count - 1);
+  // This one check proves that each piece fits.
+  call.graph().require({Relation::at_most, 0, sizes.back()},
+                       [&] { return strformat("cannot split {} into {} pieces", total, count); });
   return sizes;
 }
 

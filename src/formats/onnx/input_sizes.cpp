@@ -1,46 +1,53 @@
 #include "formats/onnx/input_sizes.h"
 
 #include <map>
+#include <numeric>
 #include <set>
+
+#include "sym/context.h"
 
 namespace supple::onnx {
 namespace {
 
-/// Sets of symbols, by name, that must be equal or broadcast together.
+/// Sets of symbols that must be equal or broadcast together.
 class Alignments {
  public:
-  explicit Alignments(const Graph& graph) { add(graph); }
+  explicit Alignments(const Graph& graph) : leaders_(graph.sizes().symbol_count()) {
+    std::iota(leaders_.begin(), leaders_.end(), 0);
+    add(graph);
+  }
 
-  [[nodiscard]] std::string leader(std::string name) const {
-    for (auto next = leaders_.find(name); next != leaders_.end(); next = leaders_.find(name))
-      name = next->second;
-    return name;
+  /// The number of the symbol that stands for the set of this one.
+  int64_t leader(Expr symbol) {
+    int64_t number = symbol.node().number;
+    while (leaders_[number] != number) number = leaders_[number] = leaders_[leaders_[number]];
+    return number;
   }
 
  private:
-  /// The symbols that a size may simply be.
-  static void collect(Expr size, std::vector<std::string>& names) {
-    if (size.kind() == sym::Kind::symbol) names.push_back(size.node().name);
+  /// Puts the symbols that a size may simply be in the set of the first that is found.
+  void align(Expr size, std::optional<int64_t>& first) {
+    if (size.kind() == sym::Kind::symbol) {
+      const int64_t own = leader(size);
+      first = leaders_[own] = first.value_or(own);
+    }
     if (size.kind() != sym::Kind::broadcast && size.kind() != sym::Kind::min) return;
-    for (const Expr part : size.node().operands) collect(part, names);
+    for (const Expr part : size.node().operands) align(part, first);
   }
 
   void add(const Graph& graph) {
     for (const sym::Check& check : graph.checks()) {
       if (check.constraint.relation == sym::Relation::at_most) continue;
-      std::vector<std::string> names;
-      collect(check.constraint.lhs, names);
-      collect(check.constraint.rhs, names);
-      for (const std::string& name : names) {
-        if (leader(name) != leader(names[0])) leaders_[leader(name)] = leader(names[0]);
-      }
+      std::optional<int64_t> first;
+      align(check.constraint.lhs, first);
+      align(check.constraint.rhs, first);
     }
     for (const Node& node : graph.nodes()) {
       for (const Region& region : node.regions) add(*region);
     }
   }
 
-  std::map<std::string, std::string> leaders_;
+  std::vector<int64_t> leaders_;  ///< By the symbol's number.
 };
 
 std::string_view stated_name(const Dimension& size) {
@@ -71,18 +78,22 @@ SizeNames name_sizes(const std::vector<ValueInfo>& inputs,
   });
   if (!is_any_shared) return names;
 
-  std::optional<Alignments> alignments;
+  std::map<std::string, int64_t> leaders;
   try {
-    alignments.emplace(import(names));
-  } catch (const Error&) {
-    alignments.reset();  // The model may need its names to be true.
+    const Graph graph = import(names);
+    Alignments alignments(graph);
+    for_each_axis([&](size_t i, size_t axis, std::string_view /*stated*/) {
+      const std::string& name = names[i][axis];
+      leaders[name] = graph.sizes().has_symbol(name) ? alignments.leader(graph.sizes().symbol(name))
+                                                     : -1 - std::ssize(leaders);
+    });
+  } catch (const Error& error) {
+    rethrow_if_internal(error);  // Otherwise the model may need its names to be true.
   }
-  std::map<std::pair<std::string_view, std::string>, std::string> chosen;
+  std::map<std::pair<std::string_view, int64_t>, std::string> chosen;
   for_each_axis([&](size_t i, size_t axis, std::string_view stated) {
     std::string& name = names[i][axis];
-    if (!stated.empty())
-      name = chosen.try_emplace({stated, alignments ? alignments->leader(name) : ""}, name)
-                 .first->second;
+    if (!stated.empty()) name = chosen.try_emplace({stated, leaders[name]}, name).first->second;
   });
   return names;
 }

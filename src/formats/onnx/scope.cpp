@@ -182,7 +182,8 @@ std::vector<Datum> Scope::convert_or_keep(const NodeProto& node, std::vector<Dat
     bool has_worked = true;
     try {
       work();
-    } catch (const Error&) {
+    } catch (const Error& error) {
+      rethrow_if_internal(error);
       has_worked = false;
     }
     session_.may_keep = could_keep;

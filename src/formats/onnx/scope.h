@@ -1,6 +1,7 @@
 // The names that a graph's nodes can see, and the import of those nodes.
 #pragma once
 
+#include <map>
 #include <unordered_map>
 
 #include "formats/onnx/tensors.h"
@@ -28,14 +29,24 @@ enum class Sign : std::uint8_t { any, nonnegative };
 
 class Keeper;
 
+/// What earlier tries at building a loop have shown. A loop is built again when a size turns out to
+/// change, so one that learnt it anew each time would take time exponential in its depth.
+struct LoopNotes {
+  std::vector<std::pair<size_t, int64_t>> changing;  ///< Carried values, and their axes.
+  /// Of the loops inside, by their body and by which of its uses they are.
+  std::map<std::pair<const GraphProto*, int>, std::unique_ptr<LoopNotes>> inner;
+  std::map<const GraphProto*, int> uses;  ///< So far in this try.
+};
+
 /// What all the scopes of one import share.
 struct Session {
   const Model& model;
   TensorLoader& tensors;
-  Keeper* keeper = nullptr;  ///< Set when the graph is to be written as ONNX again.
-  bool may_keep = false;     ///< Whether the node in hand can be kept if its converter throws.
-  bool only_types = false;   ///< Whether its nodes and checks will be dropped.
-  size_t nodes_read = 0;     ///< Those of a function or an unrolled loop count at each use.
+  Keeper* keeper = nullptr;   ///< Set when the graph is to be written as ONNX again.
+  bool may_keep = false;      ///< Whether the node in hand can be kept if its converter throws.
+  bool only_types = false;    ///< Whether its nodes and checks will be dropped.
+  size_t nodes_read = 0;      ///< Those of a function or an unrolled loop count at each use.
+  LoopNotes* loop = nullptr;  ///< Of the innermost loop that is being built.
 };
 
 class Scope {

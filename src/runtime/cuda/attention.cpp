@@ -105,7 +105,8 @@ std::shared_ptr<const DnnPlan> find_plan(const Queue& queue, const AttentionProb
           graph.plan(session, known.kernel_caches[{problem.dtype, problem.q.shape[3],
                                                    problem.v.shape[3], problem.bias.has_value()}]);
       return plan ? std::make_shared<DnnPlan>(std::move(*plan)) : nullptr;
-    } catch (const Error&) {
+    } catch (const Error& error) {
+      rethrow_if_internal(error);
       return nullptr;  // Any step may be the one at which a version refuses a graph.
     }
   });

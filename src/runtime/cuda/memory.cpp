@@ -73,9 +73,12 @@ void upload(const Tensor& tensor, void* destination) {
   const Tensor source = tensor.dense();
   const int64_t bytes = source.byte_count();
   if (bytes == 0) return;
-  if (bytes > 8)
-    return driver().cuMemcpyHtoDAsync_v2(destination, source.data(), bytes, thread_stream);
-  // A copy from pageable memory may wait for the stream, and a fill never does.
+  if (bytes > 8) {
+    driver().cuMemcpyHtoDAsync_v2(destination, source.data(), bytes, thread_stream);
+    // Pinned memory is read only when the stream gets there, and the caller may soon change it.
+    return driver().cuStreamSynchronize(thread_stream);
+  }
+  // A fill takes its value at once, so it need not wait.
   const int64_t width = bytes % 4 == 0 ? 4 : 1;
   for (int64_t start = 0; start < bytes; start += width) {
     unsigned word = 0;
