@@ -89,6 +89,16 @@ def test_results_that_share_nothing_take_a_backward_each():
     assert_used_alike(lambda x, y: (x.sin() * x, y.exp() * y), use)
 
 
+def test_gradients_that_are_equal_have_memory_of_their_own():
+    def use(call, _):
+        x, weights = torch.randn(5, 4), [leaf(4), leaf(1, 1, 4), leaf(4), leaf(4)]
+        for _ in range(2):
+            call(x, *weights).sum().backward()
+        return [weight.grad for weight in weights]
+
+    assert_used_alike(lambda x, a, b, c, d: x * a + x * b[0, 0] + x * c + d.sgn() * d, use)
+
+
 def test_one_result_of_an_op_with_two():
     def use(call, _):
         x = leaf(3, 4)
@@ -343,15 +353,22 @@ def test_arguments_that_trade_values():
     assert_used_alike(function, use)
 
 
-def test_an_assertion_is_kept():
-    def function(x):
-        torch._assert_async((x > 0).all())
-        return x * 2
+def _asserting(x):
+    torch._assert_async(x.sum() > 0)
+    return x * 2
 
-    fast, x = supple.compile(function), torch.ones(3, requires_grad=True)
-    assert fast(x).tolist() == [2, 2, 2]
-    with pytest.raises(RuntimeError):
-        fast(-x)
+
+def _inverting(x):
+    return torch.linalg.inv(x) + torch.linalg.inv(x + 1)
+
+
+@pytest.mark.filterwarnings("ignore:Supple lacks")
+@pytest.mark.parametrize("function", [_asserting, _inverting])
+def test_a_check_on_values_is_kept(function):
+    fast, x = supple.compile(function), torch.eye(3, requires_grad=True)
+    torch.testing.assert_close(*(grad(call(x).sum(), x) for call in (fast, function)))
+    with pytest.raises(RuntimeError, match=r"(?i)assert|nonzero|singular"):
+        fast(x * 0)
 
 
 def test_running_statistics_over_two_calls_and_one_backward(way):
@@ -413,6 +430,21 @@ def test_a_backward_that_recomputes_keeps_the_draws(way, how):
             torch.testing.assert_close(x.grad, 2 * y)
     assert grown["kernels_launched"] > 0
     assert not grown["fallback_ops"]
+
+
+def test_a_call_draws_alike_with_gradients_and_without():
+    """A reentrant checkpoint makes one call of each kind."""
+
+    def function(x):
+        noise = torch.empty_like(x).log_normal_() + torch.empty_like(x).geometric_(0.3)
+        return functional.dropout(functional.gumbel_softmax(x) * noise)
+
+    fast, x, found = supple.compile(function), leaf(5, 6), []
+    for needs_gradients in (False, True):
+        torch.manual_seed(1)
+        with torch.set_grad_enabled(needs_gradients):
+            found.append((fast(x), torch.rand(1)))
+    torch.testing.assert_close(*found)
 
 
 def test_checkpoint_inside_saves_less():

@@ -11,9 +11,10 @@ from supple import _core
 
 # Outside PyTorch's table for Core ATen, yet they too come down to ops that Supple has.
 _FURTHER = """
-    _addmm_activation aminmax bucketize cauchy cudnn_batch_norm cudnn_batch_norm_backward dist
-    exponential _fused_rms_norm_backward geometric log_normal mish_backward
-    rrelu_with_noise_backward special_i0e_backward tril_indices triu_indices
+    _addmm_activation aminmax bucketize cauchy cauchy_ cudnn_batch_norm cudnn_batch_norm_backward
+    dist _efficientzerotensor exponential exponential_ _fused_rms_norm_backward geometric geometric_
+    log_normal log_normal_ mish_backward rrelu_with_noise_backward special_i0e_backward tril_indices
+    triu_indices
 """.split()
 
 # PyTorch's expansions of these are less accurate than its own kernels.

@@ -23,10 +23,6 @@ from supple._torch.taping import Taping, storage_of
 from supple._torch.trace import NotCapturableError
 from supple._torch.values import items_of
 
-aten = torch.ops.aten
-# FX takes a check that has no message for dead code.
-_CHECKS = {aten._assert_async.default: lambda x: aten._assert_async.msg(x, "an assertion failed")}
-
 
 @dataclass(frozen=True)
 class Exit:
@@ -122,12 +118,14 @@ def trace_joint(
     functionalize = torch._C.DispatchKeySet(torch._C.DispatchKey.Functionalize)
     with (
         torch.autograd.set_multithreading_enabled(False),
+        torch.autograd.set_detect_anomaly(False),
         _disable_saved_tensors_hooks_during_tracing(),
         enable_python_dispatcher(),
         torch._C._ExcludeDispatchKeyGuard(functionalize),
         FunctionalTensorMode(_allow_token_discovery=True),
     ):
-        module = make_fx(joint, decompositions() | _CHECKS)(*fakes)
+        module = make_fx(joint, decompositions())(*fakes)
+    _unwrap_effects(module.graph)
     _take_tangents(module, sum(len(part.exits) for part in traced[0].parts))
     return module, traced[0]
 
@@ -254,6 +252,20 @@ def _numbers_in(layout: Layout) -> list[Any]:
     return list({n.node._expr: n for n in items if isinstance(n, formulas.SYMBOLIC)}.values())
 
 
+def _unwrap_effects(graph: fx.Graph) -> None:
+    """Call plainly the ops that give nothing, such as checks, which functionalization wraps."""
+    for node in reversed(graph.nodes):
+        if not isinstance(node.target, torch._ops.HigherOrderOperator):
+            continue
+        op: Any = node.args[1] if node.target.__name__ == "with_effects" else None
+        if op is None or op._schema.returns:
+            raise NotCapturableError("it needs gradients, and calls an op that has effects")
+        for token in list(node.users):
+            graph.erase_node(token)
+        node.target, node.args = op, node.args[2:]
+        node.meta["val"] = None
+
+
 def _take_tangents(module: fx.GraphModule, count: int) -> None:
     """Make the graph's first outputs its last inputs, named as PyTorch's partitioner expects."""
     graph = module.graph
@@ -267,5 +279,4 @@ def _take_tangents(module: fx.GraphModule, count: int) -> None:
         tangent.meta["val"] = blank.meta["val"]
         blank.replace_all_uses_with(tangent)
     graph.set_codegen(fx.graph.CodeGen())
-    graph.eliminate_dead_code()
     module.recompile()

@@ -1,8 +1,10 @@
 """Cutting a joint graph into a forward and a backward, and choosing what is saved between them."""
 
+import contextlib
 import operator
 from collections.abc import Collection, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor, fx
@@ -38,6 +40,13 @@ def partition(
     forward.recompile()
     backward.recompile()
     return forward, backward
+
+
+def keeping_checks(graph: fx.Graph) -> contextlib.AbstractContextManager[Any]:
+    """A context in which FX does not take the graph's ops that give nothing for dead code."""
+    ops = {node.target for node in graph.nodes if isinstance(node.target, torch._ops.OpOverload)}
+    kept = fx.node._side_effectful_functions | {op for op in ops if not op._schema.returns}
+    return mock.patch.object(fx.node, "_side_effectful_functions", kept)
 
 
 def outputs_of(graph: fx.Graph) -> list[Any]:

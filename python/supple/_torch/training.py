@@ -20,7 +20,6 @@ from supple._torch.joint import Exit, Layout, Part, trace_joint
 from supple._torch.rerun import Rerun, blank, handle
 from supple._torch.sizes import Sizes
 from supple._torch.tape import Player
-from supple._torch.trace import NotCapturableError
 from supple._torch.tracer import tracing
 
 
@@ -38,9 +37,8 @@ def compile_training(
     """
     with tracing(sizes), overrides.for_autograd(fakes), sizes.fake_mode:
         joint, layout = trace_joint(sizes.layouts.watching(run, fakes), fakes)
-        if any(isinstance(n.target, torch._ops.HigherOrderOperator) for n in joint.graph.nodes):
-            raise NotCapturableError("it needs gradients, and calls an op that has effects")
-        with torch._C._DisableAutocast():
+        with torch._C._DisableAutocast(), partition.keeping_checks(joint.graph):
+            joint.graph.eliminate_dead_code()
             forward, places, parts = _split(joint, layout, compiler)
     return _Call(layout, compiler.compile(forward, freezes=not parts), places, parts)
 
