@@ -4,6 +4,7 @@
 #include "arrays.h"
 #include "base/environment.h"
 #include "base/fail.h"
+#include "base/index_error.h"
 #include "base/log.h"
 #include "builder_module.h"
 #include "interruptible.h"
@@ -42,6 +43,9 @@ void translate(const std::exception_ptr& thrown, void* error_type) {
   };
   try {
     std::rethrow_exception(thrown);
+  } catch (const IndexError& error) {
+    const nb::object type = nb::module_::import_("supple._core").attr("BadIndexError");
+    PyErr_SetObject(type.ptr(), to_text(error.what()).ptr());
   } catch (const Error& error) {
     raise(error.what());
   } catch (const std::bad_alloc&) {
@@ -57,6 +61,9 @@ void define(nb::module_& module) {
       "supple.Error", "A bad model, a bad input or an unsupported feature.", PyExc_RuntimeError,
       nullptr);
   module.attr("Error") = error;
+  module.attr("BadIndexError") = nb::steal(PyErr_NewExceptionWithDoc(
+      "supple._core.BadIndexError", "An index that is out of range.",
+      nb::make_tuple(error, nb::handle(PyExc_IndexError)).ptr(), nullptr));
   nb::register_exception_translator(translate, error.ptr());
 
   prepare_for_exit();

@@ -7,6 +7,9 @@ __version__: str
 class Error(RuntimeError):
     """A bad model, a bad input or an unsupported feature."""
 
+class BadIndexError(Error, IndexError):
+    """An index that is out of range."""
+
 class TensorInfo:
     """An input or output of a program."""
 

@@ -1,11 +1,18 @@
 #include "base/fail.h"
 
+#include "base/index_error.h"
+
 namespace supple {
 
 void fail_at(std::string_view place, const Error& error) {
   const std::string message = strformat("{}: {}", place, error.what());
   if (dynamic_cast<const InternalError*>(&error) != nullptr) throw InternalError(message);
+  if (dynamic_cast<const IndexError*>(&error) != nullptr) throw IndexError(message);
   throw Error(message);
+}
+
+IndexError bad_index(std::int64_t index, std::int64_t size) {
+  return IndexError{strformat("index {} is out of range for size {}", index, size)};
 }
 
 void rethrow_if_internal(const Error& error) {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "base/index_error.h"
 #include "ir/arithmetic.h"
 #include "ir/promotion.h"
 
@@ -115,7 +116,7 @@ class Picks {
       const int64_t size = x_[at_.axis + i];
       const auto given = std::get<int64_t>(element_at(spread_[i], position / inner_ % count));
       const int64_t index = given < 0 && at_.wrap ? given + size : given;
-      if (index < 0 || index >= size) fail("index {} is out of range for size {}", given, size);
+      if (index < 0 || index >= size) throw bad_index(given, size);
       source = source * size + index;
     }
     return source * inner_ + position % inner_;

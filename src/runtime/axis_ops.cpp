@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "base/index_error.h"
 #include "runtime/thread_pool.h"
 
 namespace supple {
@@ -135,7 +136,7 @@ void run_axis_op(const AxisJob& job, const Workers& workers) {
   if (job.options.kind == AxisOptions::Kind::scatter) {
     for (const int64_t position : std::span(job.positions, job.count)) {
       if (position >= job.length || position < (job.options.wrap ? -job.length : 0))
-        fail("index {} is out of range for size {}", position, job.length);
+        throw bad_index(position, job.length);
     }
   }
   if (job.outer * job.length * job.inner == 0) return;

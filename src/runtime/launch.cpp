@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/index_error.h"
+
 namespace supple {
 namespace {
 
@@ -60,8 +62,7 @@ void Launcher::throw_if_failed() const {
 
 void throw_failure(const KernelFailure& failure, int64_t value, const Frame& frame) {
   if (!failure.limit) fail("{}: integer division by zero", failure.place);
-  fail("{}: index {} is out of range for size {}", failure.place, value,
-       frame.values[*failure.limit]);
+  fail_at(failure.place, bad_index(value, frame.values[*failure.limit]));
 }
 
 }  // namespace supple

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "base/index_error.h"
 #include "sym/context.h"
 #include "sym/prove.h"
 
@@ -59,9 +60,12 @@ void fail_check(std::string_view reason, Relation relation, std::string_view lhs
   const std::string need = relation == Relation::expands
                                ? strformat("{} to be 1 or {}", lhs, rhs)
                                : strformat("{} {} {}", lhs, relation, rhs);
-  fail("{}: it needs {}, but {}", reason, need, join(symbols, " and ", [](const auto& symbol) {
-         return strformat("{} is {}", symbol.first, symbol.second);
-       }));
+  const std::string found = join(symbols, " and ", [](const auto& symbol) {
+    return strformat("{} is {}", symbol.first, symbol.second);
+  });
+  const std::string message = strformat("{}: it needs {}, but {}", reason, need, found);
+  if (reason.find(index_reason) != std::string_view::npos) throw IndexError(message);
+  throw Error(message);
 }
 
 void fail_check(const Check& check, FunctionRef<int64_t(Expr)> value_of) {

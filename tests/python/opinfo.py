@@ -20,13 +20,15 @@ from pathlib import Path
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
+from torch_support import counting
 
 import supple
 from supple._torch.values import DTYPE_CODES
 
 OPS = {op.full_name: op for op in op_db}
 DTYPES = {str(dtype).removeprefix("torch."): dtype for dtype in DTYPE_CODES}
-VERDICTS = ("native", "fallback", "refused", "wrong")
+VERDICTS = ("native", "fallback", "eager", "crashed", "wrong")
+FAULTS = {"crashed", "wrong"}
 PAGE = Path(__file__).parents[2] / "docs" / "coverage.md"
 
 # Their elements are not defined, so only their types are compared.
@@ -117,15 +119,15 @@ def _judge(op, sample):
         want, want_args = _call(function, sample)
     except Exception:
         return None, ""
-    before = supple.stats()["fallback_ops"]
+    fast = supple.compile(function)
     try:
-        got, got_args = _call(supple.compile(function), sample)
-    except supple.Error as error:
-        return ("wrong" if "internal error" in str(error) else "refused"), str(error)
+        with counting() as grown:
+            got, got_args = _call(fast, sample)
     except Exception as error:
-        return "refused", f"{type(error).__name__}: {error}"
-    after = supple.stats()["fallback_ops"]
-    fallbacks = [name for name, count in after.items() if count != before.get(name)]
+        return "crashed", f"{type(error).__name__}: {error}"
+    # The call goes on eagerly after a failed capture, which must not hide a fault of ours.
+    if grown["eager_calls"] and "internal error" in fast.explain():
+        return "crashed", fast.explain()
 
     gots, wants = (pytree.tree_leaves(x) for x in ((got, got_args), (want, want_args)))
     if len(gots) != len(wants):
@@ -144,6 +146,9 @@ def _judge(op, sample):
         exact.dtype = getattr(w, "dtype", torch.float64)
         if message := _difference(g, w, exact):
             return "wrong", f"result {position}: {message}"
+    if grown["eager_calls"]:
+        return "eager", fast.explain()
+    fallbacks = sorted(grown["fallback_ops"])
     return ("fallback", ", ".join(fallbacks)) if fallbacks else ("native", "")
 
 
@@ -181,7 +186,8 @@ def page(verdicts, samples):
     meanings = {
         "native": "Supple's own kernels do all the work",
         "fallback": "PyTorch runs some part, through `host_call`",
-        "refused": "`supple.compile` raises; most read tensor values in Python",
+        "eager": "PyTorch runs the whole call; most read tensor values in Python",
+        "crashed": "`supple.compile` raises, and eager does not",
         "wrong": "the result differs from eager's",
     }
     version = torch.__version__.partition("+")[0]
@@ -235,7 +241,7 @@ def main():
         print(dtype, json.dumps(collections.Counter(found.values())))
     if options.write:
         PAGE.write_text(page(verdicts["float32"], options.samples))
-    return any("wrong" in found.values() for found in verdicts.values())
+    return any(FAULTS & set(found.values()) for found in verdicts.values())
 
 
 if __name__ == "__main__":

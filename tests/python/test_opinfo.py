@@ -1,5 +1,6 @@
 """A seeded slice of PyTorch's OpInfo database, and inferred types against its meta tensors."""
 
+import functools
 import itertools
 import random
 
@@ -9,31 +10,67 @@ import torch
 
 import supple
 
-SLICE = random.Random(0).sample(sorted(opinfo.OPS), 120)
+# A random sixth of the ops, by the worst that each may do.
+NATIVE = """
+    T _chunk_cat alias_copy arange bmm.triton_optimized bucketize ceil clamp_min column_stack
+    conj_physical cosh cumulative_trapezoid diagonal_scatter dsplit empty_strided expand_as
+    expand_copy fft.fftshift gradient gt heaviside index_put index_reduce.amax isnan isreal
+    linalg.cross linalg.multi_dot linalg.vander linalg.vecdot log1p logaddexp2 logical_and
+    logical_not mH masked.cumsum masked.norm masked.normalize masked.softmin masked_scatter
+    masked_select max.reduction_with_dim maximum mean meshgrid.list_of_tensors nanquantile
+    narrow_copy native_batch_norm nn.functional.channel_shuffle nn.functional.conv_transpose3d
+    nn.functional.elu nn.functional.interpolate.bilinear nn.functional.logsigmoid
+    nn.functional.max_unpool3d nn.functional.mish nn.functional.multi_margin_loss
+    nn.functional.nll_loss nn.functional.smooth_l1_loss nn.functional.softplus
+    nn.functional.softshrink nonzero norm.inf normal.in_place normal.number_mean positive reciprocal
+    remainder repeat_interleave rot90 scatter scatter_reduce.amin select short sigmoid
+    signal.windows.general_hamming sinh split.list_args split_with_sizes squeeze.multiple stack sum
+    topk transpose_copy unsqueeze_copy zeros_like
+""".split()
+FALLBACK = """
+    _segment_reduce.lengths angle chalf complex exponential fft.hfftn hash_tensor histc linalg.eig
+    linalg.eigvalsh linalg.householder_product linalg.inv linalg.lu linalg.norm linalg.svd lu_solve
+    nn.functional.fractional_max_pool3d nn.functional.interpolate.inter-area nonzero_static
+    polygamma.polygamma_n_1 put searchsorted special.airy_ai special.bessel_y1
+    special.chebyshev_polynomial_w special.hermite_polynomial_he special.modified_bessel_k0
+    special.scaled_modified_bessel_k1 special.shifted_chebyshev_polynomial_t svd svd_lowrank
+""".split()
+WORST = {"native": NATIVE, "fallback": FALLBACK}
 
 
-def documented_verdicts():
-    verdicts = {}
-    for section in opinfo.PAGE.read_text().split("\n## ")[1:]:
-        title, *names = section.replace(",", " ").split()
-        verdicts |= {name.strip("`"): title.lower() for name in names}
-    return verdicts
-
-
-def test_the_coverage_page_is_mostly_native_and_never_wrong():
-    verdicts = list(documented_verdicts().values())
-    assert verdicts.count("native") >= 0.6 * len(verdicts) > 0
-    assert "wrong" not in verdicts
-
-
-@pytest.mark.parametrize("name", SLICE)
-def test_op(name):
+@pytest.mark.parametrize(("name", "worst"), [(n, worst) for worst in WORST for n in WORST[worst]])
+def test_op(name, worst):
     verdict, reason = opinfo.run(name, "float32", 2)
-    assert verdict != "wrong", reason
-    if verdict and documented_verdicts().get(name) == "native":
-        assert verdict == "native", reason
+    assert verdict in opinfo.VERDICTS[: opinfo.VERDICTS.index(worst) + 1], reason
     verdict, reason = opinfo.run(name, random.Random(name).choice(sorted(opinfo.DTYPES)), 1)
-    assert verdict != "wrong", reason
+    assert verdict not in opinfo.FAULTS, reason
+
+
+def raise_a_type_error(function, *args):
+    raise TypeError
+
+
+def run_eagerly(function, *args):
+    supple._core.count_eager_call()
+    return function(*args)
+
+
+@pytest.mark.parametrize(
+    ("stand_in", "verdict"),
+    [
+        (raise_a_type_error, "crashed"),
+        (run_eagerly, "eager"),
+        (lambda function, x: function(x) + 1, "wrong"),
+    ],
+)
+def test_the_judge_sees_each_kind_of_failure(monkeypatch, stand_in, verdict):
+    def compile_badly(function):
+        fast = functools.partial(stand_in, function)
+        fast.explain = str
+        return fast
+
+    monkeypatch.setattr(supple, "compile", compile_badly)
+    assert opinfo.run("neg", "float32", 1)[0] == verdict
 
 
 SIR_DTYPES = dict(

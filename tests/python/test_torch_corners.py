@@ -1,10 +1,12 @@
 """Ops at the edges of their domains, where PyTorch's tracing differs from its kernels."""
 
+import pickle
+
 import pytest
 import torch
 from torch import nn, randn
 from torch.export import Dim
-from torch.nn.functional import hardtanh, interpolate
+from torch.nn.functional import cross_entropy, hardtanh, interpolate
 from torch_support import assert_like_eager, compile_by, counting
 
 import supple
@@ -30,6 +32,26 @@ def test_a_bound_beyond_the_dtype_limits_nothing(dtype):
         assert_like_eager(fast, f, x, info.min - beyond, info.max + beyond)
     with pytest.raises(RuntimeError):
         fast(x, info.max + 1, info.max)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, at: x[at],
+        lambda x, at: x.index_select(0, at) + 1,
+        lambda x, at: x.index_put((at,), x[0]),
+        lambda x, at: x[at[1].item()] * 2,
+        lambda x, at: cross_entropy(x.t()[:2], at),
+    ],
+)
+def test_a_bad_index_is_an_index_error_and_ours(function):
+    x, good = randn(5, 3), torch.tensor([0, 4])
+    for run in (supple.compile(function), supple.export(function, (x, good))):
+        torch.testing.assert_close(run(x, good), function(x, good))
+        for bad in (torch.tensor([0, 5]), torch.tensor([1, -6])):
+            with pytest.raises(IndexError, match="out of range") as caught:
+                run(x, bad)
+            assert isinstance(pickle.loads(pickle.dumps(caught.value)), supple.Error)
 
 
 def assign_if(x):

@@ -30,12 +30,13 @@ class Condition:
 
 
 @dataclass
-class _Node:
+class Node:
     op: Any
     arguments: dict[str, Any]
     results: list[Any]
     origin: str
     writes: list[str]
+    at_entry: bool = False  # Whether it checks a condition on the inputs' sizes.
 
 
 class Recorder:
@@ -45,13 +46,13 @@ class Recorder:
         self.inputs: list[Any] = []
         self.outputs: list[Any] = []
         self.layouts = Layouts()
-        self._nodes: list[_Node] = []
+        self.nodes: list[Node] = []
         self._values: list[Value] = []
         self._number_names: dict[int, str] = {}
 
     @property
     def ops(self) -> list[Any]:
-        return [node.op for node in self._nodes if node.op is not aten._assert_scalar.default]
+        return [node.op for node in self.nodes if node.op is not aten._assert_scalar.default]
 
     def add_input(self, name: str, example: Any) -> Any:
         """Take a tensor or a symbolic number, and return what stands for it in arguments."""
@@ -67,8 +68,8 @@ class Recorder:
 
     def require(self, condition: Condition, reason: str, *, at_entry: bool) -> None:
         arguments = {"self": condition, "assert_msg": reason}
-        node = _Node(aten._assert_scalar.default, arguments, [], "", [])
-        self._nodes.insert(0 if at_entry else len(self._nodes), node)
+        node = Node(aten._assert_scalar.default, arguments, [], "", [], at_entry)
+        self.nodes.insert(0 if at_entry else len(self.nodes), node)
 
     def add_op(self, op: Any, args: Any, kwargs: dict[str, Any], result: Any, origin: str) -> Any:
         """Take arguments with values for tensors, and give `result` back in that form too."""
@@ -111,7 +112,7 @@ class Recorder:
         is_list = isinstance(result, list | tuple)
         recorded = list(result) if is_list else [result]
         values = [value_of(r, i, i if is_list else None) for i, r in enumerate(list(recorded))]
-        self._nodes.append(_Node(op, arguments, recorded, origin, writes))
+        self.nodes.append(Node(op, arguments, recorded, origin, writes))
         return values if is_list else values[0]
 
     def finish(self) -> tuple[str, Callable[[str], HostOp]]:
@@ -122,7 +123,7 @@ class Recorder:
         for expr in dict.fromkeys(conditions):
             reason = "whether two tensors share memory depends on the sizes"
             self.require(Condition(expr, {}), reason, at_entry=True)
-        nodes: list[_Node] = []
+        nodes: list[Node] = []
         graph = _Writer(self, nodes).graph()
 
         def host(name: str) -> HostOp:
@@ -158,7 +159,7 @@ def _have_same_sizes(a: Value, b: Value) -> bool:
 
 
 class _Writer:
-    def __init__(self, recorder: Recorder, nodes: list[_Node]) -> None:
+    def __init__(self, recorder: Recorder, nodes: list[Node]) -> None:
         self._recorder = recorder
         self._nodes = nodes  # Those of the whole model, which are named by position.
         self._numbers: dict[str, dict[str, Any]] = {kind: {} for kind in _NUMBER_KINDS.values()}
@@ -172,13 +173,13 @@ class _Writer:
                 self._number(item, names[i]) if i in names else self._argument(item)
                 for i, item in enumerate(recorder.inputs)
             ],
-            "nodes": [self._node(node) for node in recorder._nodes],
+            "nodes": [self._node(node) for node in recorder.nodes],
             "outputs": [self._argument(item) for item in recorder.outputs],
             "tensor_values": {value.name: self._meta(value) for value in recorder._values},
         }
         return graph | {f"sym_{kind}_values": table for kind, table in self._numbers.items()}
 
-    def _node(self, node: _Node) -> dict[str, Any]:
+    def _node(self, node: Node) -> dict[str, Any]:
         name = str(len(self._nodes))
         self._nodes.append(node)
         has_schema = hasattr(node.op, "_schema")

@@ -73,6 +73,10 @@ class Sizes:
     def weight(self, example: torch.Tensor, name: str) -> torch.Tensor:
         return self._tensor(example, list(example.shape), name)
 
+    def settled(self, expr: Any) -> Any:
+        """In the symbols that are left of those that the trace found to be equal or fixed."""
+        return self._env.replace(expr)
+
     def unguarded(self) -> Any:
         """A context in which questions about sizes put no condition on later calls."""
         return self._env.suppress_guards()

@@ -1,6 +1,7 @@
 // ATen's views, and the ops that are views when they can be.
 #include <algorithm>
 
+#include "base/index_error.h"
 #include "formats/aten/views.h"
 #include "sym/prove.h"
 
@@ -171,7 +172,11 @@ Value slice_of(Call& call, Value x) {
 
 Value select_of(Call& call, Value x) {
   const int64_t axis = call.axis(x);
-  return select(x, axis, from_front(call.size("index"), size_along(x, axis)));
+  const Expr index = call.size("index");
+  const Expr length = size_along(x, axis);
+  require(x, -length, Relation::at_most, index, std::string(index_reason));
+  require(x, index + 1, Relation::at_most, length, std::string(index_reason));
+  return select(x, axis, from_front(index, length));
 }
 
 Value diagonal_of(Call& call, Value x) {
