@@ -5,6 +5,23 @@
 #include "sym/context.h"
 
 namespace supple {
+namespace {
+
+/// Takes out the operands that a loop only reads and that have just become constants, and returns
+/// them by position. Inside the body, they can be packed.
+Values take_new_constants(const Node& loop, Values& operands) {
+  const Graph& body = *loop.regions[0];
+  const size_t first = body.outputs().size() - loop.attributes.size.constant();
+  Values taken(body.inputs().size());
+  for (size_t i = taken.size(); i-- > first;) {
+    if (operands[i].op() != Op::constant || loop.operands[i].op() == Op::constant) continue;
+    taken[i] = operands[i];
+    operands.erase(operands.begin() + static_cast<int64_t>(i));
+  }
+  return taken;
+}
+
+}  // namespace
 
 Expr Transplant::operator()(Expr size) {
   if (const auto known = symbols_.find(size); known != symbols_.end()) return known->second;
@@ -44,8 +61,9 @@ void Transplant::copy(const Node& node) {
   Attributes attributes = node.attributes;
   for_each_size(attributes, [&](Expr& size) { size = (*this)(size); });
   std::vector<Region> regions;
+  const Values fixed = node.op == Op::loop ? take_new_constants(node, operands) : Values();
   for (const Region& region : node.regions)
-    regions.push_back(std::make_shared<Graph>(copy_region(*region)));
+    regions.push_back(std::make_shared<Graph>(copy_region(*region, fixed)));
   graph_.set_origin(node.origin);
   const Node& copied =
       at_place([&] { return node.origin.empty() ? place_of(node) : node.origin; },
@@ -55,11 +73,18 @@ void Transplant::copy(const Node& node) {
   for (const Value result : node.results()) values_[result] = {copied, result.result()};
 }
 
-Graph Transplant::copy_region(const Graph& region) {
+Graph Transplant::copy_region(const Graph& region, const Values& fixed) {
   Transplant inner;
   inner.graph_ = graph_.new_region();
   inner.symbols_ = std::move(symbols_);
-  for (const Input& input : region.inputs()) inner.copy(input);
+  for (size_t i = 0; i < region.inputs().size(); ++i) {
+    const Input& input = region.inputs()[i];
+    if (i < fixed.size() && fixed[i]) {
+      inner.assign(input.value, inner.graph_.add(Op::constant, {}, fixed[i].attributes()));
+    } else {
+      inner.copy(input);
+    }
+  }
   Graph copied = inner.finish(region);
   symbols_ = std::move(inner.symbols_);
   return copied;

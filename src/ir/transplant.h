@@ -31,7 +31,8 @@ class Transplant {
   Value operator[](Value old) const { return old ? values_.at(old) : old; }
 
  private:
-  Graph copy_region(const Graph& region);
+  /// `fixed` has, by position, the constants that take the place of some of its inputs.
+  Graph copy_region(const Graph& region, const Values& fixed);
 
   Graph graph_;
   std::unordered_map<Expr, Expr> symbols_;  ///< And the long sizes that have been copied.

@@ -5,6 +5,7 @@ import onnxruntime
 import pytest
 import torch
 from torch import nn, randn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.utils import _pytree as pytree
 from torch_support import assert_like_eager, counting
 
@@ -102,8 +103,10 @@ def test_the_op_has_the_first_and_second_derivatives_of_its_steps(kind, gates):
     shapes = [(3, 2, gates * 2), (gates * 2, 2), (gates * 2,), *[(2, 2)] * (1 + (kind == "lstm"))]
     tensors = [randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
 
+    running = torch.tensor([[False, True], [True, True], [True, False]]).unsqueeze(2)
+
     def f(driven, weight, bias, *starts):
-        return tuple(recurrence(driven, list(starts), weight, bias, None, None, kind))
+        return tuple(recurrence(driven, list(starts), weight, bias, None, running, kind))
 
     assert torch.autograd.gradcheck(f, tensors, fast_mode=True)
     assert torch.autograd.gradgradcheck(f, tensors, fast_mode=True)
@@ -117,6 +120,37 @@ def test_dropout_falls_between_layers_in_training_alone():
         assert_like_eager(fast.train(), model, x, tolerance=1e-5)[0],
         assert_like_eager(fast.eval(), model, x, tolerance=1e-5)[0],
     )
+
+
+@pytest.mark.parametrize("name", ["lstm", "gru"])
+@torch.no_grad()
+def test_packed_sequences(name):
+    model = LAYERS[name]().eval()
+
+    def f(x, lengths):
+        y, states = model(pack_padded_sequence(x, lengths, enforce_sorted=False))
+        return pad_packed_sequence(y, batch_first=True, padding_value=-1.0), states
+
+    fast = supple.compile(f)
+    with counting() as grown:
+        for steps, lengths in [(5, [2, 4, 1]), (7, [7, 7, 3]), (1, [1, 1, 1])]:
+            assert_like_eager(fast, f, randn(steps, 3, 4), torch.tensor(lengths), tolerance=1e-5)
+    assert grown["captures"] == 1
+    assert_native(grown)
+    with pytest.raises(RuntimeError):
+        fast(randn(5, 3, 4), torch.tensor([2, 0, 1]))
+
+
+def test_gradients_of_a_packed_sequence():
+    model, lengths = LAYERS["projected"](), torch.tensor([4, 2, 2])
+
+    def f(x):
+        y, states = model(pack_padded_sequence(x, lengths))
+        return y.data, states
+
+    x = (randn(5, 3, 4),)
+    got = gradients(supple.compile(f), model, x)
+    torch.testing.assert_close(got, gradients(f, model, x), rtol=1e-4, atol=1e-5)
 
 
 @torch.no_grad()

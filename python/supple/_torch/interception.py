@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from supple import _frames
-from supple._torch import recurrent_layers
+from supple._torch import packed_sequences, recurrent_layers
 from supple._torch.layouts import Layouts, Need
 from supple._torch.trace import NotCapturableError
 
@@ -40,6 +40,10 @@ class Interception(TorchFunctionMode):
         name = _name_of(func)
         if name in recurrent_layers.FUNCTIONS and func is getattr(torch, name):
             return recurrent_layers.FUNCTIONS[name](*args, **kwargs)
+        if name == "__getitem__" and _caller().f_globals is vars(torch.nn.modules.rnn):
+            rows = packed_sequences.known_rows(args[0])
+            if rows is not None and args[1] == 0:
+                return rows
         if name == "_nested_tensor_from_mask_left_aligned":
             return False
         x = args[0] if args else kwargs.get("input")

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from supple._torch import packed_sequences
 from supple._torch.recurrence import recurrence, step
 from supple._torch.trace import NotCapturableError
 
@@ -88,14 +89,23 @@ def _directed(direction: int, steps: Any) -> Any:
 
 
 def _padded_or_packed(kind: str, *args: Any, **kwargs: Any) -> Any:
-    if len(args) > 3 and not isinstance(args[3], bool):
-        raise NotCapturableError("it runs a recurrent layer on a packed sequence")
-    return _layers(kind, *args, **kwargs)
+    if len(args) <= 3 or isinstance(args[3], bool):
+        return _layers(kind, *args, **kwargs)
+    data, batch_sizes, hx, *settings = args
+    torch._check(batch_sizes.shape[0] > 0)
+    grid = packed_sequences.Grid(data, batch_sizes, (hx[0] if kind == "lstm" else hx).shape[1])
+    running = grid.running.unsqueeze(2)
+    y, *ends = _layers(
+        kind, grid.spread(data, 0), hx, *settings, batch_first=False, running=running
+    )
+    return grid.collect(y), *ends
 
 
 _KINDS = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 # By their names in `torch`.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "_pack_padded_sequence": packed_sequences.pack,
+    "_pad_packed_sequence": packed_sequences.pad,
     **{kind: functools.partial(_padded_or_packed, kind) for kind in _KINDS},
     **{f"{kind}_cell": functools.partial(_cell, kind) for kind in _KINDS},
 }
