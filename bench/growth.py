@@ -137,6 +137,12 @@ def chain_of_concats(count: int) -> str:
     return chain(count, "x@ = Concat<axis=0>(x#, p#)", ", " + each(count, "float[m#, 4] p#"))
 
 
+@kind(25)
+def chain_of_cuts(count: int) -> str:
+    link = "s# = Shape(p#) x@ = Slice(x#, zero, s#)"
+    return chain(count, link, ", " + each(count, "float[m#] p#"), "<int64[1] zero = {0}>")
+
+
 @kind(100)
 def chain_of_filters(count: int) -> str:
     link = "m# = ReduceMax<keepdims=0>(x#, last) k# = Cast<to=9>(m#) x@ = Compress<axis=0>(x#, k#)"

@@ -118,6 +118,7 @@ Concretizer::Concretizer(const Graph& graph, Plan& general) {
 
 void Concretizer::ask(Expr size, int64_t value, const Node& asker, Plan& general) {
   if (size.is_constant() || !size.range().contains(value)) return;
+  if (sym::is_long(size) && predicates_.size() == max_predicates) return;
   if (value == 0) {
     // Whether a product, a sum or a broadcast of sizes is 0 follows from its parts.
     Shape parts = size.kind() == sym::Kind::broadcast ? size.node().operands : Shape();
@@ -127,7 +128,8 @@ void Concretizer::ask(Expr size, int64_t value, const Node& asker, Plan& general
              std::ranges::all_of(term.factors, [](Expr x) { return x.range().low >= 0; });
     };
     if (std::ranges::all_of(terms, is_of_sizes)) {
-      for (const sym::Term& term : terms) parts = joined({parts, term.factors});
+      for (const sym::Term& term : terms)
+        parts.insert(parts.end(), term.factors.begin(), term.factors.end());
     }
     for (const Expr part : parts) ask(part, 0, asker, general);
     if (!parts.empty()) return;

@@ -33,6 +33,7 @@
 #include "passes/remove_dead_code.h"
 #include "passes/remove_empty.h"
 #include "passes/simplify_arithmetic.h"
+#include "passes/sink_into_pieces.h"
 #include "passes/snapshot_constants.h"
 #include "passes/split_heads_once.h"
 #include "passes/transform_filters.h"
@@ -90,6 +91,7 @@ constexpr std::array passes = {
     Pass{"remove-dead-code", plain<remove_dead_code>, required},
     Pass{"remove-empty", plain<remove_empty>, optional},
     Pass{"simplify-arithmetic", plain<simplify_arithmetic>, optional},
+    Pass{"sink-into-pieces", plain<sink_into_pieces>, optional},
     Pass{"snapshot-constants", plain<snapshot_constants>, required},
     Pass{"split-heads-once", plain<split_heads_once>, optional},
     Pass{"transform-filters", plain<transform_filters>, optional},
@@ -188,11 +190,12 @@ Graph Pipeline::prepare_weights(Graph graph) {
 }
 
 Graph Pipeline::lower(const Graph& graph) {
-  return run(remove_dead_code(graph),
-             {"remove-empty", "expand-convolutions",
-              options_.is_for_gpu ? "lower-gpu-library-ops" : "lower-library-ops",
-              "expand-composites", "keep-channels-last", "fold-constants", "fold-views",
-              "eliminate-common-subexpressions", "snapshot-constants", "isolate-outputs"});
+  return run(
+      remove_dead_code(graph),
+      {"remove-empty", "expand-convolutions",
+       options_.is_for_gpu ? "lower-gpu-library-ops" : "lower-library-ops", "expand-composites",
+       "keep-channels-last", "fold-constants", "fold-views", "eliminate-common-subexpressions",
+       "sink-into-pieces", "snapshot-constants", "isolate-outputs"});
 }
 
 void Pipeline::dump(const Graph& graph, std::string_view pass, double milliseconds) {

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "sym/interval.h"
 #include "sym/polynomial.h"
 #include "sym/prove.h"
 
@@ -20,14 +21,19 @@ std::vector<Expr> alternatives(Kind kind, Expr side) {
   return parts;
 }
 
-/// Flattens nested atoms of one kind, and keeps only the operands that no other one `beats`.
-template <class Beats>
-Expr choose(Kind kind, Expr a, Expr b, Beats beats) {
+/// Flattens nested atoms of one kind, and keeps only the operands that no other one beats.
+Expr choose(Kind kind, Expr a, Expr b) {
+  constexpr size_t max_proved = 8;
   std::vector<Expr> candidates;
   for (const Expr side : {a, b}) {
     const std::vector<Expr> parts = alternatives(kind, side);
     candidates.insert(candidates.end(), parts.begin(), parts.end());
   }
+  // A proof for each pair of many would take too long, so there only ranges decide.
+  const auto at_most = candidates.size() > max_proved ? is_at_most_by_range : provably_at_most;
+  const auto beats = [&](Expr x, Expr y) {
+    return kind == Kind::min ? at_most(x, y) : at_most(y, x);
+  };
   std::sort(candidates.rbegin(), candidates.rend());  // Constants first: they win ties.
   std::vector<Expr> kept;
   for (const Expr candidate : candidates) {
@@ -41,11 +47,9 @@ Expr choose(Kind kind, Expr a, Expr b, Beats beats) {
 
 }  // namespace
 
-Expr min(Expr a, Expr b) { return choose(Kind::min, a, b, provably_at_most); }
+Expr min(Expr a, Expr b) { return choose(Kind::min, a, b); }
 
-Expr max(Expr a, Expr b) {
-  return choose(Kind::max, a, b, [](Expr x, Expr y) { return provably_at_most(y, x); });
-}
+Expr max(Expr a, Expr b) { return choose(Kind::max, a, b); }
 
 Expr broadcast(Expr a, Expr b) { return broadcast_all({a, b}); }
 

@@ -72,9 +72,20 @@ bool provably_apart(Expr a, Expr b, int64_t gap) {
   }
 }
 
+/// Whether `whole` is a min or a max, as `kind` says, of all that `part` is and more.
+bool chooses_among(Kind kind, Expr whole, Expr part) {
+  if (whole.kind() != kind) return false;
+  const auto parts =
+      part.kind() == kind ? std::span(part.node().operands) : std::span<const Expr>(&part, 1);
+  return std::ranges::includes(whole.node().operands, parts, std::less<>());
+}
+
 }  // namespace
 
-bool provably_at_most(Expr a, Expr b) { return a == b || provably_apart(a, b, 0); }
+bool provably_at_most(Expr a, Expr b) {
+  return a == b || chooses_among(Kind::min, a, b) || chooses_among(Kind::max, b, a) ||
+         provably_apart(a, b, 0);
+}
 bool provably_less(Expr a, Expr b) { return a != b && provably_apart(a, b, 1); }
 
 bool provably_equal(Expr a, Expr b) {

@@ -39,6 +39,15 @@ std::string sum_text(const Terms& terms, NameOf name_of) {
   return text;
 }
 
+/// Taking a min or a max of many parts one at a time would compare each pair again and again.
+Expr in_halves(std::span<const Expr> parts, Expr (*combine)(Expr, Expr),
+               FunctionRef<Expr(Expr)> change) {
+  if (parts.size() == 1) return change(parts[0]);
+  const size_t half = (parts.size() + 1) / 2;
+  const Expr first = in_halves(parts.first(half), combine, change);
+  return combine(first, in_halves(parts.subspan(half), combine, change));
+}
+
 }  // namespace
 
 void for_each_atom(Expr expr, FunctionRef<void(Expr)> visit) {
@@ -82,8 +91,8 @@ Expr map_parts(Expr expr, FunctionRef<Expr(Expr)> change) {
   switch (expr.kind()) {
     case Kind::floor_div: return fold(floor_div);
     case Kind::mod: return fold(mod);
-    case Kind::min: return fold(min);
-    case Kind::max: return fold(max);
+    case Kind::min: return in_halves(operands, min, change);
+    case Kind::max: return in_halves(operands, max, change);
     case Kind::broadcast: {
       std::vector<Expr> sizes;
       std::ranges::transform(operands, std::back_inserter(sizes), change);

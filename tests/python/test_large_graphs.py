@@ -13,6 +13,7 @@ import supple
 COUNT = 40
 # What reads a join whose length is long.
 READERS = [
+    "a = Neg(c) b = Exp(a) d = Relu(b) e = Sqrt(d) f = Tanh(e) y = Sigmoid(f)",
     "y = Softmax<axis=0>(c)",
     "t = Transpose(c) y = MatMul(t, c)",
     "t = Transpose(c) s = MatMul(c, t) y = ReduceMax<keepdims=1>(s)",
