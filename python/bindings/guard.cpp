@@ -1,46 +1,13 @@
 #include "guard.h"
 
-#include <bit>
+#include <algorithm>
 
 #include "torch_internals.h"
 
 namespace supple::python {
 namespace {
 
-/// Floats compare by their bits, and other values by `==` if they have one type.
-bool is_same_value(nb::handle given, nb::handle expected) {
-  if (given.is(expected)) return true;
-  if (!given.is_valid() || !given.type().is(expected.type())) return false;
-  if (PyFloat_Check(given.ptr())) {
-    const auto bits = [](nb::handle x) {
-      return std::bit_cast<std::int64_t>(PyFloat_AsDouble(x.ptr()));
-    };
-    return bits(given) == bits(expected);
-  }
-  if (PyLong_Check(given.ptr()) || PyUnicode_Check(given.ptr())) return given.equal(expected);
-  return nb::module_::import_("supple._torch.guards")
-      .attr("is_same_value")(given, expected)
-      .is(Py_True);
-}
-
-/// A number that changes whenever the dict does, or 0 where Python does not offer one.
-std::uint64_t version_of_dict([[maybe_unused]] nb::handle container) {
-#if PY_VERSION_HEX < 0x030C0000
-  if (PyDict_Check(container.ptr()))
-    return reinterpret_cast<PyDictObject*>(container.ptr())->ma_version_tag;
-#endif
-  return 0;
-}
-
-/// An item of a dict, a list or a class, or what a cell holds. It is not valid if there is none.
-nb::object item_of(nb::handle container, nb::handle key) {
-  if (PyDict_Check(container.ptr())) return nb::borrow(PyDict_GetItem(container.ptr(), key.ptr()));
-  nb::object item =
-      nb::steal(key.is_none() ? PyObject_GetAttrString(container.ptr(), "cell_contents")
-                              : PyObject_GetItem(container.ptr(), key.ptr()));
-  if (!item.is_valid()) PyErr_Clear();
-  return item;
-}
+using Part = Mismatch::Part;
 
 bool is_dense(const dlpack::View& view) {
   const std::uint64_t order = stride_order(view);
@@ -53,61 +20,77 @@ bool is_dense(const dlpack::View& view) {
   return true;
 }
 
-using Part = Mismatch::Part;
-
-/// Notes the mismatch, and gives false.
-bool differs(Leaves& leaves, Part part, size_t position, nb::handle found, nb::handle key = {}) {
-  leaves.mismatch = {part, position, nb::borrow(key), nb::borrow(found)};
-  return false;
+/// A set among the arguments is compared by its items, on every call.
+bool is_same_argument(nb::handle given, nb::handle expected) {
+  if (given.is(expected)) return true;
+  const bool are_sets =
+      Py_IS_TYPE(given.ptr(), &PySet_Type) && Py_IS_TYPE(expected.ptr(), &PySet_Type);
+  return are_sets ? given.equal(expected) : is_same_value(given, expected);
 }
 
 }  // namespace
 
-Guard::Guard(const nb::list& pattern, const nb::list& watches, const nb::list& probes,
-             const nb::list& held, size_t input_count)
-    : input_count_(input_count) {
-  for (const nb::handle step : pattern) {
+Guard::Guard(nb::handle description)
+    : reads_(description),
+      input_count_(nb::cast<size_t>(description.attr("input_count"))),
+      heeds_requires_grad_(nb::cast<bool>(description.attr("heeds_requires_grad"))) {
+  for (const nb::handle step : description.attr("pattern")) {
     const nb::handle keys = step[2];
     pattern_.push_back({static_cast<Kind>(nb::cast<int>(step[0])), step[1], keys,
-                        static_cast<Py_ssize_t>(nb::len(keys))});
+                        static_cast<Py_ssize_t>(nb::len(keys)), nb::cast<bool>(step[3])});
   }
-  for (const nb::handle watch : watches) {
-    watches_.push_back({watch[0], nb::cast<Py_ssize_t>(watch[1])});
-    for (const nb::handle entry : watch[2])
-      watches_.back().entries.push_back({entry[0], entry[1], nb::cast<Py_ssize_t>(entry[2])});
-  }
-  for (const nb::handle probe : probes) probes_.emplace_back(probe[0], probe[1]);
-  for (const nb::handle entry : held) held_.emplace_back(nb::cast<size_t>(entry[0]), entry[1]);
-  is_grad_enabled_ = probes_.at(0).second.is(Py_True);
+  for (const nb::handle mode : description.attr("modes")) modes_.emplace_back(mode[0], mode[1]);
+  for (const nb::handle entry : description.attr("held"))
+    held_.emplace_back(nb::cast<size_t>(entry[0]), entry[1]);
+  for (const nb::handle object : description.attr("not_arguments"))
+    not_arguments_.insert(object.ptr());
+  for (const nb::handle name : description.attr("absent_attributes"))
+    absent_attributes_.push_back(name);
 }
 
 bool Guard::match(nb::handle object, const Step*& next, Leaves& leaves) const {
   const Step& step = *next++;
   const auto mismatch = [&] {
-    return differs(leaves, Part::pattern, &step - pattern_.data(), object);
+    return leaves.differ(Part::pattern, &step - pattern_.data(), object);
   };
-  if (step.kind == Kind::constant) return is_same_value(object, step.value) || mismatch();
-  if (step.kind == Kind::input) {
-    leaves.inputs.push_back({nb::borrow(object)});
-    return (step.value.is_none() ? is_plain_tensor(object) : object.type().is(step.value)) ||
-           mismatch();
-  }
+  if (step.kind == Kind::constant) return is_same_argument(object, step.value) || mismatch();
+  if (step.kind == Kind::same_leaf)
+    return object.is(leaves.inputs[nb::cast<size_t>(step.value)].object) || mismatch();
+  if (step.kind == Kind::same_container)
+    return object.is(leaves.containers[nb::cast<size_t>(step.value)]) || mismatch();
   // A call with no keywords has no dict.
   if (!object.is_valid()) {
     leaves.containers.push_back(nb::none());
     return step.count == 0 || mismatch();
   }
   if (!object.type().is(step.value)) return mismatch();
+  if (step.kind == Kind::leaf) {
+    leaves.inputs.push_back({nb::borrow(object)});
+    return true;
+  }
   leaves.containers.push_back(nb::borrow(object));
-  if (step.kind == Kind::object) return match(nb::getattr(object, "__dict__"), next, leaves);
+  if (step.kind != Kind::object && !match_items(object, step, next, leaves)) return false;
+  if (!step.has_attributes) return true;
+  const nb::object attributes = nb::steal(PyObject_GenericGetDict(object.ptr(), nullptr));
+  if (!attributes.is_valid()) throw nb::python_error();
+  return match(attributes, next, leaves);
+}
+
+bool Guard::match_items(nb::handle object, const Step& step, const Step*& next,
+                        Leaves& leaves) const {
+  const auto mismatch = [&] {
+    return leaves.differ(Part::pattern, &step - pattern_.data(), object);
+  };
   PyObject* raw = object.ptr();
-  const bool is_tuple = PyTuple_Check(raw);
-  if ((is_tuple ? PyTuple_Size(raw) : PyObject_Size(raw)) != step.count) return mismatch();
+  const bool is_mapping = step.kind == Kind::mapping;
+  const bool is_tuple = !is_mapping && PyTuple_Check(raw);
+  const auto size = is_mapping ? PyDict_Size : (is_tuple ? PyTuple_Size : PyList_Size);
+  if (size(raw) != step.count) return mismatch();
   Py_ssize_t position = 0;
   for (Py_ssize_t i = 0; i < step.count; ++i) {
     PyObject* key = nullptr;
     PyObject* item = nullptr;
-    if (step.kind == Kind::sequence) {
+    if (!is_mapping) {
       item = is_tuple ? PyTuple_GetItem(raw, i) : PyList_GetItem(raw, i);
     } else if (PyDict_Next(raw, &position, &key, &item) == 0 ||
                !is_same_value(key, PyTuple_GetItem(step.keys.ptr(), i))) {
@@ -118,64 +101,59 @@ bool Guard::match(nb::handle object, const Step*& next, Leaves& leaves) const {
   return true;
 }
 
-bool Guard::match(Watch& watch, Leaves& leaves) {
-  const std::uint64_t version = version_of_dict(watch.container);
-  if (version != 0 && version == watch.version) {
-    // The dict still holds what was last found in it. The inputs come first among the entries.
-    for (const Entry& entry : watch.entries) {
-      if (entry.input < 0) break;
-      leaves.inputs[entry.input].object = nb::borrow(entry.value);
-    }
-    return true;
-  }
-  watch.version = 0;
-  const size_t position = &watch - watches_.data();
-  if (watch.size >= 0 && PyObject_Size(watch.container.ptr()) != watch.size)
-    return differs(leaves, Part::watch_size, position, watch.container);
-  for (Entry& entry : watch.entries) {
-    nb::object item = item_of(watch.container, entry.key);
-    const bool fits = entry.input < 0 ? is_same_value(item, entry.value)
-                                      : item.is_valid() && is_plain_tensor(item);
-    if (!fits) return differs(leaves, Part::watch_entry, position, item, entry.key);
-    if (entry.input < 0) continue;
-    entry.value = item;
-    leaves.inputs[entry.input].object = std::move(item);
-  }
-  watch.version = version;
-  return true;
-}
-
 bool Guard::match_modes(Leaves& leaves) {
   const std::optional<int> key = mode_key();
   if (key && key == mode_key_) return true;
-  for (size_t i = 0; i < probes_.size(); ++i) {
-    if (const nb::object now = probes_[i].first(); !now.is(probes_[i].second))
-      return differs(leaves, Part::probe, i, now);
+  for (size_t i = 0; i < modes_.size(); ++i) {
+    if (const nb::object now = modes_[i].first(); !is_same_value(now, modes_[i].second))
+      return leaves.differ(Part::mode, i, now);
   }
   mode_key_ = key;
   return true;
+}
+
+/// The trace had a stand-in of its own for each tensor and each container that can change.
+bool Guard::match_identities(Leaves& leaves) const {
+  std::pmr::vector<PyObject*> objects(leaves.inputs.get_allocator());
+  objects.reserve(argument_count_ + leaves.containers.size());
+  for (size_t i = 0; i < argument_count_; ++i) {
+    const nb::handle input = leaves.inputs[i].object;
+    if (!is_plain_tensor(input)) continue;
+    objects.push_back(input.ptr());
+    for (const nb::handle name : absent_attributes_) {
+      if (nb::hasattr(input, name)) return leaves.differ(Part::attribute, i, input, name);
+    }
+  }
+  for (const nb::object& container : leaves.containers) {
+    if (!PyTuple_Check(container.ptr())) objects.push_back(container.ptr());
+  }
+  std::ranges::sort(objects);
+  const auto is_known = [&](PyObject* object) { return not_arguments_.contains(object); };
+  const bool are_distinct = std::ranges::adjacent_find(objects) == objects.end() &&
+                            (not_arguments_.empty() || std::ranges::none_of(objects, is_known));
+  return are_distinct || leaves.differ(Part::repeat, 0, {});
 }
 
 bool Guard::match_tensors(Leaves& leaves) {
   const bool is_first = kinds_.empty();
   kinds_.resize(leaves.inputs.size());
   for (size_t i = 0; i < leaves.inputs.size(); ++i) {
-    if (i >= argument_count_ && !is_grad_enabled_ && !needs_dense_) break;
+    if (i >= argument_count_ && !heeds_requires_grad_ && !needs_dense_) break;
     const nb::handle input = leaves.inputs[i].object;
     if (!is_plain_tensor(input)) continue;
-    TensorKind kind{.requires_grad = is_grad_enabled_ && requires_grad(input)};
+    TensorKind kind{.requires_grad = heeds_requires_grad_ && requires_grad(input)};
     // The runner checks the dtypes and shapes of all inputs, and the rest matters less for weights.
     if (i < argument_count_ || needs_dense_) {
       const dlpack::View* view = leaves.inputs[i].look();
       if (view == nullptr || (needs_dense_ && !is_dense(*view)) ||
           (needs_no_offset_ && nb::cast<std::int64_t>(input.attr("storage_offset")()) != 0)) {
-        return differs(leaves, Part::tensor, i, input);
+        return leaves.differ(Part::tensor, i, input);
       }
       kind.order = stride_order(*view);
       kind.dtype = view->dtype;
     }
     if (is_first) kinds_[i] = kind;
-    if (kind != kinds_[i]) return differs(leaves, Part::tensor, i, input);
+    if (kind != kinds_[i]) return leaves.differ(Part::tensor, i, input);
   }
   return true;
 }
@@ -186,10 +164,7 @@ bool Guard::matches(nb::handle args, nb::handle kwargs, Leaves& leaves) {
   if (!match(args, next, leaves) || !match(kwargs, next, leaves)) return false;
   argument_count_ = leaves.inputs.size();
   leaves.inputs.resize(input_count_);
-  if (!match_modes(leaves)) return false;
-  for (Watch& watch : watches_) {
-    if (!match(watch, leaves)) return false;
-  }
+  if (!match_modes(leaves) || !reads_.holds(leaves) || !match_identities(leaves)) return false;
   for (const auto& [input, tensor] : held_) leaves.inputs[input].object = nb::borrow(tensor);
   return match_tensors(leaves);
 }

@@ -36,7 +36,10 @@ nb::object time_graphs(const nb::callable& call) {
   Replay replay(call);
   std::vector<Program> programs;
   programs.reserve(replay.runs().size());
-  for (const Replay::Run& run : replay.runs()) programs.emplace_back(run.program);
+  for (const Replay::Run& run : replay.runs()) {
+    // One with no outputs only checks sizes.
+    if (!run.program->graph.outputs().empty()) programs.emplace_back(run.program);
+  }
   if (programs.empty()) return nb::none();
   return write_report(programs, inspect::take_profile([&] { replay.run_graphs(); }));
 }

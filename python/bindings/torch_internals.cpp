@@ -53,6 +53,9 @@ struct ShortCuts {
     };
     has_modes =
         find(is_grad_enabled, "_ZN3c108GradMode10is_enabledEv") &&
+        find(has_function_mode, "_ZN2at4impl27torch_function_mode_enabledEv") &&
+        find(has_dispatch_mode, "_ZN3c104impl21dispatch_mode_enabledEv") &&
+        find(jit_trace, "_ZN5torch3jit6tracer15getTracingStateEv") &&
         find(default_dtype, "_ZN3c1031get_default_dtype_as_scalartypeEv") &&
         find(is_autocast_enabled, "_ZN2at8autocast19is_autocast_enabledEN3c1010DeviceTypeE");
     if (keys_in_impl == 0) return;
@@ -81,6 +84,9 @@ struct ShortCuts {
   size_t keys_in_impl = 0;  ///< 0 if the objects are not laid out as we expect.
   bool has_modes = false;
   bool (*is_grad_enabled)() = nullptr;
+  bool (*has_function_mode)() = nullptr;
+  bool (*has_dispatch_mode)() = nullptr;
+  const void* const* (*jit_trace)() = nullptr;  ///< Gives a reference to a shared pointer.
   std::int8_t (*default_dtype)() = nullptr;
   bool (*is_autocast_enabled)(std::int8_t device) = nullptr;
   bool has_marks = false;
@@ -148,7 +154,8 @@ std::optional<int> mode_key() {
   constexpr std::int8_t cpu = 0;
   constexpr std::int8_t cuda = 1;
   const ShortCuts& torch = short_cuts();
-  if (!torch.has_modes || torch.is_autocast_enabled(cpu) || torch.is_autocast_enabled(cuda))
+  if (!torch.has_modes || torch.is_autocast_enabled(cpu) || torch.is_autocast_enabled(cuda) ||
+      torch.has_function_mode() || torch.has_dispatch_mode() || *torch.jit_trace() != nullptr)
     return std::nullopt;
   return 2 * torch.default_dtype() + (torch.is_grad_enabled() ? 1 : 0);
 }

@@ -6,6 +6,7 @@
 
 #include "arrays.h"
 #include "base/counters.h"
+#include "dict_versions.h"
 #include "guard.h"
 #include "interruptible.h"
 #include "runner.h"
@@ -33,9 +34,8 @@ class Capture {
  public:
   /// `finish` makes the result from the runner's outputs, inputs and the arguments' containers. In
   /// its place, `tuple` gives all the outputs and None gives the only one.
-  Capture(const nb::list& pattern, const nb::list& watches, const nb::list& probes,
-          const nb::list& held, size_t input_count, Runner& runner, nb::handle finish)
-      : guard_(pattern, watches, probes, held, input_count), runner_(runner), finish_(finish) {
+  Capture(nb::handle description, Runner& runner, nb::handle finish)
+      : guard_(description), runner_(runner), finish_(finish) {
     const aten::StorageUse use = runner.imported().storage_use;
     if (use != aten::StorageUse::none) guard_.require_dense(use == aten::StorageUse::offsets);
   }
@@ -48,6 +48,7 @@ class Capture {
     std::pmr::vector<nb::object> outputs(&memory);
     const Outcome outcome = runner_.run(leaves.inputs, outputs, misfit);
     if (outcome != Outcome::done) return outcome;
+    ++calls_;
     if (finish_.is_none()) {
       result = std::move(outputs[0]);
     } else if (finish_.is(reinterpret_cast<PyObject*>(&PyTuple_Type))) {
@@ -63,20 +64,22 @@ class Capture {
 
   /// For a call that `attempt` has declined: the mismatch's part, position, key and what was found.
   /// If the guard does match, the last two are the runner's reason and the inputs.
-  /// What is absent is `...`.
-  nb::tuple why_declined(const nb::tuple& args, const nb::dict& kwargs) {
+  /// What is absent is given as `absent`.
+  nb::tuple why_declined(const nb::tuple& args, const nb::dict& kwargs, nb::handle absent) {
     Leaves leaves(std::pmr::get_default_resource());
     Mismatch& mismatch = leaves.mismatch;
     if (guard_.matches(args, kwargs, leaves))
       mismatch = {.key = to_text(runner_.why_declined(leaves.inputs)), .found = inputs_of(leaves)};
-    const auto or_absent = [](nb::handle object) {
-      return object.is_valid() ? object : nb::handle(Py_Ellipsis);
-    };
+    const auto or_absent = [&](nb::handle object) { return object.is_valid() ? object : absent; };
     return nb::make_tuple(static_cast<int>(mismatch.part), mismatch.position,
                           or_absent(mismatch.key), or_absent(mismatch.found));
   }
 
+  /// How many it has served.
+  size_t calls() const { return calls_; }
+
  private:
+  size_t calls_ = 0;
   Guard guard_;
   Runner& runner_;
   nb::handle finish_;
@@ -186,9 +189,8 @@ void define_torch(nb::module_& module) {
                    })
       .def_prop_ro("host_ops", [](const Runner& runner) { return runner.imported().host_ops; });
   nb::class_<Capture>(module, "Capture")
-      .def(nb::init<const nb::list&, const nb::list&, const nb::list&, const nb::list&, size_t,
-                    Runner&, nb::handle>(),
-           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def(nb::init<nb::handle, Runner&, nb::handle>(), nb::arg(), nb::arg(), nb::arg().none())
+      .def_prop_ro("calls", &Capture::calls)
       .def("why_declined", &Capture::why_declined)
       .def("attempt",
            [](Capture& capture, const nb::tuple& args, const nb::dict& kwargs, bool raises) {
@@ -203,6 +205,10 @@ void define_torch(nb::module_& module) {
 
   module.def("export_program", export_program);
   module.def("is_native", aten::is_native);
+  module.def("dict_version", [](const nb::dict& dict) {
+    const std::uint64_t* version = version_of_dict(dict);
+    return version == nullptr ? 0 : *version;
+  });
   module.def("stride_order", stride_order_of);
   module.def("refresh", WeightWatch::refresh_all);
   module.def("count_capture", [] { ++counters().captures; });

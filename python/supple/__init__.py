@@ -54,12 +54,14 @@ def load(
     return _core.load(path, count, str(device), [str(name) for name in names])
 
 
-def compile(model: Callable[..., Any]) -> Any:
+def compile(model: Callable[..., Any], *, threads: int | None = None) -> Any:
     """Compile a PyTorch module or function. The result is called as it is, and gives its results.
 
     The first call captures the graph with every size symbolic. A later one captures again only if
     it differs in more than its sizes, or if the model branches on a size. Calls that need gradients
-    get them. The result has `explain()`, `refresh()`, and a module's attributes.
+    get them. A call that reads what cannot be watched, or has an effect such as printing, runs
+    eagerly, and the logger "supple" says why. `threads` defaults to `torch.get_num_threads()`.
+    The result has `explain()`, `refresh()`, and a module's attributes.
 
         fast = supple.compile(model)
         with torch.no_grad():
@@ -67,13 +69,19 @@ def compile(model: Callable[..., Any]) -> Any:
     """
     import torch
 
-    from supple._torch.compiled import CompiledFunction, CompiledModule
+    from supple._torch.compiled import CompiledFunction
+    from supple._torch.compiled_module import CompiledModule
 
     if not callable(model):
         raise Error(f"compile takes a module or a function, not {type(model).__name__}")
+    count = thread_count(threads)
     if isinstance(model, CompiledFunction | CompiledModule):
-        return model
-    return CompiledModule(model) if isinstance(model, torch.nn.Module) else CompiledFunction(model)
+        if threads is None:
+            return model
+        model = model._module if isinstance(model, CompiledModule) else model._function
+    if isinstance(model, torch.nn.Module):
+        return CompiledModule(model, count)
+    return CompiledFunction(model, count)
 
 
 def export(

@@ -3,11 +3,11 @@
 import sys
 from types import FrameType
 
-_PASSED_OVER = ("supple", "torch", "sympy", "contextlib")
+_PASSED_OVER = {"supple", "torch", "sympy", *sys.stdlib_module_names} - {"__main__"}
 
 
 def is_users(frame: FrameType) -> bool:
-    """Whether its code is not ours, nor PyTorch's."""
+    """Whether its code is not ours, nor PyTorch's, nor Python's own."""
     return str(frame.f_globals.get("__name__")).partition(".")[0] not in _PASSED_OVER
 
 

@@ -90,7 +90,8 @@ def general(x, mode="a", extra=None):
         ((X,), (X, "a"), "there were 1 positional arguments, and now are 2"),
         ((X, "a"), (X, "b\n"), "mode was 'a', and is now 'b\\n'"),
         ((X, "a", None), (X, "a", X), "extra was None, and is now a tensor"),
-        ((X, "a", X), (X, "a", None), "extra was a tensor, and is now None"),
+        ((X, "a", X + 1), (X, "a", None), "extra was a tensor, and is now None"),
+        ((X, "a", X), (X, "a", X + 1), "extra is no longer the same object as an earlier argument"),
         ((X, "a", [X]), (X, "a", [X, X]), "extra had 1 items, and now has 2"),
         ((X, "a", {"k": [1]}), (X, "a", {"k": [2]}), "extra.k.0 was 1, and is now 2"),
         ((X, "a", {"k": X}), (X, "a", {"j": X}), "the keys of extra were ['k'], and are now ['j']"),
@@ -103,14 +104,14 @@ def test_a_changed_argument_is_named(logged, first, second, cause):
 
 
 def test_keywords_modes_and_attributes_are_named(logged):
-    model = nn.Sequential(nn.Linear(4, 4), nn.LeakyReLU(0.5))
+    model = nn.Sequential(nn.Linear(4, 4), nn.LeakyReLU(0.5), nn.Dropout(0.0))
     fast = supple.compile(model)
     fast(X)
     assert "positional" in logged(lambda: fast(input=X))[0]
     model[1].negative_slope = 0.25
     assert "1.negative_slope was 0.5, and is now 0.25" in logged(lambda: fast(X))[0]
     model.eval()
-    assert "training was True, and is now False" in logged(lambda: fast(X))[0]
+    assert "2.training was True, and is now False" in logged(lambda: fast(X))[0]
     with torch.enable_grad():
         lines = logged(lambda: fast(X).sum().backward())
     assert "torch.is_grad_enabled() was False, and is now True" in lines[0]

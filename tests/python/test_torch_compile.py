@@ -5,7 +5,6 @@ import copy
 import dataclasses
 import gc
 import pickle
-import random
 import threading
 import weakref
 
@@ -153,56 +152,9 @@ def test_buffers_are_updated(way):
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
-def test_lazily_negated_tensors_are_never_read_as_they_lie():
-    fast = supple.compile(lambda x: x + 1)
-    assert fast(torch.ones(2)).tolist() == [2, 2]
-    with pytest.raises(supple.Error, match="lazily negated"):
-        fast(torch.ones(2)._neg_view())
-
-
 def test_batch_norm_of_nothing():
     model = nn.BatchNorm1d(3, affine=False, track_running_stats=False)
     assert_like_eager(supple.compile(model), model, randn(0, 3, 4))
-
-
-def assign(model):
-    model[0].weight = nn.Parameter(randn(16, 8))
-
-
-def assign_data(model):
-    model[0].weight.data = randn(16, 8)
-
-
-def step(model, **options):
-    for parameter in model.parameters():
-        parameter.grad = torch.ones_like(parameter)
-    torch.optim.Adam(model.parameters(), lr=0.1, **options).step()
-
-
-def edit_data_and_refresh(model):
-    model[0].weight.data.mul_(2)
-    supple.refresh()
-
-
-def test_changed_weights_are_never_stale(way):
-    model = mlp()
-    fast = compile_by(way, model)
-    changes = [
-        lambda model: model.load_state_dict(mlp().state_dict()),
-        lambda model: model.load_state_dict(mlp().state_dict(), assign=True),
-        lambda model: model[2].bias.add_(1),
-        lambda model: step(model, fused=True),
-        *(assign, assign_data, step, edit_data_and_refresh),
-    ]
-    assert_like_eager(fast, model, randn(3, 8))
-    # Weights that change seldom are packed anew, and those that change often are not.
-    for calls in (40, 1):
-        with counting() as grown:
-            for change in changes:
-                change(model)
-                for _ in range(calls):
-                    assert_like_eager(fast, model, randn(3, 8))
-        assert grown["captures"] == 0
 
 
 def test_other_changes_to_a_model_are_noticed(monkeypatch):
@@ -292,54 +244,16 @@ def test_threads_share_one_function():
     assert grown["captures"] == 1
 
 
-class Counter(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.calls = 0
-
-    def forward(self, x):
-        self.calls += 1
-        return x * self.calls
-
-
-class Remembers(nn.Module):
-    def forward(self, x):
-        self.last = x + 1
-        return x
-
-
-@pytest.mark.parametrize(
-    ("model", "reason"),
-    [
-        (lambda x: x + 1 if x.sum() > 0 else x, r"test_torch_compile.py:\d+ needs the values"),
-        (lambda x: torch.from_numpy(x.numpy()), "needs a real tensor"),
-        (lambda x: x * random.random(), "random numbers"),
-        (lambda x: x.t_(), "changes the shape of an input"),
-        (Counter(), "each call changes calls"),
-        (Remembers(), "stores a tensor or a size in last"),
-    ],
-)
-def test_what_cannot_be_captured_points_to_the_backend(model, reason):
-    before = dict(vars(model))
-    with pytest.raises(supple.Error, match=f'{reason}.*backend="supple"'):
-        supple.compile(model)(randn(2, 3))
-    assert vars(model) == before
-
-
 def test_bad_calls_raise_and_leave_it_working():
     model = mlp()
     fast = supple.compile(model)
-    for bad, message in [
-        (randn(2, 7), "7"),
-        (randn(2, 8).numpy(), "input is a NumPy array"),
-        (randn(2, 8, device="meta"), "must be a plain, dense CPU or CUDA tensor.*meta"),
-        (randn(2, 8).to_sparse(), "must be a plain, dense CPU or CUDA tensor.*sparse"),
+    for bad, error, message in [
+        (randn(2, 7), supple.Error, r"test_torch_compile.py:\d+: .*2x7"),
+        (randn(2, 8).numpy(), TypeError, "must be Tensor, not numpy.ndarray"),
     ]:
-        with pytest.raises(supple.Error, match=message):
+        with pytest.raises(error, match=message):
             fast(bad)
         assert_like_eager(fast, model, randn(2, 8))
-    with pytest.raises(supple.Error, match=r"on the CPU or on CUDA.*on meta"):
-        supple.compile(lambda x: x + torch.ones(3, device="meta"))(randn(3))
 
 
 def test_an_op_that_we_lack_runs_in_pytorch(way):
@@ -385,11 +299,6 @@ def test_control_flow(way):
             want = model(x) if x.sum() > 0 else x[:, :4] * steps
             torch.testing.assert_close(fast(x, torch.tensor(steps)), want + sum(range(steps)))
     assert (grown["captures"], grown["fallback_ops"]) == (1, set())
-
-
-def test_tensors_out_of_reach_are_an_error():
-    with pytest.raises(supple.Error, match="the result is a deque"):
-        supple.compile(lambda x: collections.deque([x + 1]))(randn(2))
 
 
 def test_random_ops_follow_the_generator(way):

@@ -29,9 +29,12 @@ def counting():
 
 
 def assert_like_eager(compiled, model, *args, tolerance=None, **kwargs):
-    """Compares the results, and the arguments afterwards."""
+    """Compares the results, and the arguments afterwards. The call must not run eagerly."""
     copies = pytree.tree_map_only(torch.Tensor, torch.clone, (args, kwargs))
-    got, want = compiled(*args, **kwargs), model(*copies[0], **copies[1])
+    with counting() as grown:
+        got = compiled(*args, **kwargs)
+    want = model(*copies[0], **copies[1])
+    assert grown["eager_calls"] == 0, compiled.explain()
     assert type(got) is type(want)
     limits = {"rtol": tolerance, "atol": tolerance} if tolerance else {}
     torch.testing.assert_close(got, want, equal_nan=True, **limits)

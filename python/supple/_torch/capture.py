@@ -1,66 +1,98 @@
 """Turning a call into a capture: a graph, the test of whether it serves a call, and its results."""
 
+import contextlib
+import enum
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.fx.experimental.proxy_tensor import PythonKeyTracer
+from torch.utils._python_dispatch import _disable_current_modes
 
 from supple import _core
-from supple._torch import control_flow, guards
+from supple._torch import control_flow
 from supple._torch.causes import Causes
 from supple._torch.fx import GraphCompiler
+from supple._torch.guards import Description
 from supple._torch.outputs import Outputs
 from supple._torch.recorder import Recorder
 from supple._torch.sizes import Generality, Sizes
-from supple._torch.state import State
 from supple._torch.structure import Kind
-from supple._torch.trace import Arguments, NotCapturableError, Results, call_with
+from supple._torch.trace import Arguments, NotCapturableError, Purpose, Results, WatchedCall
 from supple._torch.tracer import Tracer, tracing
 from supple._torch.training import compile_training
-from supple._torch.values import DEVICE_TYPES, Value
+from supple._torch.values import Value
+from supple._watch.watcher import watched
+
+# While a backward is traced, PyTorch sends each call of a module through this.
+watched(PythonKeyTracer.call_module)
+
+
+class Outcome(enum.IntEnum):
+    """Of `Capture.attempt`, in the order of `Runner::Outcome` in bindings/runner.h."""
+
+    DONE = 0
+    MISFIT = 1
+    OVERLAP = 2
 
 
 class Trace:
-    """The graph of a call that needs no gradients. Its inputs are the leaves, then `weights`."""
+    """The graph of a call, without its backward. Its inputs are the leaves, then `weights`."""
 
     def __init__(
-        self,
-        function: Callable[..., Any],
-        arguments: Arguments,
-        state: State,
-        generality: Generality,
+        self, arguments: Arguments, generality: Generality, purpose: Purpose = Purpose.CAPTURE
     ) -> None:
+        self.arguments = arguments
         self.recorder = Recorder()
         self.sizes = Sizes(generality)
-        tracer = Tracer(self.sizes, self.recorder)
+        self._tracer = Tracer(self.sizes, self.recorder)
+        self.weights = self._tracer.read
+        with torch.inference_mode(False):
+            self.fakes = list(map(self.sizes.argument, arguments.leaves, arguments.paths))
+        substitutes = control_flow.substitutes(self._tracer)
+        self.call = WatchedCall(arguments, self.fakes, substitutes, purpose)
+
+    def record(self, function: Callable[..., Any]) -> "Trace":
+        tracer, inputs = self._tracer, list(self.fakes)
+
+        def new_stand_in(weight: torch.Tensor, name: str) -> torch.Tensor:
+            with _disable_current_modes():
+                inputs.append(tracer.offer_weight(weight, name))
+            # It becomes an input even if only its shape is read, so that each call checks that.
+            tracer.value_of(inputs[-1])
+            reals.append(weight)
+            return inputs[-1]  # type: ignore[no-any-return]
+
+        reals = list(self.arguments.leaves)
         is_grad_enabled = torch.is_grad_enabled()
         # In inference mode, PyTorch would skip the layer that breaks its composite ops down.
         with torch.inference_mode(False), torch.set_grad_enabled(is_grad_enabled):
-            fakes = list(map(self.sizes.argument, arguments.leaves, arguments.paths))
-            for path, fake in zip(arguments.paths, fakes, strict=True):
+            for path, fake in zip(self.arguments.paths, self.fakes, strict=True):
                 tracer.add_input(path, fake)
-            weights = {
-                id(tensor): tracer.offer_weight(tensor, state.names[id(tensor)])
-                for tensor in state.tensors
-                if _is_plain(tensor)
-            }
-            with tracing(self.sizes), tracer.running(), control_flow.traced_by(tracer):
-                self.results, leaves = call_with(function, arguments, fakes, state, weights)
+            with tracing(self.sizes), tracer.running(), _without_saving_hooks():
+                self.results, leaves = self.call.run(function, new_stand_in)
             self.leaves = [tracer.value_of(leaf) for leaf in leaves]
-        self.weights = tracer.read
-        for fake in fakes + [weights.get(id(weight)) for weight in self.weights]:
-            if isinstance(fake, torch.Tensor) and not _is_input(
-                tracer.value_of(fake), self.recorder
-            ):
-                raise NotCapturableError("it changes the shape of an input in place")
-        if is_grad_enabled and any(weight.requires_grad for weight in self.weights):
-            raise NotCapturableError("it reads a tensor that needs gradients from a hidden place")
+        tensors = [pair for pair in zip(inputs, reals, strict=True) if torch.is_tensor(pair[0])]
+        if not all(_is_input(tracer.value_of(fake), self.recorder) for fake, _ in tensors):
+            raise NotCapturableError("it changes the shape of an input in place")
+        self.trains = is_grad_enabled and any(real.requires_grad for _, real in tensors)
+        if any(fake.is_leaf and fake.requires_grad != real.requires_grad for fake, real in tensors):
+            raise NotCapturableError("it sets requires_grad on an input")
+        may_record = is_grad_enabled or self.call.rules.enables_gradients
+        self.starts_gradients = not self.trains and any(
+            torch.is_tensor(leaf) and leaf.requires_grad and (may_record or leaf._base is None)
+            for leaf in leaves
+            if not any(leaf is fake for fake in inputs)
+        )
         self.sizes.add_conditions(self.recorder)
+        return self
 
 
-def _is_plain(tensor: torch.Tensor) -> bool:
-    is_dense = tensor.layout == torch.strided and tensor.device.type in DEVICE_TYPES
-    return type(tensor) in (torch.Tensor, torch.nn.Parameter) and is_dense
+def _without_saving_hooks() -> Any:
+    """A caller's hooks on what autograd saves, such as a checkpoint's, must see no fake tensor."""
+    if not torch._C._autograd._top_saved_tensors_default_hooks(False):
+        return contextlib.nullcontext()
+    return torch.autograd.graph.saved_tensors_hooks(lambda saved: saved, lambda saved: saved)
 
 
 def _is_input(value: Value, recorder: Recorder) -> bool:
@@ -73,46 +105,41 @@ class Capture(_core.Capture):
     def __init__(
         self,
         arguments: Arguments,
-        state: State,
+        call: WatchedCall,
         sizes: Sizes,
         weights: Sequence[torch.Tensor],
         runner: _core.Runner,
         finish: Any,
         runners: list[_core.Runner] | None = None,
     ) -> None:
-        first = len(arguments.leaves)
-        # A weight in just one place is looked up there on each call. Any other is held.
-        places = {id(w): first + i for i, w in enumerate(weights) if state.is_in_one_place(w)}
-        held = [(first + i, weight) for i, weight in enumerate(weights) if id(weight) not in places]
-        pattern = [
-            step for tree in arguments.trees for step in guards.pattern(tree, arguments.leaves)
-        ]
-        watched, probes = guards.watched(state), guards.probes()
-        self._borrowed = (pattern, guards.watches(watched, places), probes, held)
-        named = [(state.names.get(id(weight), "a constant"), weight) for weight in weights]
-        self.causes = Causes(arguments, named, watched, probes, sizes.suppositions())
+        self._description = Description(arguments, call, weights)
+        modes, suppositions = self._description.modes, sizes.suppositions()
+        self.causes = Causes(arguments, weights, call.reads, modes, suppositions)
         self._finish = finish
         self._runner = runner
+        self.trains = runners is not None
         self.runners = [runner] if runners is None else runners
-        super().__init__(*self._borrowed, first + len(weights), runner, finish)
+        super().__init__(self._description, runner, finish)
 
 
-def capture_inference(trace: Trace, arguments: Arguments, state: State) -> Capture:
+def capture_inference(trace: Trace, threads: int) -> Capture:
+    if trace.starts_gradients:
+        raise NotCapturableError("a result needs gradients that the call itself asks for")
     outputs = Outputs(trace.recorder, trace.leaves)
     results = trace.results
 
     def finish(computed: list[Any], inputs: list[Any], containers: list[Any]) -> Any:
         return results(outputs(computed, inputs), containers)
 
-    runner = _core.Runner(*trace.recorder.finish(), True)
+    runner = _core.Runner(*trace.recorder.finish(), True, threads)
     shortcut = _shortcut(results, outputs, finish)
-    return Capture(arguments, state, trace.sizes, trace.weights, runner, shortcut)
+    return Capture(trace.arguments, trace.call, trace.sizes, trace.weights, runner, shortcut)
 
 
 def _shortcut(results: Results, outputs: Outputs, finish: Any) -> Any:
     """One tensor, or a tuple of them, needs no Python to put it together."""
     tree = results.returned
-    if results.refills or not outputs.are_direct:
+    if results.refills or results.stores or not outputs.are_direct:
         return finish
     if tree.kind is Kind.LEAF:
         return None
@@ -121,16 +148,13 @@ def _shortcut(results: Results, outputs: Outputs, finish: Any) -> Any:
 
 
 def capture_training(
-    function: Callable[..., Any],
-    arguments: Arguments,
-    state: State,
-    generality: Generality,
-    compiler: GraphCompiler,
+    function: Callable[..., Any], found: Trace, generality: Generality, compiler: GraphCompiler
 ) -> Capture:
-    """AOTAutograd runs the graphs. The capture's own has no ops, and only tests the sizes."""
+    """`found` is a trace of the same call, which has found its weights and its reads. The capture's
+    own graph has no ops, and only tests the sizes."""
+    arguments, weights = found.arguments, found.weights
     sizes = Sizes(generality)
-    weights = [tensor for tensor in state.tensors if _is_plain(tensor)]
-    names = arguments.paths + [state.names[id(weight)] for weight in weights]
+    names = arguments.paths + [found.call.reads.path_of(weight) or "constant" for weight in weights]
     fakes = list(map(sizes.argument, arguments.leaves, arguments.paths))
     count = len(fakes)
     fakes += map(sizes.weight, weights, names[count:])
@@ -138,18 +162,34 @@ def capture_training(
 
     def run(tensors: Sequence[torch.Tensor]) -> list[Any]:
         stand_ins = {id(w): tensor for w, tensor in zip(weights, tensors[count:], strict=True)}
-        results, leaves = call_with(function, arguments, tensors[:count], state, stand_ins)
+        call = WatchedCall(arguments, tensors[:count], {}, Purpose.REPEAT)
+        results, leaves = call.run(function, lambda weight, name: stand_ins[id(weight)])
         traced[:] = [results]
         return leaves
 
     compiled = compile_training(run, fakes, count, sizes, compiler)
+    results = traced.pop()
+
+    def finish(computed: list[Any], inputs: list[Any], containers: list[Any]) -> Any:
+        return results(compiled(inputs), containers)
+
+    runner = _size_checker(sizes, names, fakes)
+    return Capture(arguments, found.call, sizes, weights, runner, finish, compiler.runners)
+
+
+def capture_failure(trace: Trace) -> Capture:
+    """Serves the calls that would be traced as far as this one was, and computes nothing."""
+    trace.call.depends_on_identities = False
+    trace.call.rules.absent_attributes.clear()
+    runner = _size_checker(trace.sizes, trace.arguments.paths, trace.fakes, at_entry_only=True)
+    return Capture(trace.arguments, trace.call, trace.sizes, [], runner, tuple, [])
+
+
+def _size_checker(
+    sizes: Sizes, names: Sequence[str], fakes: Sequence[Any], *, at_entry_only: bool = False
+) -> _core.Runner:
     recorder = Recorder()
     for name, fake in zip(names, fakes, strict=True):
         recorder.add_input(name, fake)
-    sizes.add_conditions(recorder)
-
-    def finish(computed: list[Any], inputs: list[Any], containers: list[Any]) -> Any:
-        return traced[0](compiled(inputs), containers)
-
-    runner = _core.Runner(*recorder.finish(), False)
-    return Capture(arguments, state, sizes, weights, runner, finish, compiler.runners)
+    sizes.add_conditions(recorder, at_entry_only=at_entry_only)
+    return _core.Runner(*recorder.finish(), False)

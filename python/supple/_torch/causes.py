@@ -10,10 +10,10 @@ import torch
 
 from supple import _core
 from supple._core import Error
-from supple._torch.state import Watch
 from supple._torch.structure import Kind, Node
 from supple._torch.suppositions import Suppositions
 from supple._torch.trace import Arguments
+from supple._watch.reads import ABSENT, Reads
 
 
 class Part(enum.IntEnum):
@@ -21,10 +21,15 @@ class Part(enum.IntEnum):
 
     NONE = 0
     PATTERN = 1
-    PROBE = 2
-    WATCH_SIZE = 3
-    WATCH_ENTRY = 4
-    TENSOR = 5
+    MODE = 2
+    INSTANCE = 3
+    SIZE = 4
+    ENTRY = 5
+    FIELD = 6
+    PROBE = 7
+    REPEAT = 8
+    ATTRIBUTE = 9
+    TENSOR = 10
 
 
 class Causes:
@@ -33,35 +38,51 @@ class Causes:
     def __init__(
         self,
         arguments: Arguments,
-        weights: Sequence[tuple[str, torch.Tensor]],
-        watches: list[Watch],
-        probes: list[tuple[Any, Any]],
+        weights: Sequence[torch.Tensor],
+        reads: Reads,
+        modes: list[tuple[Any, Any]],
         suppositions: Suppositions,
     ) -> None:
-        inputs = [*zip(arguments.paths, arguments.leaves, strict=True), *weights]
+        named = [(reads.path_of(weight) or "a constant", weight) for weight in weights]
+        inputs = [*zip(arguments.paths, arguments.leaves, strict=True), *named]
         self._inputs = [(name, _traits(leaf)) for name, leaf in inputs]
         self._trees = arguments.trees
-        self._watches = watches
-        self._probes = probes
+        self._reads = reads
+        self._modes = modes
         self.suppositions = suppositions
 
     def describe(self, part: int, position: int, key: Any, found: Any) -> str:
         """Takes what `Capture.why_declined` gives."""
+        reads = self._reads
         match Part(part):
             case Part.NONE:
                 return self.suppositions.first_broken_by(found) or str(key)
             case Part.PATTERN:
                 return self._argument(position, found)
-            case Part.PROBE:
-                probe, before = self._probes[position]
-                return f"{_probe_name(probe)} was {before}, and is now {found}"
-            case Part.WATCH_SIZE:
-                watch = self._watches[position]
-                name = watch.path or "the model"
-                return f"{name} had {watch.size} entries, and now has {len(found)}"
-            case Part.WATCH_ENTRY:
-                watch = self._watches[position]
-                return _change(watch.path_to(key) or "the model", _brief(watch.entries[key]), found)
+            case Part.MODE:
+                mode, before = self._modes[position]
+                return f"{_mode_name(mode)} was {before}, and is now {found}"
+            case Part.INSTANCE:
+                name = list(reads.instances.values())[position].path or "the model"
+                return f"{name} has another class or __dict__"
+            case Part.SIZE:
+                contents = list(reads.contents.values())[position]
+                name = contents.path or "the model"
+                if contents.size == len(found):
+                    return f"{name} has other keys"
+                return f"{name} had {contents.size} entries, and now has {len(found)}"
+            case Part.ENTRY:
+                contents = list(reads.contents.values())[position]
+                name = reads.path_to(contents.path, key) or "the model"
+                return _change(name, _brief(contents.entries[key]), found)
+            case Part.FIELD | Part.PROBE:
+                kind: dict[Any, Any] = reads.fields if part == Part.FIELD else reads.probes
+                read = list(kind.values())[position]
+                return _change(read.path, _brief(read.value), found)
+            case Part.REPEAT:
+                return "an argument is now the same object as another, or as a part of the model"
+            case Part.ATTRIBUTE:
+                return f"{self._inputs[position][0]} now has the attribute {key}"
         name, before = self._inputs[position]
         for trait, now in _traits(found).items():
             if before.get(trait) != now:
@@ -75,6 +96,8 @@ class Causes:
             return f"there were {len(node.keys)} positional arguments, and now are {len(found)}"
         if node.kind is Kind.LEAF:
             return _change(path, str(self._inputs[node.value][1]["type"]), found)
+        if node.kind in (Kind.SAME_LEAF, Kind.SAME_CONTAINER):
+            return f"{path} is no longer the same object as an earlier argument"
         if node.kind is Kind.CONSTANT or type(found) is not node.value:
             before = _brief(node.value) if node.kind is Kind.CONSTANT else node.value.__name__
             return _change(path, before, found)
@@ -87,8 +110,9 @@ class Causes:
 def _preorder(node: Node, path: str) -> Iterator[tuple[str, Node]]:
     yield path, node
     for position, child in enumerate(node.children):
-        key = node.keys[position] if node.keys else ""
-        yield from _preorder(child, f"{path}.{key}".strip("."))
+        yield from _preorder(child, f"{path}.{node.keys[position]}".strip("."))
+    if node.attributes:
+        yield from _preorder(node.attributes, path)
 
 
 def _traits(leaf: Any) -> dict[str, Any]:
@@ -109,7 +133,7 @@ def _traits(leaf: Any) -> dict[str, Any]:
 
 def _brief(value: Any) -> str:
     """It runs no `repr` of the user's, which could be slow or fail."""
-    if value is ...:
+    if value is ABSENT:
         return "absent"
     if isinstance(value, torch.Tensor):
         return "a tensor"
@@ -122,7 +146,7 @@ def _change(name: str, before: str, found: Any) -> str:
     return f"{name} was replaced" if now == before else f"{name} was {before}, and is now {now}"
 
 
-def _probe_name(probe: Any) -> str:
-    if isinstance(probe, functools.partial):
-        return f"torch.{probe.func.__name__}({probe.args[0]!r})"
-    return f"torch.{probe.__name__}()"
+def _mode_name(mode: Any) -> str:
+    if isinstance(mode, functools.partial):
+        return f"torch.{mode.func.__name__}({mode.args[0]!r})"
+    return f"torch.{mode.__name__}()"

@@ -1,12 +1,7 @@
-"""`supple.compile`."""
+"""`supple.compile`: which way each call takes, and what a call that no capture serves leads to."""
 
-import copy
-import enum
 import functools
-import operator
-import threading
 import types
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -14,224 +9,196 @@ import torch
 
 from supple import _core, _log
 from supple._core import Error, Program
-from supple._torch import overlap
-from supple._torch.attempts import first_success
-from supple._torch.capture import Capture, Trace, capture_inference, capture_training
+from supple._torch import guards, overlap
+from supple._torch.attempts import reason_for
+from supple._torch.capture import Capture, Outcome, Trace
+from supple._torch.capturer import Capturer
 from supple._torch.causes import Part
-from supple._torch.fx import GraphCompiler
+from supple._torch.detours import Detours
 from supple._torch.host import warn_of
-from supple._torch.sizes import Generality
-from supple._torch.state import State
+from supple._torch.slow_path import SlowPath
 from supple._torch.trace import Arguments, NotCapturableError, argument_names
-from supple._torch.tracer import is_tracing
+from supple._torch.tracer import capture_lock, is_tracing
+from supple._watch.reads import ABSENT
+from supple._watch.watcher import call_watched
 
 _MAX_CAPTURES = 128
-# A trace puts fake tensors in the place of weights, which other functions may share.
-capture_lock = threading.RLock()
+# After this many traces in a row that served no second call, new calls are traced ever more seldom.
+_PATIENCE = 32
 
-
-class _Outcome(enum.IntEnum):
-    """In the order of `Runner::Outcome` in bindings/runner.h."""
-
-    DONE = 0
-    MISFIT = 1
-    OVERLAP = 2
+Call = Callable[[], Any]
 
 
 class CompiledFunction(_core.Dispatcher):
     """Called as the function is. Its base tries each capture, and comes here only on a miss."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        threads: int = 0,
+        part: tuple[torch.nn.Module, Detours] | None = None,
+    ) -> None:
+        """`part` is given if the function is the forward of a module inside a compiled model."""
         super().__init__()
         functools.update_wrapper(self, function, updated=())
         self._function = function
-        self._title: str = getattr(function, "__qualname__", type(function).__name__)
-        self._names = argument_names(function)
+        self._threads = threads
+        owner = getattr(function, "__self__", function)
+        own_module = owner if isinstance(owner, torch.nn.Module) else None
+        self._module, self._detours = part or (own_module, Detours(self._compile_part))
+        named = part[0] if part else function
+        self._title: str = getattr(named, "__qualname__", type(named).__name__)
+        self._names = argument_names(named)
         self._captures: tuple[Capture, ...] = ()
         self._warned: set[str] = set()
-        self._numbers: dict[str, Any] = {}  # The first value of each number among the arguments.
-        self._varying: set[str] = set()
+        self._capturer = Capturer(function, self._names, threads, self._warned)
+        self._slow_path = SlowPath(function, self._title, self._module, self._detours)
+        self._misses_in_a_row = 0  # That is, since a new trace last served a second call.
+        self._reused: list[Capture] = []
         self._on_merged: CompiledFunction | None = None
 
     def refresh(self) -> None:
-        """Read the weights again. Only edits through `.data` or NumPy go unnoticed without it."""
+        """Pack the weights again. No edit needs this, as each is seen."""
         _core.refresh()
 
     def explain(self) -> str:
-        """The kernels of each capture so far, what each fused, and memory as a formula."""
-        return (
-            "\n".join(runner.explain() for runner in self._runners()) or "nothing is captured yet\n"
-        )
+        """Why any calls run eagerly, and the kernels of each capture so far: what each fused, and
+        memory as a formula."""
+        lines = [line for function in self._family() for line in function._slow_path.explain()]
+        lines += [runner.explain() for runner in self._runners()]
+        return "\n".join(lines) or "nothing is captured yet\n"
+
+    def _family(self) -> list["CompiledFunction"]:
+        return [self, *filter(None, [self._on_merged]), *self._detours.compiled()]
 
     def _runners(self) -> list[_core.Runner]:
-        return [runner for capture in self._captures for runner in capture.runners]
+        captures = [capture for function in self._family() for capture in function._captures]
+        return [runner for capture in captures for runner in capture.runners]
 
     def _programs(self) -> list[Program]:
         """For `supple.report`: the latest first."""
-        programs = [program for runner in self._runners() if (program := runner.program)]
-        return programs + (self._on_merged._programs() if self._on_merged else [])
+        return [program for runner in self._runners() if (program := runner.program)]
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     def __reduce__(self) -> Any:
-        return CompiledFunction, (self._function,)
+        return CompiledFunction, (self._function, self._threads)
+
+    def _compile_part(self, forward: Callable[..., Any], module: torch.nn.Module) -> Any:
+        return CompiledFunction(forward, self._threads, (module, self._detours))
+
+    def _call_method(self, method: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """Call a method of the module eagerly, with the modules that it calls compiled."""
+        assert self._module is not None
+        modules = list(self._module.modules())
+        self._detours.forget_all_but(modules)
+        return self._detours.call(modules, method, args, kwargs)
 
     def _overlap(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        try:
+            merged = overlap.merge(args, kwargs)
+        except Error as error:
+            self._slow_path.report(str(error))
+            return self._slow_path.run(args, kwargs)
         if self._on_merged is None:
-            self._on_merged = CompiledFunction(overlap.on_merged(self._function))
+            self._on_merged = CompiledFunction(overlap.on_merged(self._function), self._threads)
             self._on_merged._title = f"{self._title}, on arguments that share memory"
-        return self._on_merged(*overlap.merge(args, kwargs))
+        return self._on_merged(*merged)
 
     def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if is_tracing() or torch._guards.detect_fake_mode((args, kwargs)):
-            return self._function(*args, **kwargs)
+            return call_watched(self._function, *args, **kwargs)
+        if self._slow_path.serves(args, kwargs):
+            return self._slow_path.run(args, kwargs)
         with capture_lock:
-            # Another thread may have been capturing.
-            for capture in self._captures:
-                outcome, result = capture.attempt(args, kwargs, False)
-                if outcome != _Outcome.MISFIT:
+            finish = self._capture(args, kwargs)
+        return finish()
+
+    def _capture(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        """Return what is left to do, which may take long and needs no lock."""
+        # Another thread may have been capturing.
+        for capture in self._captures:
+            if finish := self._attempt(capture, args, kwargs):
+                return finish
+        try:
+            arguments = self._arguments_to_trace(args, kwargs)
+        except Error as error:
+            self._slow_path.report(reason_for(error))
+            return functools.partial(self._slow_path.run, args, kwargs)
+        if _log.is_on():
+            _log.write(f"{self._title}: a new capture, because {self._cause(args, kwargs)}")
+        traces: list[Trace] = []
+        try:
+            for capture in self._capturer.captures(arguments, traces):
+                try:
+                    finish = self._attempt(capture, args, kwargs)
+                except Error as error:
+                    return functools.partial(
+                        self._after_error, capture, error, traces[0], args, kwargs
+                    )
+                if finish:
                     break
             else:
-                outcome, result = self._capture_and_call(args, kwargs)
-        return result if outcome == _Outcome.DONE else self._overlap(args, kwargs)
+                cause = capture.causes.describe(*capture.why_declined(args, kwargs, ABSENT))
+                raise NotCapturableError(f"its trace does not serve the same call ({cause})")
+        except Exception as error:
+            trace = traces[0] if traces else None
+            return functools.partial(
+                self._slow_path.run_after, trace, reason_for(error), args, kwargs
+            )
+        self._keep(capture)
+        return finish
+
+    def _attempt(
+        self, capture: Capture, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Call | None:
+        outcome, result = capture.attempt(args, kwargs, False)
+        if outcome == Outcome.OVERLAP:
+            return functools.partial(self._overlap, args, kwargs)
+        return (lambda: result) if outcome == Outcome.DONE else None
+
+    def _arguments_to_trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        """Raises if it is plain that a trace would be of no use."""
+        guards.modes()
+        arguments = Arguments(args, kwargs, self._names)
+        arguments.check_tensors()
+        latest = [kept[0] for kept in (self._captures, self._slow_path.failures) if kept]
+        reused = [capture for capture in latest if capture.calls > 1]
+        is_news = any(capture not in self._reused for capture in reused)
+        count = self._misses_in_a_row = 1 if is_news else self._misses_in_a_row + 1
+        self._reused = reused
+        if count > _PATIENCE and count & (count - 1):
+            raise NotCapturableError(
+                "an attribute, an argument or a size that it branches on keeps changing"
+            )
+        return arguments
 
     def _cause(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
-        """Why a call is captured, by the capture that comes nearest to serving it."""
-        if not self._captures:
-            return "this is its first call"
-        found = [(capture, capture.why_declined(args, kwargs)) for capture in self._captures]
+        """Why a call is traced, by the capture that comes nearest to serving it."""
+        known = self._captures + self._slow_path.failures
+        if not known:
+            return "this is its first call" if self._misses_in_a_row == 1 else "it has none yet"
+        found = [(capture, capture.why_declined(args, kwargs, ABSENT)) for capture in known]
         # A guard tests its parts in order, and the sizes come after them all.
         capture, mismatch = max(found, key=lambda pair: pair[1][0] or len(Part))
         return capture.causes.describe(*mismatch)
 
-    def _capture_and_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[int, Any]:
-        if _log.is_on():
-            _log.write(f"{self._title}: a new capture, because {self._cause(args, kwargs)}")
-        arguments = Arguments(args, kwargs, self._names)
-        if any(leaf.is_neg() or leaf.is_conj() for leaf in arguments.leaves):
-            raise Error("an argument is lazily negated; call resolve_neg() or resolve_conj() on it")
-        roots = (self._function, *arguments.modules)
-        tensors = arguments.leaves + State(*roots).tensors
-        trains = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-        # The backward that PyTorch derives from a trace may tell a size of 1 from the others.
-        generalities = list(Generality)[1 if trains else 0 :]
-
-        def attempt(state: State, generality: Generality) -> Capture:
-            generalities[:] = generalities[generalities.index(generality) :]
-            if trains:
-                compiler = GraphCompiler(self._warned)
-                return capture_training(self._function, arguments, state, generality, compiler)
-            return self._infer(args, kwargs, arguments, state, generality)
-
-        while True:
-            capture = first_success(attempt, roots, tuple(generalities))
-            self._keep(capture)
-            # A trace may hold for all sizes but those of its own example, if some are 0 or 1.
-            is_last = len(generalities) == 1
-            outcome, result = capture.attempt(args, kwargs, is_last)
-            if outcome != _Outcome.MISFIT:
-                warn_of((op for runner in capture.runners for op in runner.host_ops), self._warned)
-                if _log.is_on() and (supposed := str(capture.causes.suppositions)):
-                    _log.write(f"{self._title}: {supposed}")
-                if not trains:
-                    _core.count_capture()
-                return outcome, result
-            self._captures = self._captures[1:]
-            if is_last:
-                raise NotCapturableError("it depends on how an input lies in memory")
-            del generalities[0]
-
-    def _infer(
-        self,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        arguments: Arguments,
-        state: State,
-        generality: Generality,
-    ) -> Capture:
-        """A number among the arguments is a constant until it is seen to change."""
-        trace = Trace(self._function, arguments, state, generality)
-        for path, number in arguments.numbers.items():
-            if repr(self._numbers.setdefault(path, number)) != repr(number):
-                self._varying.add(path)
-        fixed = capture_inference(trace, arguments, state)
-        if not self._varying & arguments.numbers.keys() or generality is Generality.NONE:
-            return fixed
-        try:
-            general = Arguments(args, kwargs, self._names, frozenset(self._varying))
-            other = Trace(self._function, general, state, generality)
-            # A symbolic number is no `int` or `float`, and code that asks may take another path.
-            if other.recorder.ops != trace.recorder.ops or other.sizes.depends_on_reals():
-                return fixed
-            varying = capture_inference(other, general, state)
-        except Exception:
-            return fixed
-        return varying if varying.runners[0].host_ops == fixed.runners[0].host_ops else fixed
-
     def _keep(self, capture: Capture) -> None:
-        if len(self._captures) >= _MAX_CAPTURES and "captures" not in self._warned:
-            self._warned.add("captures")
-            warnings.warn(
-                f"Supple has captured this function {_MAX_CAPTURES} times: an attribute, an"
-                " argument or a size that it branches on keeps changing",
-                stacklevel=2,
-            )
         self._captures = (capture, *self._captures[: _MAX_CAPTURES - 1])
+        warn_of((op for runner in capture.runners for op in runner.host_ops), self._warned)
+        if _log.is_on() and (supposed := str(capture.causes.suppositions)):
+            _log.write(f"{self._title}: {supposed}")
+        # The graphs of a capture for training are counted as each is compiled.
+        if not capture.trains:
+            _core.count_capture()
 
-
-class CompiledModule(torch.nn.Module):
-    """The module in all but its call: it has the same weights, attributes and `state_dict`."""
-
-    # Looked up on the type and then called, so a warm call runs no Python.
-    __call__ = forward = property(operator.attrgetter("_dispatcher"))
-
-    def __init__(self, module: torch.nn.Module) -> None:
-        vars(self).update(_module=module, _dispatcher=CompiledFunction(module))
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "generate":
-            # It runs on a stand-in whose `forward` is compiled, or it would run eagerly.
-            stand_in = copy.copy(self._module)
-            stand_in.forward = self._compiled_forward()
-            return stand_in.generate
-        return getattr(vars(self)["_module"], name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self._module, name, value)
-
-    def __delattr__(self, name: str) -> None:
-        delattr(self._module, name)
-
-    def __reduce__(self) -> Any:
-        return CompiledModule, (self._module,)
-
-    def __repr__(self) -> str:
-        return f"supple.compile({self._module!r})"
-
-    def refresh(self) -> None:
-        """Read the weights again. Only edits through `.data` or NumPy go unnoticed without it."""
-        self._dispatcher.refresh()
-
-    def explain(self) -> str:
-        """The kernels of each capture so far, what each fused, and memory as a formula."""
-        return str(self._dispatcher.explain())
-
-    def _programs(self) -> list[Program]:
-        return list(self._dispatcher._programs())
-
-    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        return self._module.state_dict(*args, **kwargs)
-
-    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        return self._module.load_state_dict(*args, **kwargs)
-
-    def train(self, mode: bool = True) -> Any:
-        self._module.train(mode)
-        return self
-
-    def _compiled_forward(self) -> Callable[..., Any]:
-        dispatcher = self._dispatcher
-        return functools.wraps(self._module.forward)(
-            lambda *args, **kwargs: dispatcher(*args, **kwargs)
-        )
+    def _after_error(
+        self, capture: Capture, error: Error, trace: Trace, args: Any, kwargs: Any
+    ) -> Any:
+        """A new capture has raised. Eager tells whether the call or the capture is at fault."""
+        try:
+            return self._slow_path.run_after(trace, reason_for(error), args, kwargs)
+        except Exception:
+            self._keep(capture)
+        raise error

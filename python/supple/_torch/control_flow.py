@@ -1,29 +1,24 @@
 """`torch.cond` and `torch.while_loop` inside a trace: each function becomes a graph of its own."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
-from unittest import mock
 
 import torch
 from torch.utils import _pytree as pytree
 
 from supple._core import Error
 from supple._torch.tracer import Scope, Tracer
+from supple._watch.watcher import call_watched
 
 
-@contextlib.contextmanager
-def traced_by(tracer: Tracer) -> Iterator[None]:
-    """PyTorch's own versions would start Dynamo."""
-    eager_cond, eager_loop = torch.cond, torch.while_loop
+def substitutes(tracer: Tracer) -> dict[Any, Any]:
+    """What a trace calls in the place of PyTorch's own versions, which would start Dynamo."""
 
     def cond(pred: Any, true_fn: Any, false_fn: Any, operands: Sequence[Any] = ()) -> Any:
-        if not tracer.is_active():
-            return eager_cond(pred, true_fn, false_fn, tuple(operands))
         if not isinstance(pred, torch.Tensor):
-            return (true_fn if pred else false_fn)(*operands)
-        first, results = _trace(tracer, lambda: true_fn(*operands), [])
-        second, others = _trace(tracer, lambda: false_fn(*operands), [])
+            return call_watched(true_fn if pred else false_fn, *operands)
+        first, results = _trace(tracer, true_fn, operands, [])
+        second, others = _trace(tracer, false_fn, operands, [])
         if pytree.tree_structure(results) != pytree.tree_structure(others):
             raise Error("the branches of torch.cond return different structures")
         lifted = tracer.share_inputs([first, second])
@@ -31,24 +26,23 @@ def traced_by(tracer: Tracer) -> Iterator[None]:
         return tracer.add_control_flow(torch.ops.higher_order.cond, arguments, results)
 
     def while_loop(cond_fn: Any, body_fn: Any, carried_inputs: Sequence[Any]) -> Any:
-        if not tracer.is_active():
-            return eager_loop(cond_fn, body_fn, carried_inputs)  # type: ignore[no-untyped-call]
         carried, structure = pytree.tree_flatten(tuple(carried_inputs))
         stand_ins = tracer.blank_like(carried)
         given = pytree.tree_unflatten(stand_ins, structure)
-        test, _ = _trace(tracer, lambda: cond_fn(*given), stand_ins)
-        body, _ = _trace(tracer, lambda: body_fn(*given), stand_ins)
+        test, _ = _trace(tracer, cond_fn, given, stand_ins)
+        body, _ = _trace(tracer, body_fn, given, stand_ins)
         arguments = [test.recorder, body.recorder, carried, tracer.share_inputs([test, body])]
         return tracer.add_control_flow(torch.ops.higher_order.while_loop, arguments, given)
 
-    with mock.patch.multiple(torch, cond=cond, while_loop=while_loop):
-        yield
+    return {torch.cond: cond, torch.while_loop: while_loop}
 
 
-def _trace(tracer: Tracer, function: Callable[[], Any], carried: list[Any]) -> tuple[Scope, Any]:
+def _trace(
+    tracer: Tracer, function: Callable[..., Any], operands: Sequence[Any], carried: list[Any]
+) -> tuple[Scope, Any]:
     with tracer.region() as scope:
         for fake in carried:
             tracer.add_input("carried", fake)
-        results = function()
+        results = call_watched(function, *operands)
         scope.recorder.outputs = [tracer.value_of(leaf) for leaf in pytree.tree_leaves(results)]
     return scope, results

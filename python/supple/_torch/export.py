@@ -9,20 +9,19 @@ from supple import _core, _log
 from supple._core import Error, Program
 from supple._torch.attempts import first_success
 from supple._torch.capture import Trace
-from supple._torch.compiled import capture_lock
 from supple._torch.host import warn_of
 from supple._torch.sizes import Generality
-from supple._torch.state import State
-from supple._torch.trace import Arguments, argument_names
+from supple._torch.trace import Arguments, NotCapturableError, Purpose, argument_names
+from supple._torch.tracer import capture_lock
 
 
 def export(
     model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], threads: int
 ) -> Program:
-    arguments = Arguments(args, kwargs, argument_names(model))
+    arguments = Arguments(args, kwargs, argument_names(model), merges=False)
 
-    def attempt(state: State, generality: Generality) -> tuple[Program, list[str]]:
-        trace = Trace(model, arguments, state, generality)
+    def attempt(generality: Generality) -> tuple[Program, list[str]]:
+        trace = _settled_trace(model, arguments, generality)
         recorder = trace.recorder
         recorder.outputs = trace.leaves
         if not trace.leaves:
@@ -39,6 +38,24 @@ def export(
         return made
 
     with capture_lock, torch.no_grad():
-        program, host_ops = first_success(attempt, (model, *arguments.modules))
+        program, host_ops = first_success(attempt)
     warn_of(host_ops, set())
     return program
+
+
+def _settled_trace(
+    model: Callable[..., Any], arguments: Arguments, generality: Generality
+) -> Trace:
+    """A model may change its own state once, as it sets itself up. That is undone afterwards."""
+    traces: list[Trace] = []
+    try:
+        for _ in range(2):
+            traces.append(Trace(arguments, generality, Purpose.EXPORT))
+            call = traces[-1].record(model).call
+            changes = [*call.reads.changes(), *call.watcher.lasting_changes]
+            if not changes:
+                return traces[-1]
+    finally:
+        for trace in reversed(traces):
+            trace.call.reads.undo()
+    raise NotCapturableError(f"on each call, {changes[0]}")

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from supple._core import Error
-from supple._torch import structure
 from supple._torch.trace import Arguments
+from supple._watch.watcher import watched
 
 
 def _span(tensor: torch.Tensor) -> tuple[int, int]:
@@ -22,7 +22,7 @@ def _span(tensor: torch.Tensor) -> tuple[int, int]:
 
 def merge(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
     """The arguments for `on_merged`."""
-    arguments = Arguments(args, kwargs, ())
+    arguments = Arguments(args, kwargs, (), merges=False)
     leaves = list(arguments.leaves)
     sharers: dict[int, list[int]] = {}
     for position, leaf in enumerate(leaves):
@@ -42,16 +42,17 @@ def merge(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         vectors.append(tensors[0].as_strided([max(ends) - min(starts)], [1], min(starts)))
     if not vectors:
         raise Error("a tensor that is written to shares memory with a weight")
-    return (vectors, views, *(structure.build(tree, leaves) for tree in arguments.trees))
+    return (vectors, views, *arguments.build(leaves))
 
 
 def on_merged(function: Callable[..., Any]) -> Callable[..., Any]:
+    @watched
     def call(vectors: list[torch.Tensor], views: Any, args: Any, kwargs: Any) -> Any:
-        arguments = Arguments(args, kwargs, ())
+        arguments = Arguments(args, kwargs, (), merges=False)
         leaves = list(arguments.leaves)
         for position, vector, (sizes, strides, offset) in views:
             leaves[position] = vectors[vector][offset:].as_strided(sizes, strides)
-        args, kwargs = (structure.build(tree, leaves) for tree in arguments.trees)
+        args, kwargs = arguments.build(leaves)
         return function(*args, **kwargs)
 
     return call

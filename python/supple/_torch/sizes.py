@@ -81,8 +81,8 @@ class Sizes:
         """A context in which questions about sizes put no condition on later calls."""
         return self._env.suppress_guards()
 
-    def add_conditions(self, recorder: Recorder) -> None:
-        """Have each call check all that the trace supposed."""
+    def add_conditions(self, recorder: Recorder, *, at_entry_only: bool = False) -> None:
+        """Have each call check all that the trace supposed, or just that of its inputs' sizes."""
         env = self._env
         recorder.layouts = self.layouts
         supposed = [symbol >= least for symbol, least in self._least.items()]
@@ -97,7 +97,7 @@ class Sizes:
                 reason = "the model was captured for other sizes"
                 reason += f" by {places[expr]}" if expr in places else ""
                 recorder.require(Condition(expr, self._hints), reason, at_entry=True)
-        for checks in env.deferred_runtime_asserts.values():
+        for checks in () if at_entry_only else env.deferred_runtime_asserts.values():
             for check in checks:
                 if (expr := env.replace(check.expr)) is not sympy.true:
                     recorder.require(Condition(expr, {}), f"{expr} must hold", at_entry=False)

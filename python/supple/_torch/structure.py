@@ -6,6 +6,7 @@ classes. It is read into a tree of `Node`s, whose leaves are the tensors and sym
 
 from __future__ import annotations
 
+import collections
 import enum
 import gc
 import sys
@@ -19,11 +20,13 @@ import torch
 
 from supple._core import Error
 from supple._torch.formulas import SYMBOLIC
+from supple._watch import classes
 
 _NO_PARTS = (
     *(type, types.ModuleType, types.FunctionType, types.MethodType, enum.Enum),
     *(torch.nn.Module, str, bytes, int, float),
 )
+_COPYABLE = {"argparse", "collections"}  # Of Python's own packages, those with plain objects.
 _MAX_DEPTH = 64
 
 
@@ -35,7 +38,8 @@ class Kind(enum.IntEnum):
     SEQUENCE = 2
     MAPPING = 3
     OBJECT = 4
-    GIVEN = 5  # One of the call's own containers, by its position among them.
+    SAME_LEAF = 5  # A tensor that was met before.
+    SAME_CONTAINER = 6  # A container that was, by its position among them.
 
 
 @dataclass
@@ -44,19 +48,27 @@ class Node:
     value: Any  # A leaf's or a container's position, a constant, or a type.
     keys: tuple[Any, ...] = ()
     children: list[Node] = field(default_factory=list)
-    attributes: Node | None = None  # Of a dict's subclass.
+    attributes: Node | None = None  # Of an object, or of a dict's subclass.
 
 
 def has_parts(item: Any) -> bool:
-    """Whether it is a plain object: one whose state is all in its `__dict__`."""
-    if isinstance(item, _NO_PARTS) or not isinstance(getattr(item, "__dict__", None), dict):
-        return False
-    if isinstance(item, types.SimpleNamespace):
+    """Whether a copy of its items and its `__dict__` is all of it."""
+    cls: Any = type(item)
+    if cls in (tuple, list, dict):
         return True
-    package = type(item).__module__.partition(".")[0]
-    make: Any = type(item).__new__
-    is_pure = make is object.__new__ and not getattr(item, "__slots__", ())
-    return is_pure and package not in sys.stdlib_module_names - {"argparse"}
+    if issubclass(cls, _NO_PARTS) or hasattr(cls, "__del__") or getattr(cls, "__slots__", None):
+        return False
+    base = classes.native_base(cls)
+    if issubclass(cls, tuple):
+        return cls is base or (hasattr(cls, "_make") and not classes.attributes_of(item))
+    if base is collections.OrderedDict:
+        # One whose keys were moved has an order apart from that of the dict under it.
+        return list(base.__iter__(item)) == list(dict.__iter__(item))
+    if base in (list, dict, types.SimpleNamespace):
+        return True
+    is_pure = cls.__new__ is object.__new__ and cls.__dictoffset__ != 0
+    package = cls.__module__.partition(".")[0]
+    return is_pure and (package == "__main__" or package not in sys.stdlib_module_names - _COPYABLE)
 
 
 def _hides_tensors(item: Any, depth: int = 3) -> bool:
@@ -71,82 +83,125 @@ class Reader:
 
     def __init__(
         self,
+        *,
+        merges: bool,
         is_leaf: Callable[[Any, str], bool] = lambda item, path: False,
+        is_constant: Callable[[Any], bool] = lambda item: False,
         known: Sequence[Any] = (),
     ) -> None:
+        """If it `merges`, what it meets twice it lists once. `known` containers come first."""
         self.leaves: list[Any] = []
         self.paths: list[str] = []
-        self.containers: list[Any] = []
+        self.containers: list[Any] = list(known)
+        self.constants: list[tuple[str, Any]] = []  # Those that `is_constant` did not pick.
+        self._merges = merges
         self._is_leaf = is_leaf
-        self._known = {id(container): position for position, container in enumerate(known)}
+        self._is_constant = is_constant
+        self._known = len(known)
+        self._met = {
+            id(container): Node(Kind.SAME_CONTAINER, position)
+            for position, container in enumerate(known)
+            if not isinstance(container, tuple)
+        }
 
     def read(self, item: Any, path: str, depth: int = 0) -> Node:
+        if met := self._met.get(id(item)):
+            is_known = met.kind is Kind.SAME_CONTAINER and met.value < self._known
+            if self._merges or is_known:
+                return met
         if isinstance(item, (torch.Tensor, *SYMBOLIC)) or self._is_leaf(item, path):
+            if isinstance(item, torch.Tensor):
+                self._met[id(item)] = Node(Kind.SAME_LEAF, len(self.leaves))
             self.leaves.append(item)
             self.paths.append(path)
             return Node(Kind.LEAF, len(self.leaves) - 1)
-        if id(item) in self._known and not isinstance(item, tuple):
-            return Node(Kind.GIVEN, self._known[id(item)])
+        if self._is_constant(item):
+            return Node(Kind.CONSTANT, item)
         if isinstance(item, np.ndarray):
             raise Error(f"{path} is a NumPy array; make it a tensor with torch.from_numpy")
-        if isinstance(item, list | tuple | dict) or has_parts(item):
-            return self.read_parts(item, path, depth)
+        if has_parts(item):
+            position = len(self.containers)
+            node = self.read_parts(item, path, depth)
+            if not isinstance(item, tuple):
+                self._met[id(item)] = Node(Kind.SAME_CONTAINER, position)
+            return node
         if _hides_tensors(item):
             raise Error(f"{path} is a {type(item).__name__}, whose tensors Supple cannot reach")
+        self.constants.append((path, item))
         return Node(Kind.CONSTANT, set(item) if type(item) is set else item)
 
     def read_parts(self, item: Any, path: str, depth: int = 0) -> Node:
         if depth > _MAX_DEPTH:
             raise Error(f"{path[:60]}... holds itself, or is nested more than {_MAX_DEPTH} deep")
         self.containers.append(item)
-        if not isinstance(item, list | tuple | dict):
-            return Node(Kind.OBJECT, type(item), (), [self.read(vars(item), path, depth + 1)])
-        is_mapping = isinstance(item, dict)
-        parts = dict.items(item) if isinstance(item, dict) else list(enumerate(item))
-        node = Node(Kind.MAPPING if is_mapping else Kind.SEQUENCE, type(item))
+        parts: list[tuple[Any, Any]] = []
+        node = Node(Kind.OBJECT, type(item))
+        if isinstance(item, dict):
+            node.kind, parts = Kind.MAPPING, list(dict.items(item))
+        elif isinstance(item, list | tuple):
+            node.kind = Kind.SEQUENCE
+            parts = list(enumerate(snapshot(item) if isinstance(item, list) else item))
         node.keys = tuple(key for key, _ in parts)
+        if any(isinstance(key, torch.Tensor) for key in node.keys):
+            raise Error(f"{path} has a tensor as a key")
+        self.constants += [(f"a key of {path}", key) for key in node.keys]
         prefix = f"{path}." if path else ""
         node.children = [self.read(part, f"{prefix}{key}", depth + 1) for key, part in parts]
-        if is_mapping and getattr(item, "__dict__", None):
+        attributes = None if isinstance(item, tuple) else classes.attributes_of(item)
+        if attributes is not None:
             # Transformers' outputs hold each tensor as an item and again as an attribute.
-            twins = {id(part): child for (_, part), child in zip(parts, node.children, strict=True)}
-            others = [
-                twins.get(id(part)) or Node(Kind.CONSTANT, part) for part in vars(item).values()
-            ]
-            node.attributes = Node(Kind.MAPPING, dict, tuple(vars(item)), others)
+            merges, self._merges = self._merges, self._merges or bool(parts)
+            node.attributes = self.read_parts(attributes, path, depth + 1)
+            self._merges = merges
         return node
 
 
-def build(node: Node, leaves: Sequence[Any], given: Sequence[Any] = ()) -> Any:
-    """A structure like the one that was read, around other leaves."""
-    if node.kind is Kind.LEAF:
+def build(node: Node, leaves: Sequence[Any], containers: list[Any]) -> Any:
+    """A structure like the one that was read, around other leaves.
+
+    It lists its containers as the reader did, so trees must be built in the order of reading.
+    """
+    kind = node.kind
+    if kind is Kind.LEAF or kind is Kind.SAME_LEAF:
         return leaves[node.value]
-    if node.kind is Kind.CONSTANT:
+    if kind is Kind.CONSTANT:
         return node.value
-    if node.kind is Kind.GIVEN:
-        return given[node.value]
-    cls = node.value
-    parts = [build(child, leaves, given) for child in node.children]
-    if node.kind is Kind.SEQUENCE:
-        return cls(*parts) if hasattr(cls, "_make") else cls(parts)
-    made = cls.__new__(cls)
-    if node.kind is Kind.OBJECT:
-        vars(made).update(parts[0])
-        return made
-    # The nearest built-in class stores the items, as a subclass may do more on the way.
-    store = next(base for base in cls.__mro__ if base.__module__ in ("builtins", "collections"))
-    for key, part in zip(node.keys, parts, strict=True):
-        store.__setitem__(made, key, part)
+    if kind is Kind.SAME_CONTAINER:
+        return containers[node.value]
+    cls, position = node.value, len(containers)
+    containers.append(None)
+    parts = [build(child, leaves, containers) for child in node.children]
+    made: Any
+    if cls is dict:
+        made = dict(zip(node.keys, parts, strict=True))
+    elif issubclass(cls, tuple):
+        made = tuple.__new__(cls, parts) if hasattr(cls, "_make") else cls(parts)
+    elif kind is Kind.SEQUENCE:
+        made = list.__new__(cls)
+        list.extend(made, parts)
+    elif kind is Kind.MAPPING:
+        made = dict.__new__(cls)
+        # The class written in C stores the items, as a subclass may do more on the way.
+        base = collections.OrderedDict if issubclass(cls, collections.OrderedDict) else dict
+        for key, part in zip(node.keys, parts, strict=True):
+            base.__setitem__(made, key, part)
+    else:
+        made = cls.__new__(cls)
     if node.attributes:
-        vars(made).update(build(node.attributes, leaves, given))
+        attributes = object.__getattribute__(made, "__dict__")
+        place = len(containers)
+        attributes.update(build(node.attributes, leaves, containers))
+        containers[place] = attributes
+    containers[position] = made
     return made
 
 
 def snapshot(container: Any) -> list[Any]:
     """What a container holds, to tell later whether it has changed."""
     if isinstance(container, dict):
-        return [part for pair in dict.items(container) for part in pair]
-    return list(container) if isinstance(container, list) else []
+        base = collections.OrderedDict if isinstance(container, collections.OrderedDict) else dict
+        return [part for pair in base.items(container) for part in pair]
+    return list.copy(container) if isinstance(container, list) else []
 
 
 def has_changed(container: Any, before: list[Any]) -> bool:
@@ -154,9 +209,17 @@ def has_changed(container: Any, before: list[Any]) -> bool:
     return len(now) != len(before) or any(a is not b for a, b in zip(now, before, strict=True))
 
 
-def refill(container: Any, contents: Any) -> None:
+def items_of(container: Any) -> Any:
+    """A plain dict or list with the same items."""
+    held = snapshot(container)
+    return held if isinstance(container, list) else dict(zip(held[::2], held[1::2], strict=True))
+
+
+def refill(container: Any, items: Any) -> None:
     if isinstance(container, list):
-        container[:] = contents
-    else:
-        container.clear()
-        container.update(contents)
+        list.__setitem__(container, slice(None), items)
+        return
+    base = collections.OrderedDict if isinstance(container, collections.OrderedDict) else dict
+    base.clear(container)
+    for key, item in items.items():
+        base.__setitem__(container, key, item)

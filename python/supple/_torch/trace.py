@@ -1,29 +1,30 @@
-"""One call of a function on fake tensors: what it took, what it returned and what it changed."""
+"""One watched call of a function on fake tensors: what it took, read, returned and changed."""
 
+import enum
 import inspect
-import random
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
+from supple import _core
 from supple._core import Error
 from supple._torch import structure
-from supple._torch.state import State
 from supple._torch.structure import Kind, Node, Reader
+from supple._torch.torch_rules import TorchRules
+from supple._torch.values import DEVICE_TYPES
+from supple._torch.weight_mode import WeightMode
+from supple._watch.classes import Layout
+from supple._watch.watcher import Stopped, Watcher
 
 
 class NotCapturableError(Error):
     def __init__(self, reason: str) -> None:
         super().__init__(
-            f"the function cannot be captured as one graph: {reason}. "
-            'torch.compile(..., backend="supple") runs such code, and compiles the parts between'
+            f"the function cannot be captured as one graph: {reason}. supple.compile runs such"
+            ' code, and torch.compile(..., backend="supple") compiles the parts between'
         )
-
-
-class StateChangedError(Exception):
-    """The function changed what it reads. Once is harmless, as when it sets itself up."""
+        self.reason = reason
 
 
 class Arguments:
@@ -35,7 +36,10 @@ class Arguments:
         kwargs: dict[str, Any],
         names: Sequence[str],
         varying: frozenset[str] = frozenset(),
+        *,
+        merges: bool = True,
     ) -> None:
+        """If it `merges`, a tensor that is given twice is one leaf."""
         self.numbers: dict[str, Any] = {}
 
         def is_leaf(item: Any, path: str) -> bool:
@@ -44,13 +48,31 @@ class Arguments:
                 self.numbers[path] = item
             return is_number and path in varying
 
-        reader = Reader(is_leaf)
-        reader.containers.append(args)
+        reader = Reader(merges=merges, is_leaf=is_leaf, known=[args])
         paths = [names[i] if i < len(names) else f"input{i}" for i in range(len(args))]
         children = [reader.read(arg, path) for arg, path in zip(args, paths, strict=True)]
-        self.trees = (Node(Kind.SEQUENCE, tuple, tuple(paths), children), reader.read(kwargs, ""))
-        self.leaves, self.paths = reader.leaves, reader.paths
-        self.modules = [part for tree in self.trees for part in _constants_in(tree)]
+        by_position = Node(Kind.SEQUENCE, tuple, tuple(paths), children)
+        self.trees = (by_position, reader.read_parts(kwargs, ""))
+        self.leaves, self.paths, self.constants = reader.leaves, reader.paths, reader.constants
+
+    def check_tensors(self) -> None:
+        """Raises unless Supple can read each as it lies."""
+        for path, leaf in zip(self.paths, self.leaves, strict=True):
+            if leaf.is_neg() or leaf.is_conj():
+                raise NotCapturableError(f"{path} is lazily negated")
+            try:
+                _core.stride_order(leaf)
+            except Error:
+                found = f"{type(leaf).__name__} ({leaf.layout} on {leaf.device})"
+                raise NotCapturableError(
+                    f"{path} is no plain, dense CPU or CUDA tensor, but a {found}"
+                ) from None
+
+    def build(self, leaves: Sequence[Any], containers: list[Any] | None = None) -> tuple[Any, Any]:
+        """Arguments like these around other leaves. Their containers are added to the list."""
+        containers = [] if containers is None else containers
+        args, kwargs = (structure.build(tree, leaves, containers) for tree in self.trees)
+        return args, kwargs
 
 
 def argument_names(function: Callable[..., Any]) -> list[str]:
@@ -63,64 +85,157 @@ def argument_names(function: Callable[..., Any]) -> list[str]:
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
-def _constants_in(node: Node) -> list[Any]:
-    """The modules and functions among the arguments, whose state matters too."""
-    if node.kind is Kind.CONSTANT:
-        return [node.value] if callable(node.value) else []
-    return [part for child in node.children for part in _constants_in(child)]
-
-
 class Results:
-    """What a call returned, and what it left in its arguments' containers."""
+    """What a call returned, and what it left in its arguments' containers and in other dicts."""
 
-    def __init__(self, returned: Node, refills: dict[int, Node]) -> None:
+    def __init__(
+        self, returned: Node, refills: dict[int, Node], stores: list[tuple[Any, Any, Node]]
+    ) -> None:
         self.returned = returned
         self.refills = refills
+        self.stores = stores
 
-    def __call__(self, leaves: Sequence[Any], containers: Sequence[Any]) -> Any:
-        for position, contents in self.refills.items():
-            structure.refill(containers[position], structure.build(contents, leaves, containers))
-        return structure.build(self.returned, leaves, containers)
-
-
-def call_with(
-    function: Callable[..., Any],
-    arguments: Arguments,
-    leaves: Sequence[Any],
-    state: State,
-    weights: Mapping[int, torch.Tensor],
-) -> tuple[Results, list[Any]]:
-    """Call the function with other leaves and weights. Return its results, and their leaves."""
-    args, kwargs = (structure.build(tree, leaves) for tree in arguments.trees)
-    given = Reader()
-    given.read(args, "")
-    given.read(kwargs, "")
-    before = [structure.snapshot(container) for container in given.containers]
-    generators = _generator_states()
-    try:
-        with state.swapped(weights) as changed:
-            returned = function(*args, **kwargs)
-    except BaseException:
-        state.restore()
-        raise
-    if changed:
-        if State(*state.roots).holds_traced_values:
-            state.restore()
-            raise NotCapturableError(f"it stores a tensor or a size in {changed[0]}")
-        raise StateChangedError(changed[0])
-    if generators != _generator_states():
-        raise NotCapturableError("it draws random numbers from outside PyTorch")
-
-    reader = Reader(known=given.containers)
-    tree = reader.read(returned, "the result")
-    refills = {
-        position: reader.read_parts(container, "an argument")
-        for position, container in enumerate(given.containers)
-        if structure.has_changed(container, before[position])
-    }
-    return Results(tree, refills), reader.leaves
+    def __call__(self, leaves: Sequence[Any], containers: list[Any]) -> Any:
+        returned = structure.build(self.returned, leaves, containers)
+        for position, items in self.refills.items():
+            structure.refill(containers[position], structure.build(items, leaves, containers))
+        for container, key, value in self.stores:
+            container[key] = structure.build(value, leaves, containers)
+        return returned
 
 
-def _generator_states() -> Any:
-    _, key, position, *_ = np.random.get_state()
-    return random.getstate(), bytes(key), position  # type: ignore[arg-type]
+class Purpose(enum.Enum):
+    """Of a call. Only the first kind must be one that a guard can check."""
+
+    CAPTURE = enum.auto()
+    EXPORT = enum.auto()
+    # A call for a capture has passed, and is made again where PyTorch has patched `nn.Module`.
+    REPEAT = enum.auto()
+
+
+class WatchedCall:
+    """Calls the function once, with `leaves` for those of the arguments. If it fails, the function
+    is left as it was."""
+
+    def __init__(
+        self,
+        arguments: Arguments,
+        leaves: Sequence[Any],
+        substitutes: Mapping[Any, Any],
+        purpose: Purpose,
+    ) -> None:
+        classes = {
+            id(leaf): type(real) for leaf, real in zip(leaves, arguments.leaves, strict=True)
+        }
+        self.rules = TorchRules(classes, substitutes)
+        self.watcher = Watcher(self.rules, is_lenient=purpose is not Purpose.CAPTURE)
+        self.reads = self.watcher.reads
+        self.depends_on_identities = False
+        self._arguments = arguments
+        self._leaves = leaves
+        self._purpose = purpose
+
+    def run(
+        self,
+        function: Callable[..., Any],
+        new_stand_in: Callable[[torch.Tensor, str], torch.Tensor],
+    ) -> tuple[Results, list[Any]]:
+        """Return its results, and their leaves. `new_stand_in` is asked for each weight."""
+        objects = self.watcher.objects
+        given: list[Any] = []
+        args, kwargs = self._arguments.build(self._leaves, given)
+        before = [structure.snapshot(container) for container in given]
+        for container in given:
+            objects.adopt(container)
+        for path, constant in self._arguments.constants:
+            self.reads.pin(constant, path)
+        weights = WeightMode(self.watcher, new_stand_in)
+        try:
+            returned = self._call(function, args, kwargs, weights)
+            change = next(self.reads.changes(), None) if self._purpose is Purpose.CAPTURE else None
+        except BaseException:
+            self.reads.undo()
+            raise
+        if change:
+            self.reads.undo()
+            raise NotCapturableError(change)
+        changed = [i for i, each in enumerate(given) if structure.has_changed(each, before[i])]
+        self.depends_on_identities = bool(
+            changed or objects.compares_identities or objects.deferred
+        )
+        results, leaves = self._read_results(returned, given, changed)
+        return results, weights.exchanged(leaves)
+
+    def _call(
+        self, function: Callable[..., Any], args: Any, kwargs: Any, weights: WeightMode
+    ) -> Any:
+        watcher, modes = self.watcher, _Modes()
+        try:
+            with weights:
+                returned = watcher.run(function, args, kwargs)
+        except (Stopped, Exception):
+            if watcher.reason is None:
+                raise
+            raise NotCapturableError(watcher.reason) from None
+        finally:
+            has_left_a_mode = modes.restore()
+        if watcher.suspect_error:
+            raise watcher.suspect_error
+        if has_left_a_mode:
+            raise NotCapturableError("it leaves grad mode or autocast changed")
+        return returned
+
+    def _read_results(
+        self, returned: Any, given: list[Any], changed: list[int]
+    ) -> tuple[Results, list[Any]]:
+        objects, reads = self.watcher.objects, self.reads
+        is_for_export = self._purpose is Purpose.EXPORT
+
+        def is_old(item: Any) -> bool:
+            is_known = reads.has_found(item) and not objects.is_fresh(item)
+            return is_known and not is_for_export and not objects.holds_stand_in(item)
+
+        reader = Reader(merges=not is_for_export, is_constant=is_old, known=given)
+        tree = reader.read(returned, "the result")
+        refills = {
+            i: reader.read_parts(structure.items_of(given[i]), "an argument") for i in changed
+        }
+        stores = []
+        for (_, key), (container, value) in objects.deferred.items():
+            path = reads.path_to(reads.path_of(container), key)
+            if reads.depends_on(container, key):
+                raise NotCapturableError(f"it stores a tensor or a size in {path}, and reads it")
+            if not is_for_export:
+                stores.append((container, key, reader.read(value, path)))
+        for path, constant in () if is_for_export else reader.constants:
+            objects.check_text(constant)
+            if objects.layout_of(constant) is not Layout.VALUE and not is_old(constant):
+                raise NotCapturableError(f"{path} is a new {type(constant).__name__} on each call")
+        if objects.has_misread_text:
+            raise RuntimeError("it makes text of a size or a tensor, and then relies on that text")
+        return Results(tree, refills, stores), reader.leaves
+
+
+class _Modes:
+    """Grad mode and autocast, as they are when this is made."""
+
+    def __init__(self) -> None:
+        self._before = self._now()
+
+    def restore(self) -> bool:
+        """Return whether they had changed."""
+        if self._now() == self._before:
+            return False
+        is_grad_enabled, by_device = self._before
+        torch.set_grad_enabled(is_grad_enabled)
+        for device, (is_enabled, dtype) in zip(DEVICE_TYPES, by_device, strict=True):
+            torch.set_autocast_enabled(device, is_enabled)
+            torch.set_autocast_dtype(device, dtype)
+        return True
+
+    @staticmethod
+    def _now() -> tuple[bool, list[tuple[bool, torch.dtype]]]:
+        return torch.is_grad_enabled(), [
+            (torch.is_autocast_enabled(device), torch.get_autocast_dtype(device))
+            for device in DEVICE_TYPES
+        ]

@@ -31,6 +31,8 @@ from supple._torch.values import Value, items_of, map_items, storage_of
 
 aten = torch.ops.aten
 _thread = threading.local()
+# A trace changes some of PyTorch's tables while it runs, so there is one at a time.
+capture_lock = threading.RLock()
 
 
 def is_tracing() -> bool:
@@ -99,7 +101,6 @@ class Tracer(TorchDispatchMode):
         self._sizes = sizes
         recorder.layouts = sizes.layouts
         self._scope = self._outermost = Scope(recorder)
-        self._thread = threading.get_ident()
         self._fakes: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         self._waiting: dict[int, tuple[torch.Tensor, str]] = {}
         self.read: list[torch.Tensor] = []  # The weights that became inputs, in order.
@@ -109,6 +110,8 @@ class Tracer(TorchDispatchMode):
 
     def offer_weight(self, real: torch.Tensor, name: str) -> torch.Tensor:
         """A fake that stands for the weight. It becomes an input if it is ever used."""
+        if id(real) in self._fakes:
+            return self._fakes[id(real)][1]
         fake = self._sizes.weight(real, name)
         self._fakes[id(real)] = (real, fake)
         self._waiting[id(fake)] = (real, name)
@@ -123,10 +126,6 @@ class Tracer(TorchDispatchMode):
             self.read.append(real)
             self._outermost.add_input(name, item)
         return self._scope.value_of(item)
-
-    def is_active(self) -> bool:
-        """Whether the caller is the function that is being traced, and not another thread."""
-        return threading.get_ident() == self._thread
 
     @contextlib.contextmanager
     def region(self) -> Iterator[Scope]:

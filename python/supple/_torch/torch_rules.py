@@ -1,0 +1,165 @@
+"""What PyTorch's objects and functions mean to the watcher of a trace."""
+
+import functools
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch._dispatch.python import no_python_dispatcher
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.autograd.function import FunctionCtx
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils.checkpoint import checkpoint
+
+from supple import _core
+from supple._torch.formulas import SYMBOLIC
+from supple._watch import classes
+from supple._watch.rules import Rules, Treatment, UnsafeError, UnwatchableError
+from supple._watch.watcher import call_watched
+
+# The machinery of tracing. Modules are told by their names, wherever they are installed.
+_OPAQUE = re.compile(
+    r"(supple|sympy|torch\.(compiler|overrides|library|fx\.experimental|_subclasses|_ops|_library"
+    r"|_dispatch|_refs|_prims|_prims_common|_decomp|_meta_registrations|utils\.weak"
+    r"|utils\._python_dispatch|utils\._sympy))(\.|$)"
+)
+_VALUES = (torch.dtype, torch.device, torch.layout, torch.memory_format, torch.finfo, torch.iinfo)
+_NUMBERS = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+_OP_MODULES = ("torch._C._nn", "torch._C._linalg", "torch._C._fft", "torch._C._special")
+# A stand-in has its own, so these would say nothing of the real tensor, or do nothing to it.
+_UNLIKE_THE_REAL = frozenset(
+    """grad _grad grad_fn is_leaf retain_grad retains_grad register_hook backward _version _base
+    register_post_accumulate_grad_hook data_ptr storage untyped_storage _typed_storage is_pinned
+    is_shared share_memory_ is_inference _is_view __class__ __dict__""".split()
+)
+# Every capture checks these modes anyway, or they do not change what a trace computes.
+_MODES = re.compile(
+    r"is_grad_enabled|_set_grad_enabled|get_default_dtype|is_autocast_enabled|set_autocast_\w+"
+    r"|autocast_(in|de)crement_nesting|clear_autocast_cache|_is_autocast_available|_get_tracing_state"
+    r"|_is_tracing|_get_cudnn_enabled|_log_api_usage_once|_has_torch_function\w*|_\w+_sdp_\w+|_get_dispatch_mode"
+    r"|_len_torch_dispatch_stack|_is_torch_function_\w+"
+)
+_QUESTION = re.compile(r"_?(\w+_)?(is|get|has|are)(_|[A-Z])\w*")
+
+
+class TorchRules(Rules):
+    """For one trace. It notes what the guard must check besides the watcher's reads."""
+
+    unnamed_keys = frozenset({"_parameters", "_buffers", "_modules"})
+    stand_in_text = re.compile(r"(?<![a-zA-Z])(s|u|zf|zuf)\d+|FakeTensor|FunctionalTensor")
+
+    def __init__(
+        self, classes_of_arguments: Mapping[int, type], substitutes: Mapping[Any, Any]
+    ) -> None:
+        """The first has the real class of each argument's stand-in, by the stand-in's id."""
+        self.absent_attributes: set[str] = set()  # Asked of a tensor among the arguments.
+        self.heeds_requires_grad = False
+        self.enables_gradients = False
+        self._arguments = classes_of_arguments
+        self._substitutes = {id(function): other for function, other in substitutes.items()}
+        self._substitutes[id(torch._C._InferenceMode)] = _as_grad_mode
+        self._substitutes[id(checkpoint)] = _checkpoint
+
+    def is_opaque(self, module: str) -> bool:
+        return _is_opaque(module)
+
+    def is_value(self, cls: type) -> bool:
+        is_enum = "__entries" in vars(cls)  # As pybind11 makes them.
+        return is_enum or issubclass(cls, (*_VALUES, np.generic, np.dtype, np.ufunc))
+
+    def follows(self, cls: type) -> bool:
+        return issubclass(cls, (torch.Tensor, *SYMBOLIC))
+
+    def stands_for(self, item: Any) -> type | None:
+        cls = type(item)
+        if cls is FakeTensor or cls is FunctionalTensor:
+            return self._arguments.get(id(item), torch.Tensor)
+        return _NUMBERS.get(cls)
+
+    def knows_stand_ins(self, module: str) -> bool:
+        return module.partition(".")[0] == "torch"
+
+    def is_opaque_method(self, module: str, first: Any) -> bool:
+        """Those of symbolic numbers, and the wrappers that PyTorch puts around a mode's."""
+        is_machinery = type(first) in _NUMBERS or issubclass(type(first), TorchDispatchMode)
+        return is_machinery and module in ("torch", "torch._compile", "torch._dynamo.eval_frame")
+
+    def is_made_for_call(self, first: Any) -> bool:
+        return issubclass(type(first), FunctionCtx)
+
+    def read_attribute(self, item: Any, name: str, is_in_class: bool) -> None:
+        if name in _UNLIKE_THE_REAL:
+            kind = UnsafeError if self.stands_for(item) else UnwatchableError
+            raise kind(f"uses a tensor's {name}")
+        self.heeds_requires_grad |= name == "requires_grad"
+        if not is_in_class and id(item) in self._arguments:
+            self.absent_attributes.add(name)
+
+    def write_attribute(self, item: Any, name: str) -> None:
+        if name != "requires_grad":
+            raise UnsafeError(f"sets {name} on a tensor")
+
+    def substitute_for(self, function: Any) -> Callable[..., Any] | None:
+        return self._substitutes.get(id(function))
+
+    def treatment_of(self, function: Any, args: Sequence[Any]) -> Treatment | None:
+        cls = type(function)
+        if issubclass(cls, type):
+            if issubclass(function, torch.Tensor) or _is_opaque(str(function.__module__)):
+                return Treatment.OPERATION
+            return Treatment.PURE if issubclass(function, (*_VALUES, torch.Size)) else None
+        if cls is type(torch.FloatTensor) or (
+            _is_opaque(str(cls.__module__)) and cls is not _core.Program
+        ):
+            return Treatment.OPERATION
+        if cls not in classes.C_FUNCTIONS:
+            return None
+        owner = getattr(function, "__self__", None)
+        home = getattr(function, "__objclass__", None) or type(owner)
+        name, module = function.__name__, str(getattr(function, "__module__", None))
+        if issubclass(home, torch.Generator):
+            raise UnsafeError("sets or reads the state of a random generator")
+        is_op = (
+            function.__qualname__.startswith("_VariableFunctionsClass.") or module in _OP_MODULES
+        )
+        if is_op or issubclass(home, torch._C.TensorBase):
+            return Treatment.OPERATION
+        if issubclass(home, torch.Size):
+            return Treatment.PURE
+        if isinstance(owner, type) and issubclass(owner, FunctionCtx) and name == "apply":
+            if torch.is_grad_enabled():
+                raise UnwatchableError(f"applies {owner.__name__}, which has its own backward")
+            return Treatment.PURE
+        return self._of_setting(name, args) if self.knows_stand_ins(module) else None
+
+    def outside(self, work: Callable[[], Any]) -> Any:
+        with torch._C.DisableTorchFunction(), _disable_current_modes(), no_python_dispatcher():
+            return work()
+
+    def _of_setting(self, name: str, args: Sequence[Any]) -> Treatment | None:
+        self.enables_gradients |= name == "_set_grad_enabled" and args[:1] == [True]
+        if _MODES.fullmatch(name):
+            return Treatment.PURE
+        if not _QUESTION.fullmatch(name):
+            return None
+        return (
+            Treatment.PURE if any(self.follows(type(arg)) for arg in args) else Treatment.QUESTION
+        )
+
+
+@functools.cache
+def _is_opaque(module: str) -> bool:
+    return _OPAQUE.match(module) is not None
+
+
+def _checkpoint(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Its hooks and its copies of the generators' states are followed by the trace for training."""
+    return checkpoint(functools.partial(call_watched, function), *args, **kwargs)
+
+
+def _as_grad_mode(is_inference: bool) -> Any:
+    """In inference mode, PyTorch would skip the layer that breaks its composite ops down."""
+    return torch.no_grad() if is_inference else torch.enable_grad()

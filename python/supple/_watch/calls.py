@@ -1,0 +1,383 @@
+"""What a call does before any Python that it runs is seen, or if it runs none.
+
+A function written in C is let through only if it is known to read nothing but its arguments and to
+change nothing but containers whose changes are recorded.
+"""
+
+import abc
+import builtins
+import contextvars
+import enum
+import functools
+import operator
+import types
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from supple._watch import classes
+from supple._watch.attributes import Attributes
+from supple._watch.classes import Layout
+from supple._watch.objects import Objects
+from supple._watch.reads import ABSENT
+from supple._watch.rules import Treatment, UnsafeError, UnwatchableError
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_PURE_MODULES = _names(
+    "builtins math cmath operator _operator itertools functools _functools collections _collections"
+    " types typing _typing re _sre _struct _string unicodedata _contextvars weakref _weakref numpy"
+)
+# In those modules, these do more than read their arguments.
+_IMPURE = _names(
+    "print input open exec eval compile breakpoint dir __import__ __build_class__ memoryview"
+    " setitem delitem call attrgetter methodcaller proxy pack_into _count_elements fromfile tofile"
+    " iadd iand iconcat ifloordiv ilshift imatmul imod imul ior ipow irshift isub itruediv ixor"
+    " __set__ __delete__ __setstate__ __setattr__ __delattr__ __subclasses__ cache_clear cache_info"
+)
+_RANDOM_MODULES = ("_random", "random", "numpy.random")
+_QUESTIONS = _names("_thread.get_ident posix.getpid sys.getrecursionlimit")
+_HARMLESS = _names("sys.intern sys.exc_info sys.exception builtins.globals builtins.super")
+# These hand on what their arguments hold without looking at it.
+_SHALLOW = _names("iter next list tuple enumerate zip reversed chain islice zip_longest repeat")
+_WHOLE_READS = _names("keys values items copy __iter__ __reversed__")
+_CHANGES = _names(
+    "append insert extend pop popitem remove clear sort reverse update move_to_end add discard"
+    " difference_update intersection_update symmetric_difference_update __init__"
+    " __iadd__ __imul__ __ior__ __iand__ __isub__ __ixor__"
+)
+_CHANGES_BY_KEY = _names("setdefault __setitem__ __delitem__ set reset")
+_READS_BY_NAME = _names("getattr hasattr setattr delattr vars")
+_LRU_CACHE = type(functools.lru_cache(len))
+_BOUND = (types.BuiltinMethodType, types.MethodWrapperType)
+_UNBOUND = (types.MethodDescriptorType, types.WrapperDescriptorType)
+
+
+class Callee(enum.Enum):
+    """What stands between an instruction and the Python functions that it leads to."""
+
+    PYTHON = enum.auto()  # Nothing: their results come straight back.
+    NATIVE = enum.auto()  # C code, which may look into their results.
+    OPAQUE = enum.auto()  # The framework, whose functions they are.
+
+
+@dataclass
+class Site:
+    """A call that is about to be made."""
+
+    instead: Callable[[Any], None]  # Has another function called in the place of the callee.
+    knows_stand_ins: bool
+    constructs: type | None = None  # Set if a new instance of this class goes to an `__init__`.
+
+    def answer(self, value: Any) -> None:
+        self.instead(lambda *args, **kwargs: value)
+
+
+class Calls:
+    def __init__(self, objects: Objects, attributes: Attributes) -> None:
+        self._objects = objects
+        self._attributes = attributes
+        self._reads = objects.reads
+        self._rules = objects.rules
+        self.context_variables: set[contextvars.ContextVar[Any]] = set()
+        objects.check_callback = self._check_callback
+
+    def call(self, function: Any, args: list[Any], kwargs: dict[str, Any], site: Site) -> Callee:
+        cls, objects = type(function), self._objects
+        if substitute := self._rules.substitute_for(function):
+            self._use_all(args, kwargs)
+            site.instead(lambda *_, **__: substitute(*args, **kwargs))
+            return Callee.OPAQUE
+        if cls is types.FunctionType:
+            if not self._rules.is_opaque(str(function.__globals__.get("__name__"))):
+                return Callee.PYTHON
+            self._use_all(args, kwargs)
+            return Callee.OPAQUE
+        if cls is types.MethodType:
+            return self.call(function.__func__, [function.__self__, *args], kwargs, site)
+        if cls is functools.partial:
+            objects.use(function.keywords, deeply=False)
+            return self.call(
+                function.func, [*function.args, *args], function.keywords | kwargs, site
+            )
+        if cls is staticmethod:
+            return self.call(function.__func__, args, kwargs, site)
+        if treatment := self._rules.treatment_of(function, args):
+            return self._treat(treatment, function, args, kwargs)
+        if cls is _LRU_CACHE:
+            return self._cached(function, args, kwargs, site)
+        if cls in _UNBOUND and args:
+            return self._method(function.__objclass__, function.__name__, args, kwargs, site)
+        if cls in _BOUND and (owner := _receiver_of(function)) is not None:
+            base = getattr(function, "__objclass__", None) or classes.native_base(type(owner))
+            return self._method(base, function.__name__, [owner, *args], kwargs, site)
+        method = objects.member(objects.read_class(function), "__call__")
+        if method is ABSENT:
+            return Callee.PYTHON
+        if type(method) is not types.WrapperDescriptorType:
+            return self.call(method, [function, *args], kwargs, site)
+        return self._call_natively(function, args, kwargs, site)
+
+    def check_class(self, item: Any, wanted: Any, site: Site) -> None:
+        """`isinstance(item, wanted)`."""
+        objects = self._objects
+        cls = objects.read_class(item)
+        choices = _choices_in(wanted)
+        for choice in choices:
+            objects.member(objects.read_class(choice), "__instancecheck__")
+        if self._rules.stands_for(item):
+            if not site.knows_stand_ins and any(issubclass(cls, choice) for choice in choices):
+                site.answer(True)
+        elif not classes.is_native(cls):
+            # A class can be registered with an abstract one at any time.
+            for choice in choices:
+                if type(choice) is abc.ABCMeta and not issubclass(cls, choice):
+                    self._reads.probe(f"{cls.__name__}'s bases", issubclass, cls, choice)
+
+    def _call_natively(
+        self, function: Any, args: list[Any], kwargs: dict[str, Any], site: Site
+    ) -> Callee:
+        objects = self._objects
+        if isinstance(function, weakref.ref):
+            self._reads.probe(self._reads.path_of(function), weakref.ref.__call__, function)
+            return Callee.PYTHON
+        if issubclass(type(function), type) and not classes.is_native(function):
+            objects.member(function, "__new__")
+            objects.member(function, "__abstractmethods__")
+            site.constructs = function
+            is_plain = classes.layout_of(function) is Layout.PLAIN
+            if type(objects.member(function, "__init__")) is types.FunctionType or is_plain:
+                function = classes.native_base(function)
+                if _is_pure(*_identity_of(function)) or is_plain:
+                    return Callee.PYTHON
+            function = classes.native_base(function)
+        module, name = _identity_of(function)
+        title = f"{module}.{name}"
+        if title in _HARMLESS:
+            return Callee.PYTHON
+        if title in _QUESTIONS:
+            return self._treat(Treatment.QUESTION, function, args, kwargs)
+        if not _is_pure(module, name):
+            raise _refusal(module, name)
+        if self._built_in(function, args, site):
+            return Callee.PYTHON
+        if name in _SHALLOW or (function in classes.DICTS[:2] and _are_dicts(args)):
+            for argument in args[:1] if function is next else args:
+                objects.use(argument, deeply=False)
+            return Callee.PYTHON if function is next else Callee.NATIVE
+        if function is functools.partial or _is_exception(function):
+            return Callee.PYTHON
+        return self._treat(Treatment.PURE, function, args, kwargs)
+
+    def _built_in(self, function: Any, args: list[Any], site: Site) -> bool:
+        """Follow those that read less than all of their arguments, and say whether it is one."""
+        objects = self._objects
+        match (function, *args):
+            case (builtins.len | builtins.bool, item):
+                objects.measure(item)
+            case (builtins.isinstance, item, wanted):
+                self.check_class(item, wanted, site)
+            case (builtins.issubclass, _, _):
+                pass
+            case (builtins.callable, item):
+                objects.member(objects.read_class(item), "__call__")
+            case (builtins.type, item):
+                cls = objects.read_class(item)
+                if cls is not type(item) and not site.knows_stand_ins:
+                    site.answer(cls)
+            case (builtins.id, item):
+                objects.identify(item)
+            case (builtins.vars, item):
+                self._attributes.read_dict(item)
+            case (builtins.getattr | builtins.hasattr, owner, str(name), *_):
+                if (value := self._attributes.read(owner, name)) is not ABSENT:
+                    site.answer(value if function is getattr else True)
+            case (builtins.setattr | builtins.delattr, owner, str(name), *value):
+                if self._attributes.write(owner, name, *value):
+                    site.answer(None)
+            case (operator.getitem, container, key):
+                objects.read_item(container, key)
+            case _:
+                return False
+        return True
+
+    def _method(
+        self, base: type, name: str, args: list[Any], kwargs: dict[str, Any], site: Site
+    ) -> Callee:
+        objects = self._objects
+        owner, *rest = args
+        if name == "__getattribute__" and len(rest) == 1:
+            if (value := self._attributes.read_natively(owner, rest[0], base)) is not ABSENT:
+                site.answer(value)
+        elif name in ("__setattr__", "__delattr__") and rest:
+            if self._attributes.write_natively(owner, rest[0], (*rest, ABSENT)[1], base):
+                site.answer(None)
+        elif name in ("__instancecheck__", "__subclasscheck__"):
+            objects.read_class(args[-1])
+        elif name == "__call__":
+            if base is type or base is weakref.ref:
+                return self._call_natively(owner, rest, kwargs, site)
+            return self.call(owner, rest, kwargs, site)
+        elif base is contextvars.ContextVar:
+            # A run has a context of its own, so no other code sees what it sets there.
+            self._reads.probe(owner.name, owner.get, ABSENT)
+            self.context_variables.add(owner)
+        elif base in (*classes.DICTS, list, set):
+            self._container_method(name, owner, rest, kwargs, site)
+            return Callee.NATIVE
+        elif base is types.GeneratorType or (base is object and name == "__init__"):
+            objects.touch(owner)
+        elif name != "__get__":
+            if objects.layout_of(owner) is Layout.HIDDEN and not objects.is_fresh(owner):
+                objects.publish([*rest, *kwargs.values()], objects.describe(owner))
+            if not _is_pure(str(base.__module__), name) and not self._rules.is_value(base):
+                raise _refusal(str(base.__module__), f"{base.__name__}.{name}")
+            if name in ("__eq__", "__ne__", "startswith", "endswith", "split"):
+                objects.check_text(owner)
+            return self._treat(Treatment.PURE, None, args, kwargs)
+        return Callee.PYTHON
+
+    def _container_method(
+        self, name: str, owner: Any, args: list[Any], kwargs: dict[str, Any], site: Site
+    ) -> None:
+        objects = self._objects
+        is_dict = objects.layout_of(owner) is Layout.DICT
+        match (name, *args):
+            case ("__len__",):
+                objects.measure(owner)
+            case ("__getitem__", key):
+                objects.read_item(owner, key)
+            case ("__contains__", item):
+                objects.read_membership(owner, item)
+            case ("get", key, *_):
+                objects.read_entry(owner, key)
+            case ("__setitem__" | "__delitem__", key, *value):
+                if objects.write_item(owner, key, *value):
+                    site.answer(None)
+            case ("setdefault" | "pop", key, *value) if is_dict:
+                objects.read_entry(owner, key)
+                if dict.__contains__(owner, key) == (name == "pop"):
+                    objects.change(owner, value)
+            case ("add" | "discard", item):
+                objects.read_membership(owner, item)
+                if not objects.is_fresh(owner) and (item in owner) == (name == "discard"):
+                    objects.change(owner, [item])
+            case _ if name in _WHOLE_READS:
+                objects.use(owner, deeply=False)
+            case _ if name in _CHANGES:
+                if name in ("remove", "sort"):
+                    objects.use(owner)
+                for argument in () if name in ("append", "insert") else args:
+                    objects.use(argument, deeply=name != "extend" and not _are_dicts([argument]))
+                objects.change(owner, [*args, *kwargs.values()])
+            case _:
+                self._use_all([owner, *args], kwargs)
+
+    def _treat(
+        self, treatment: Treatment, function: Any, args: list[Any], kwargs: dict[str, Any]
+    ) -> Callee:
+        self._use_all(args, kwargs)
+        if treatment is Treatment.OPERATION:
+            return Callee.OPAQUE
+        if treatment is Treatment.QUESTION:
+            shown = ", ".join(map(repr, args))
+            self._reads.probe(
+                f"{'.'.join(_identity_of(function))}({shown})", function, *args, **kwargs
+            )
+        for argument in args:
+            if self._objects.layout_of(argument) is Layout.PLAIN:
+                self._objects.use_attributes(argument)
+        return Callee.NATIVE
+
+    def _cached(self, function: Any, args: list[Any], kwargs: dict[str, Any], site: Site) -> Callee:
+        """It is called for real, so that the cache keeps no stand-in, and again before each use."""
+        objects, name = self._objects, getattr(function, "__qualname__", "a cache")
+        for argument in (*args, *kwargs.values()):
+            hash(argument)
+            if objects.holds_stand_in(argument):
+                raise UnsafeError(f"gives a tensor to {name}, which would keep it")
+            if objects.is_fresh(argument) and objects.layout_of(argument) is not Layout.FROZEN:
+                raise UnwatchableError(f"gives {objects.describe(argument)} to {name}")
+        ask = functools.partial(self._reads.probe, f"{name}()", function, *args, **kwargs)
+        site.answer(self._rules.outside(ask))
+        return Callee.PYTHON
+
+    def _use_all(self, args: list[Any], kwargs: dict[str, Any]) -> None:
+        for argument in (*args, *kwargs.values()):
+            self._objects.use(argument)
+
+    def _check_callback(self, function: Any) -> None:
+        """C code may call it, with arguments that are never seen."""
+        cls = type(function)
+        if cls in (types.MethodType, staticmethod, classmethod):
+            self._check_callback(function.__func__)
+        elif cls is functools.partial:
+            self._objects.use((function.func, function.args, function.keywords))
+        elif issubclass(cls, type) and not classes.is_native(function):
+            self._objects.read_operators(function)
+        elif cls is not types.FunctionType:
+            treatment = self._rules.treatment_of(function, ())
+            module, name = _identity_of(function)
+            is_method = cls in _UNBOUND or (cls in _BOUND and _receiver_of(function) is not None)
+            is_harmless = _is_pure(module, name) and name not in (
+                _CHANGES | _CHANGES_BY_KEY if is_method else _READS_BY_NAME
+            )
+            if treatment is Treatment.QUESTION or not (treatment or is_harmless):
+                raise _refusal(module, name)
+            if cls in _BOUND and (owner := _receiver_of(function)) is not None:
+                self._objects.use(owner)
+
+
+def _receiver_of(function: Any) -> Any:
+    """The object that a function written in C is a method of, or None."""
+    owner = function.__self__
+    if type(function) is types.MethodWrapperType:
+        return owner
+    if issubclass(type(owner), type):
+        # It is a method of all classes, or else one that this class has for itself.
+        is_of_all = type(vars(type).get(function.__name__)) is types.MethodDescriptorType
+        return owner if is_of_all else None
+    return None if function.__module__ or issubclass(type(owner), types.ModuleType) else owner
+
+
+def _identity_of(function: Any) -> tuple[str, str]:
+    """The module and the name of something written in C that can be called."""
+    cls = type(function)
+    if cls in _UNBOUND:
+        home = function.__objclass__
+    elif cls in _BOUND and not getattr(function, "__module__", None):
+        owner = function.__self__
+        home = classes.native_base(owner if issubclass(type(owner), type) else type(owner))
+    else:
+        home = function if cls in _BOUND or issubclass(cls, type) else cls
+    return str(home.__module__), str(getattr(function, "__name__", cls.__name__))
+
+
+def _is_pure(module: str, name: str) -> bool:
+    is_known = module.partition(".")[0] in _PURE_MODULES and not module.startswith(_RANDOM_MODULES)
+    return is_known and name not in _IMPURE
+
+
+def _refusal(module: str, name: str) -> UnwatchableError:
+    if module.startswith(_RANDOM_MODULES) or name == "urandom":
+        return UnsafeError("draws random numbers from outside PyTorch")
+    return UnwatchableError(f"calls {name if module == 'builtins' else f'{module}.{name}'}")
+
+
+def _choices_in(wanted: Any) -> list[type]:
+    if isinstance(wanted, tuple | types.UnionType):
+        parts = wanted if isinstance(wanted, tuple) else wanted.__args__
+        return [choice for part in parts for choice in _choices_in(part)]
+    return [wanted] if isinstance(wanted, type) else []
+
+
+def _are_dicts(args: list[Any]) -> bool:
+    return all(issubclass(type(argument), dict) for argument in args)
+
+
+def _is_exception(function: Any) -> bool:
+    return issubclass(type(function), type) and issubclass(function, BaseException)
