@@ -128,6 +128,31 @@ def test_each_call_has_its_effects_once(capsys):
     assert [type(y) for y in outputs.queue] == [torch.Tensor] * 3
 
 
+def test_a_warning_is_given_by_each_compiled_call():
+    model = nn.Softmax()
+    fast = supple.compile(model)
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="Implicit dimension") as caught:
+            assert_like_eager(fast, model, randn(2, 3))
+        assert len(caught) == 2
+
+
+def test_arguments_that_are_looked_up_among_old_objects():
+    class Token:
+        pass
+
+    known, x = Token(), randn(2)
+    by_object, by_id = {known: 2.0}, {id(known): 3.0, id(x): 5.0}
+    for f in [
+        lambda x, token: x * by_object.get(token, 1.0),
+        lambda x, token: x * by_id.get(id(token), 1.0) * by_id.get(id(x), 1.0),
+        lambda x, token: x * (id(token) == min(by_id, key=by_id.get)),
+    ]:
+        fast = supple.compile(f)
+        for args in [(randn(2), Token()), (x, known), (x, Token())]:
+            torch.testing.assert_close(fast(*args), f(*args))
+
+
 def test_arguments_and_results_of_other_kinds():
     class Tagged(torch.Tensor):
         pass
@@ -152,6 +177,15 @@ def test_modes_that_look_at_each_op_see_them():
     with FlopCounterMode(display=False) as counter:
         fast(x)
     assert counter.get_total_flops() == 2 * 2 * 3 * 4
+    totals = []
+
+    def counted(x):
+        with FlopCounterMode(display=False) as inner:
+            model(x)
+        totals.append(inner.get_total_flops())
+
+    supple.compile(counted)(x)
+    assert totals == [2 * 2 * 3 * 4]
     with torch.device("cpu"):
         assert_like_eager(fast, model, x)
 

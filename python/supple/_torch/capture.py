@@ -139,7 +139,7 @@ def capture_inference(trace: Trace, threads: int) -> Capture:
 def _shortcut(results: Results, outputs: Outputs, finish: Any) -> Any:
     """One tensor, or a tuple of them, needs no Python to put it together."""
     tree = results.returned
-    if results.refills or results.stores or not outputs.are_direct:
+    if results.refills or results.stores or results.warnings or not outputs.are_direct:
         return finish
     if tree.kind is Kind.LEAF:
         return None

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from supple import _frames
 from supple._torch import packed_sequences, recurrent_layers
 from supple._torch.layouts import Layouts, Need
 from supple._torch.trace import NotCapturableError
+from supple._watch.watcher import call_watched
 
 _CONVERSIONS = {"bfloat16", "cpu", "cuda", "double", "float", "half", "to"}
 _RESHAPES = {"flatten", "reshape", "reshape_as", "view", "view_as"}
@@ -48,14 +49,14 @@ class Interception(TorchFunctionMode):
             return False
         x = args[0] if args else kwargs.get("input")
         if not isinstance(x, Tensor) or x.layout != torch.strided:
-            return func(*args, **kwargs)
+            return _call(func, args, kwargs)
         if name in ("__getitem__", "__setitem__"):
             return func(*_with_axes_for_flags(x, args[1]), *args[2:])
         if (name in _READS or name in _ADDRESSES) and _frames.is_users(_caller()):
             if name in _ADDRESSES:
                 raise NotCapturableError(f"it looks at a tensor's memory, through {name}")
             self._layouts.note_read(x, _READS[name], of_offset=name == "storage_offset")
-        result = func(*args, **kwargs)
+        result = _call(func, args, kwargs)
         if isinstance(result, Tensor) and result.dtype == x.dtype:
             self._note_choice(name, x, result, kwargs)
         return result
@@ -67,6 +68,12 @@ class Interception(TorchFunctionMode):
             self._layouts.note_reshape(x, result)
         elif name in _CONVERSIONS and "memory_format" in kwargs and not kwargs.get("copy"):
             self._layouts.note_conversion(x, result)
+
+
+def _call(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """One that is written in Python reads names that a user may patch."""
+    is_python = isinstance(func, FunctionType)
+    return call_watched(func, *args, **kwargs) if is_python else func(*args, **kwargs)
 
 
 def _name_of(func: Callable[..., Any]) -> str:

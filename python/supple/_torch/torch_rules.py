@@ -11,6 +11,7 @@ from torch._dispatch.python import no_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd.function import FunctionCtx
+from torch.utils._device import DeviceContext
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils.checkpoint import checkpoint
 
@@ -71,7 +72,12 @@ class TorchRules(Rules):
         return is_enum or issubclass(cls, (*_VALUES, np.generic, np.dtype, np.ufunc))
 
     def follows(self, cls: type) -> bool:
-        return issubclass(cls, (torch.Tensor, *SYMBOLIC))
+        if issubclass(cls, (torch.Tensor, *SYMBOLIC)):
+            return True
+        sees_ops = hasattr(cls, "__torch_function__") or hasattr(cls, "__torch_dispatch__")
+        if sees_ops and cls is not DeviceContext and not _is_opaque(cls.__module__):
+            raise UnwatchableError(f"uses a {cls.__name__}, which looks at each op")
+        return False
 
     def stands_for(self, item: Any) -> type | None:
         cls = type(item)

@@ -3,6 +3,7 @@
 import enum
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -85,15 +86,14 @@ def argument_names(function: Callable[..., Any]) -> list[str]:
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
+@dataclass
 class Results:
-    """What a call returned, and what it left in its arguments' containers and in other dicts."""
+    """What a call returned, and what else each call must do."""
 
-    def __init__(
-        self, returned: Node, refills: dict[int, Node], stores: list[tuple[Any, Any, Node]]
-    ) -> None:
-        self.returned = returned
-        self.refills = refills
-        self.stores = stores
+    returned: Node
+    refills: dict[int, Node]  # The new items of the arguments' containers, by their positions.
+    stores: list[tuple[dict[Any, Any], Any, Node]]  # Each dict, a key, and what goes there.
+    warnings: list[Callable[[], None]]
 
     def __call__(self, leaves: Sequence[Any], containers: list[Any]) -> Any:
         returned = structure.build(self.returned, leaves, containers)
@@ -101,6 +101,8 @@ class Results:
             structure.refill(containers[position], structure.build(items, leaves, containers))
         for container, key, value in self.stores:
             container[key] = structure.build(value, leaves, containers)
+        for warn in self.warnings:
+            warn()
         return returned
 
 
@@ -213,7 +215,7 @@ class WatchedCall:
                 raise NotCapturableError(f"{path} is a new {type(constant).__name__} on each call")
         if objects.has_misread_text:
             raise RuntimeError("it makes text of a size or a tensor, and then relies on that text")
-        return Results(tree, refills, stores), reader.leaves
+        return Results(tree, refills, stores, objects.warnings), reader.leaves
 
 
 class _Modes:

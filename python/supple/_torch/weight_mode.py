@@ -3,7 +3,6 @@
 The model itself keeps its real weights, so other threads can go on using it.
 """
 
-import types
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +10,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from supple._watch.events import call_unheard
-from supple._watch.watcher import Watcher, call_watched
+from supple._watch.watcher import Watcher
 
 
 class WeightMode(TorchFunctionMode):
@@ -29,14 +28,11 @@ class WeightMode(TorchFunctionMode):
         self, function: Any, classes: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         args, kwargs = call_unheard(self.exchanged, (args, kwargs or {}))
-        if isinstance(function, types.FunctionType):
-            result = call_watched(function, *args, **kwargs)
-        else:
-            try:
-                result = call_unheard(function, *args, **kwargs)
-            except Exception as error:
-                self._watcher.suspect_error = error
-                raise
+        try:
+            result = call_unheard(function, *args, **kwargs)
+        except Exception as error:
+            self._watcher.suspect_error = error
+            raise
         # `weight.add_(1)` is the weight itself, which the model may store back.
         return self._reals.get(id(result), result)
 

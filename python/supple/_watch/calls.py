@@ -11,6 +11,7 @@ import enum
 import functools
 import operator
 import types
+import warnings
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -69,6 +70,7 @@ class Callee(enum.Enum):
 class Site:
     """A call that is about to be made."""
 
+    frame: types.FrameType
     instead: Callable[[Any], None]  # Has another function called in the place of the callee.
     knows_stand_ins: bool
     constructs: type | None = None  # Set if a new instance of this class goes to an `__init__`.
@@ -108,6 +110,9 @@ class Calls:
             return self.call(function.__func__, args, kwargs, site)
         if treatment := self._rules.treatment_of(function, args):
             return self._treat(treatment, function, args, kwargs)
+        if function is warnings.warn:
+            self._defer_warning(site, *args, **kwargs)
+            return Callee.PYTHON
         if cls is _LRU_CACHE:
             return self._cached(function, args, kwargs, site)
         if cls in _UNBOUND and args:
@@ -281,8 +286,6 @@ class Calls:
         self, treatment: Treatment, function: Any, args: list[Any], kwargs: dict[str, Any]
     ) -> Callee:
         self._use_all(args, kwargs)
-        if treatment is Treatment.OPERATION:
-            return Callee.OPAQUE
         if treatment is Treatment.QUESTION:
             shown = ", ".join(map(repr, args))
             self._reads.probe(
@@ -291,7 +294,7 @@ class Calls:
         for argument in args:
             if self._objects.layout_of(argument) is Layout.PLAIN:
                 self._objects.use_attributes(argument)
-        return Callee.NATIVE
+        return Callee.OPAQUE if treatment is Treatment.OPERATION else Callee.NATIVE
 
     def _cached(self, function: Any, args: list[Any], kwargs: dict[str, Any], site: Site) -> Callee:
         """It is called for real, so that the cache keeps no stand-in, and again before each use."""
@@ -305,6 +308,25 @@ class Calls:
         ask = functools.partial(self._reads.probe, f"{name}()", function, *args, **kwargs)
         site.answer(self._rules.outside(ask))
         return Callee.PYTHON
+
+    def _defer_warning(
+        self, site: Site, message: Any, category: Any = None, stacklevel: int = 1
+    ) -> None:
+        if type(message) is not str:
+            raise UnwatchableError("calls warnings.warn")
+        self._objects.check_text(message)
+        frame = site.frame
+        for _ in range(stacklevel - 1):
+            frame = frame.f_back or frame
+        namespace = frame.f_globals
+        place = (frame.f_code.co_filename, frame.f_lineno, namespace.get("__name__"))
+
+        def warn() -> None:
+            registry = namespace.setdefault("__warningregistry__", {})
+            warnings.warn_explicit(message, category or UserWarning, *place, registry)
+
+        self._objects.warnings.append(warn)
+        site.answer(None)
 
     def _use_all(self, args: list[Any], kwargs: dict[str, Any]) -> None:
         for argument in (*args, *kwargs.values()):

@@ -207,8 +207,7 @@ class Instructions:
             objects.change(left, [right])
 
     def _compare(self, step: Step) -> None:
-        for operand in step.operands(2):
-            self._objects.compare(operand)
+        self._objects.compare_pair(*step.operands(2))
 
     def _contains(self, step: Step) -> None:
         self._objects.read_membership(step.operand(1), step.operand(2))
@@ -246,7 +245,9 @@ class Instructions:
 
     def _match_class(self, step: Step) -> None:
         subject, cls, names = step.operands(3)
-        self.calls.check_class(subject, cls, Site(_cannot_replace, knows_stand_ins=False))
+        self.calls.check_class(
+            subject, cls, Site(step.frame, _cannot_replace, knows_stand_ins=False)
+        )
         by_position = self._objects.member(cls, "__match_args__")
         for name in (
             *names,
@@ -308,7 +309,7 @@ class Instructions:
             self._make_call(step, count, function, list(given), kwargs)
             return
         # Taking its items now could run Python unwatched, so C code is taken to read them all.
-        step.site = Site(_cannot_replace, knows_stand_ins=True)
+        step.site = Site(step.frame, _cannot_replace, knows_stand_ins=True)
         target = function.__func__ if type(function) is types.MethodType else function
         if self._objects.layout_of(target) is Layout.PLAIN:
             target = self._objects.member(self._objects.read_class(target), "__call__")
@@ -320,7 +321,7 @@ class Instructions:
         self, step: Step, depth: int, function: Any, args: list[Any], kwargs: dict[str, Any]
     ) -> None:
         knows_stand_ins = self._objects.rules.knows_stand_ins(step.module())
-        step.site = Site(lambda other: step.replace(depth, other), knows_stand_ins)
+        step.site = Site(step.frame, lambda other: step.replace(depth, other), knows_stand_ins)
         step.callee = self.calls.call(function, args, kwargs, step.site)
 
 

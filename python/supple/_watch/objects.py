@@ -19,6 +19,7 @@ from supple._watch.rules import ChangeError, Rules, UnsafeError, UnwatchableErro
 
 _MRO = vars(type)["__mro__"]
 _SIMPLE_KEYS = (str, int, bool, float, bytes, type(None))
+_BY_ID = "knows an object by its id"
 _RUNNING = (types.GeneratorType, types.FrameType, types.TracebackType, types.FunctionType)
 
 
@@ -36,7 +37,11 @@ class Objects:
         self.compares_identities = False
         self.stand_in_text: re.Pattern[str] | None = None  # Set once a stand-in is made into text.
         self.has_misread_text = False
+        self.warnings: list[
+            Callable[[], None]
+        ] = []  # Left for the caller to give, like the stores.
         self._fresh: dict[int, Any] = {}
+        self._own_ids: set[int] = set()  # Those that `id` has given for the run's own objects.
         self._layouts: dict[type, Layout] = {}
         self._members: dict[tuple[type, str], Any] = {}
         self._operators_read: set[type] = set()
@@ -151,6 +156,12 @@ class Objects:
             self.reads.instance(item, attributes)
             self.reads.whole(attributes)
 
+    def compare_pair(self, left: Any, right: Any) -> None:
+        if self._is_own_id(left) != self._is_own_id(right):
+            raise UnwatchableError(_BY_ID)
+        self.compare(left)
+        self.compare(right)
+
     def compare(self, item: Any) -> None:
         self.use(item)
         self.check_text(item)
@@ -178,6 +189,7 @@ class Objects:
         """Which object it is matters."""
         if self.is_fresh(item) or self.rules.stands_for(item):
             self.compares_identities = True
+            self._own_ids.add(id(item))
         elif self.layout_of(item) is Layout.FOLLOWED:
             self.reads.pin(item)
 
@@ -202,7 +214,7 @@ class Objects:
         self.compare(key)
         if self.is_fresh(container):
             return
-        if _is_simple(key):
+        if self._is_lasting(key):
             self.reads.entry(container, key)
         else:
             self._read_all(container, Layout.DICT)
@@ -213,12 +225,15 @@ class Objects:
             self.read_membership(classes.behind(container), item)
         elif layout is Layout.DICT:
             self.read_entry(container, item)
-        elif layout is Layout.SET and _is_simple(item) and not self.is_fresh(container):
+        elif layout is Layout.SET and not self.is_fresh(container) and self._is_lasting(item):
             self.compare(item)
             self.reads.probe(self.reads.path_of(container), set.__contains__, container, item)
         else:
             self.compare(container)
             self.compare(item)
+            if self._is_own_id(item) and not self.is_fresh(container):
+                raise UnwatchableError(_BY_ID)
+            self.compares_identities |= self.is_fresh(item)
 
     def write_item(self, container: Any, key: Any, value: Any = ABSENT) -> bool:
         """Store or delete. Return whether it is deferred, and so must not be made."""
@@ -274,6 +289,20 @@ class Objects:
     def describe(self, item: Any) -> str:
         path, kind = self.reads.path_of(item), type(item).__name__
         return f"the {kind} {path}" if path else f"a {kind}"
+
+    def _is_own_id(self, item: Any) -> bool:
+        """Whether it is the address of an object that a real run would have elsewhere."""
+        return type(item) is int and item in self._own_ids
+
+    def _is_lasting(self, key: Any) -> bool:
+        """Whether a later run would look for this very key among old ones."""
+        if type(key) is tuple:
+            return all(map(self._is_lasting, key))
+        if self._is_own_id(key):
+            raise UnwatchableError(_BY_ID)
+        if self.is_fresh(key):
+            self.identify(key)
+        return _is_simple(key) and not self.is_fresh(key)
 
     def _fill_default(self, container: collections.defaultdict[Any, Any], key: Any) -> None:
         if dict.__contains__(container, key):
