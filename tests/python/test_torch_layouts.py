@@ -1,7 +1,5 @@
 """Views, copies and strides are eager's, however an input lies in memory and whatever its sizes."""
 
-import re
-
 import pytest
 import torch
 from torch.utils import _pytree as pytree
@@ -44,9 +42,7 @@ def outcome(function, make):
     memory, x = make()
     try:
         results = pytree.tree_leaves(function(x))
-    except RuntimeError as error:
-        if isinstance(error, supple.Error):
-            raise
+    except RuntimeError:
         return "an error"
     tensors = [x, *(r for r in results if torch.is_tensor(r) and r.numel())]
     places = [t.untyped_storage().data_ptr() for t in tensors]
@@ -58,13 +54,9 @@ def outcome(function, make):
 def assert_always_like_eager(function, inputs):
     fast = supple.compile(function)
     for name in inputs:
-        try:
-            got = outcome(fast, inputs[name])
-        except supple.Error as error:
-            if not re.search("lies in memory|reads the stride", str(error)) or name == "plain":
-                raise
-            continue
-        assert got == outcome(function, inputs[name]), name
+        with counting() as grown:
+            assert outcome(fast, inputs[name]) == outcome(function, inputs[name]), name
+        assert name != "plain" or grown["eager_calls"] == 0
 
 
 def write_to_the_source(x):
@@ -127,6 +119,6 @@ def test_one_capture_serves_where_nobody_can_tell_a_copy_from_a_view():
 
     fast = supple.compile(f)
     with counting() as grown:
-        for name in MATRICES.keys() - {"transposed", "windows", "empty"}:
+        for name in [name for name in MATRICES if name not in ("transposed", "windows", "empty")]:
             assert outcome(fast, MATRICES[name]) == outcome(f, MATRICES[name]), name
     assert (grown["captures"], grown["eager_calls"]) == (1, 0)
