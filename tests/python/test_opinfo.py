@@ -35,7 +35,7 @@ FALLBACK = """
     special.chebyshev_polynomial_w special.hermite_polynomial_he special.modified_bessel_k0
     special.scaled_modified_bessel_k1 special.shifted_chebyshev_polynomial_t svd svd_lowrank
 """.split()
-WORST = {"native": NATIVE, "fallback": FALLBACK}
+WORST = {"native": NATIVE, "fallback": FALLBACK, "eager": ["corrcoef"]}
 
 
 @pytest.mark.parametrize(("name", "worst"), [(n, worst) for worst in WORST for n in WORST[worst]])

@@ -24,10 +24,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections")
 
 
 @pytest.fixture(autouse=True)
-def seeded(monkeypatch):
+def seeded():
     torch.manual_seed(0)
-    # It would note that a trace has put stand-ins in the place of the weights.
-    monkeypatch.setattr(nn.RNNBase, "_update_flat_weights", lambda self: None)
 
 
 def assert_native(grown):

@@ -13,6 +13,7 @@ from supple._torch.host import warn_of
 from supple._torch.sizes import Generality
 from supple._torch.trace import Arguments, NotCapturableError, Purpose, argument_names
 from supple._torch.tracer import capture_lock
+from supple._torch.unit_sizes import admit_unit_sizes
 
 
 def export(
@@ -22,6 +23,12 @@ def export(
 
     def attempt(generality: Generality) -> tuple[Program, list[str]]:
         trace = _settled_trace(model, arguments, generality)
+
+        def retrace(leaves: list[Any]) -> Trace:
+            others = Arguments(*arguments.build(leaves), argument_names(model), merges=False)
+            return _settled_trace(model, others, generality)
+
+        admit_unit_sizes(trace, arguments.leaves, retrace)
         recorder = trace.recorder
         recorder.outputs = trace.leaves
         if not trace.leaves:
