@@ -63,6 +63,10 @@ bool Guard::match(nb::handle object, const Step*& next, Leaves& leaves) const {
     leaves.containers.push_back(nb::none());
     return step.count == 0 || mismatch();
   }
+  if (step.kind == Kind::passed) {
+    leaves.containers.push_back(nb::borrow(object));
+    return object.is(step.value) || object.type().is(step.value) || mismatch();
+  }
   if (!object.type().is(step.value)) return mismatch();
   if (step.kind == Kind::leaf) {
     leaves.inputs.push_back({nb::borrow(object)});

@@ -36,6 +36,7 @@ class Guard {
     object,
     same_leaf,
     same_container,
+    passed,
   };
 
   struct Step {

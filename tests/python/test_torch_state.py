@@ -165,6 +165,21 @@ def test_an_argument_that_is_a_part_of_the_model():
     torch.testing.assert_close(fast(anchor.clone(), log), 1 - anchor)
 
 
+def test_foreign_objects_beside_the_tensors_matter_only_if_they_are_read():
+    def batch(rows):
+        made = collections.UserDict(x=randn(rows))
+        made.encodings = [collections.deque() for _ in range(rows)]
+        return made
+
+    passes = supple.compile(lambda batch: (batch["x"] + 1, batch.encodings))
+    counts = supple.compile(lambda batch: batch["x"] * 0 + len(batch.encodings))
+    with counting() as grown:
+        for given in map(batch, (2, 3, 4)):
+            assert passes(given)[1] is given.encodings
+    assert (grown["captures"], grown["eager_calls"]) == (1, 0)
+    assert [counts(batch(rows))[0] for rows in (2, 3)] == [2, 3]
+
+
 def test_what_is_asked_of_a_tensor_gets_the_real_ones_answer():
     def f(x):
         length = x.shape[0]

@@ -98,6 +98,8 @@ class Causes:
             return _change(path, str(self._inputs[node.value][1]["type"]), found)
         if node.kind in (Kind.SAME_LEAF, Kind.SAME_CONTAINER):
             return f"{path} is no longer the same object as an earlier argument"
+        if node.kind is Kind.PASSED:
+            return _change(path, "list", found)
         if node.kind is Kind.CONSTANT or type(found) is not node.value:
             before = _brief(node.value) if node.kind is Kind.CONSTANT else node.value.__name__
             return _change(path, before, found)

@@ -14,7 +14,7 @@ from supple._torch import structure
 from supple._torch.structure import Kind, Node
 from supple._torch.trace import Arguments, NotCapturableError, WatchedCall
 from supple._torch.values import DEVICE_TYPES
-from supple._watch.reads import ABSENT, Contents, is_same
+from supple._watch.reads import ABSENT, Contents, Reads, is_same
 
 _COMPARED_BY_VALUE = (slice, np.generic, torch.device)
 
@@ -32,7 +32,9 @@ class Description:
         self.input_count = first + len(weights)
         # The arguments' trees in preorder: each node's kind, its constant, type or position, its
         # keys, and whether the steps of its `__dict__` follow.
-        self.pattern = [step for tree in arguments.trees for step in _steps(tree, arguments.leaves)]
+        self.pattern = [
+            step for tree in arguments.trees for step in _steps(tree, arguments.leaves, reads)
+        ]
         self.modes = modes()
         # A weight that was found in just one entry is looked up there on each call, so that another
         # may take its place. Any other is held.
@@ -46,11 +48,12 @@ class Description:
         self.fields = [(read.owner, read.descriptor, read.value) for read in reads.fields.values()]
         self.probes = [(read.ask, read.value) for read in reads.probes.values()]
         # Objects that the trace told apart from its arguments, which were stand-ins and copies.
+        constants = {id(constant) for _, constant in arguments.constants}
         self.not_arguments = [
             item
             for item in (reads.found() if call.depends_on_identities else ())
             if (isinstance(item, torch.Tensor) and id(item) not in places)
-            or structure.has_parts(item)
+            or (structure.has_parts(item) and id(item) not in constants)
         ]
         self.absent_attributes = sorted(call.rules.absent_attributes)
         self.heeds_requires_grad = (
@@ -97,11 +100,15 @@ def _default_device() -> Any:
     return tuple(str(mode.device) for mode in stack) or None
 
 
-def _steps(node: Node, leaves: Sequence[Any]) -> list[tuple[int, Any, tuple[Any, ...], bool]]:
+def _steps(
+    node: Node, leaves: Sequence[Any], reads: Reads
+) -> list[tuple[int, Any, tuple[Any, ...], bool]]:
     value = type(leaves[node.value]) if node.kind is Kind.LEAF else node.value
+    if node.kind is Kind.PASSED and id(value) not in reads.contents:
+        value = list  # It was never read, so any will do.
     inner = [*node.children, *filter(None, [node.attributes])]
     steps = [(int(node.kind), value, node.keys, node.attributes is not None)]
-    return steps + [step for child in inner for step in _steps(child, leaves)]
+    return steps + [step for child in inner for step in _steps(child, leaves, reads)]
 
 
 def _contents(read: Contents, places: dict[int, int]) -> tuple[Any, ...]:

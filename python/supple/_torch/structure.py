@@ -40,6 +40,7 @@ class Kind(enum.IntEnum):
     OBJECT = 4
     SAME_LEAF = 5  # A tensor that was met before.
     SAME_CONTAINER = 6  # A container that was, by its position among them.
+    PASSED = 7  # A list of objects that cannot be copied or compared. The trace gets the real one.
 
 
 @dataclass
@@ -78,6 +79,17 @@ def _hides_tensors(item: Any, depth: int = 3) -> bool:
     return any(isinstance(part, torch.Tensor) or _hides_tensors(part, depth - 1) for part in parts)
 
 
+def _are_foreign(items: list[Any]) -> bool:
+    """Such as the encodings that a tokenizer puts beside its tensors, which are new on each call."""
+    return bool(items) and all(
+        classes.layout_of(type(item)) is classes.Layout.HIDDEN
+        and type(item).__module__.partition(".")[0] not in ("torch", "numpy")
+        and not isinstance(item, torch.Tensor | np.ndarray)
+        and not _hides_tensors(item)
+        for item in items
+    )
+
+
 class Reader:
     """Reads structures into trees, and lists what it meets in the order in which it does."""
 
@@ -88,6 +100,7 @@ class Reader:
         is_leaf: Callable[[Any, str], bool] = lambda item, path: False,
         is_constant: Callable[[Any], bool] = lambda item: False,
         known: Sequence[Any] = (),
+        passes_lists: bool = False,
     ) -> None:
         """If it `merges`, what it meets twice it lists once. `known` containers come first."""
         self.leaves: list[Any] = []
@@ -98,6 +111,7 @@ class Reader:
         self._is_leaf = is_leaf
         self._is_constant = is_constant
         self._known = len(known)
+        self._passes_lists = passes_lists
         self._met = {
             id(container): Node(Kind.SAME_CONTAINER, position)
             for position, container in enumerate(known)
@@ -119,6 +133,11 @@ class Reader:
             return Node(Kind.CONSTANT, item)
         if isinstance(item, np.ndarray):
             raise Error(f"{path} is a NumPy array; make it a tensor with torch.from_numpy")
+        if self._passes_lists and type(item) is list and _are_foreign(item):
+            self._met[id(item)] = Node(Kind.SAME_CONTAINER, len(self.containers))
+            self.containers.append(item)
+            self.constants.append((path, item))
+            return Node(Kind.PASSED, item)
         if has_parts(item):
             position = len(self.containers)
             node = self.read_parts(item, path, depth)
@@ -168,6 +187,9 @@ def build(node: Node, leaves: Sequence[Any], containers: list[Any]) -> Any:
         return node.value
     if kind is Kind.SAME_CONTAINER:
         return containers[node.value]
+    if kind is Kind.PASSED:
+        containers.append(node.value)
+        return node.value
     cls, position = node.value, len(containers)
     containers.append(None)
     parts = [build(child, leaves, containers) for child in node.children]

@@ -49,7 +49,7 @@ class Arguments:
                 self.numbers[path] = item
             return is_number and path in varying
 
-        reader = Reader(merges=merges, is_leaf=is_leaf, known=[args])
+        reader = Reader(merges=merges, is_leaf=is_leaf, known=[args], passes_lists=merges)
         paths = [names[i] if i < len(names) else f"input{i}" for i in range(len(args))]
         children = [reader.read(arg, path) for arg, path in zip(args, paths, strict=True)]
         by_position = Node(Kind.SEQUENCE, tuple, tuple(paths), children)
@@ -147,10 +147,11 @@ class WatchedCall:
         given: list[Any] = []
         args, kwargs = self._arguments.build(self._leaves, given)
         before = [structure.snapshot(container) for container in given]
-        for container in given:
-            objects.adopt(container)
         for path, constant in self._arguments.constants:
             self.reads.pin(constant, path)
+        for container in given:
+            if not self.reads.has_found(container):
+                objects.adopt(container)
         weights = WeightMode(self.watcher, new_stand_in)
         try:
             returned = self._call(function, args, kwargs, weights)

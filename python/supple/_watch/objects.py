@@ -192,6 +192,8 @@ class Objects:
             self._own_ids.add(id(item))
         elif self.layout_of(item) is Layout.FOLLOWED:
             self.reads.pin(item)
+        elif type(item) is list:
+            self.reads.size(item)
 
     def read_item(self, container: Any, key: Any) -> None:
         layout = self.touch(container)
