@@ -249,6 +249,17 @@ def test_gradient_penalty():
     assert_used_alike(critic(), use)
 
 
+def test_gradient_penalty_through_a_recurrent_layer():
+    def use(call, model):
+        x = leaf(4, 2, 3)
+        steps, last = call(x)
+        (slope,) = grad(steps.sin().sum() + last.sum(), x, create_graph=True)
+        return grad(slope.square().sum(), [x, *model.parameters()])
+
+    torch.manual_seed(0)
+    assert_used_alike(nn.GRU(3, 4), use)
+
+
 def test_higher_gradients_between_results():
     def use(call, model):
         x = leaf(5, 3)

@@ -66,9 +66,7 @@ class Layout:
     # Results that share memory are made from one tensor by these steps, listed under its slot.
     views: dict[int, list[Step]] = field(default_factory=dict)
     bases: dict[int, int] = field(default_factory=dict)  # The slot of that tensor, for each view.
-    tracked: list[int] = field(
-        default_factory=list
-    )  # The inputs and results that autograd follows.
+    tracked: list[int] = field(default_factory=list)  # Inputs and results that need gradients.
     parts: list[Part] = field(default_factory=list)
 
     def cut(self, tensors: Any) -> tuple[list[Segment], dict[Edge, int]]:

@@ -117,7 +117,9 @@ class Taping(TorchDispatchMode):
         drawn = tape.drawn_by(op, args, kwargs, result) if is_random else []
         self.draws += map(from_fun, drawn)
         results = [self._add(item) for item in items_of(result)]
-        step = Step(op, slots[0], slots[1], results, torch.is_grad_enabled(), len(drawn))
+        # An op of our own is called from its autograd function, where gradients are always off.
+        is_grad_enabled = torch.is_grad_enabled() or op.namespace == "supple"
+        step = Step(op, slots[0], slots[1], results, is_grad_enabled, len(drawn))
         self.tape.steps.append(step)
         self.makers.update((made[0], step) for made in results if isinstance(made, tuple))
         return result
