@@ -40,6 +40,7 @@ Guard::Guard(nb::handle description)
                         static_cast<Py_ssize_t>(nb::len(keys)), nb::cast<bool>(step[3])});
   }
   for (const nb::handle mode : description.attr("modes")) modes_.emplace_back(mode[0], mode[1]);
+  draws_ = nb::cast<bool>(description.attr("draws"));
   for (const nb::handle entry : description.attr("held"))
     held_.emplace_back(nb::cast<size_t>(entry[0]), entry[1]);
   for (const nb::handle object : description.attr("not_arguments"))
@@ -106,7 +107,7 @@ bool Guard::match_items(nb::handle object, const Step& step, const Step*& next,
 }
 
 bool Guard::match_modes(Leaves& leaves) {
-  const std::optional<int> key = mode_key();
+  const std::optional<int> key = draws_ ? std::nullopt : mode_key();
   if (key && key == mode_key_) return true;
   for (size_t i = 0; i < modes_.size(); ++i) {
     if (const nb::object now = modes_[i].first(); !is_same_value(now, modes_[i].second))

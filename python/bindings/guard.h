@@ -74,6 +74,7 @@ class Guard {
   bool needs_no_offset_ = false;
   bool heeds_requires_grad_;
   std::optional<int> mode_key_;  ///< When the modes last agreed.
+  bool draws_ = false;           ///< A graph with random ops heeds a mode that the key leaves out.
 };
 
 }  // namespace supple::python

@@ -475,3 +475,67 @@ def test_checkpoint_inside_saves_less():
         saved.append(sum(storages.values()))
     torch.testing.assert_close(*found)
     assert saved[1] < saved[0] / 2
+
+
+class Reversed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -gradient
+
+
+@pytest.mark.parametrize("fault", ["backward", "branch"])
+def test_a_reentrant_checkpoint_keeps_the_draws_of_a_call_that_runs_eagerly(fault):
+    block = nn.Sequential(nn.Dropout(0.5))
+
+    def function(x):
+        if fault == "backward":
+            return block(Reversed.apply(Reversed.apply(x)))
+        return block(x if x.sum() > 0 else -x)
+
+    fast = supple.compile(function)
+    with torch.no_grad():
+        fast(torch.ones(200, requires_grad=True))
+    for _ in range(2):
+        x = torch.ones(200, requires_grad=True)
+        y = checkpoint(fast, x, use_reentrant=True)
+        y.sum().backward()
+        assert 0.3 < (y == 0).float().mean() < 0.7
+        torch.testing.assert_close(x.grad, y)
+
+
+def _with_a_backward_inside(x):
+    y = x.sin()
+    return y * grad(y.sum(), x, create_graph=True)[0]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.relu_() * 2,
+        lambda x: Reversed.apply(x),
+        lambda x: functional.embedding(torch.tensor([0, 2]), x, sparse=True),
+        _with_a_backward_inside,
+    ],
+    ids=["write", "custom_view", "sparse", "backward_inside"],
+)
+def test_what_no_graph_can_repeat_has_eagers_gradients(function):
+    x, found = leaf(4, 3), []
+    for call in (supple.compile(function), function):
+        given = x.clone()
+        found.append((grad(call(given).sum(), x), given))
+    torch.testing.assert_close(*found)
+
+
+def test_transforms_around_a_compiled_model():
+    model, x, direction = Heads(), torch.randn(5, 3), torch.randn(5, 3)
+    found = []
+    for call in (supple.compile(model), model):
+        call(x)
+        with forward_ad.dual_level():
+            along = tuple(forward_ad.unpack_dual(call(forward_ad.make_dual(x, direction))[1]))
+        found.append((along, torch.vmap(torch.func.grad(lambda row, f=call: f(row)[1]))(x)))
+    torch.testing.assert_close(*found)

@@ -18,6 +18,7 @@ from supple._torch.outputs import Outputs
 from supple._torch.recorder import Recorder
 from supple._torch.sizes import Generality, Sizes
 from supple._torch.structure import Kind
+from supple._torch.tape import is_random
 from supple._torch.trace import Arguments, NotCapturableError, Purpose, Results, WatchedCall
 from supple._torch.tracer import Tracer, tracing
 from supple._torch.training import compile_training
@@ -84,6 +85,7 @@ class Trace:
             for leaf in leaves
             if not any(leaf is fake for fake in inputs)
         )
+        self.call.draws = any(is_random(n.op, (), n.arguments) for n in self.recorder.nodes)
         self.sizes.add_conditions(self.recorder)
         return self
 

@@ -36,6 +36,9 @@ class Description:
             step for tree in arguments.trees for step in _steps(tree, arguments.leaves, reads)
         ]
         self.modes = modes()
+        self.draws = call.draws
+        if call.draws:
+            self.modes.append((torch._C._is_fwd_grad_enabled, torch._C._is_fwd_grad_enabled()))
         # A weight that was found in just one entry is looked up there on each call, so that another
         # may take its place. Any other is held.
         places = {id(w): first + i for i, w in enumerate(weights) if reads.is_replaceable(w)}
@@ -90,6 +93,16 @@ def modes() -> list[tuple[Any, Any]]:
         if torch.is_autocast_enabled(device):
             functions.append(functools.partial(torch.get_autocast_dtype, device))
     return [(function, function()) for function in functions]
+
+
+def may_be_repeated() -> bool:
+    """Whether this is the forward of an `autograd.Function`, such as a reentrant checkpoint.
+
+    Its backward may make the same call with gradients, and needs the same random numbers. Ours are
+    not eager's, so both calls must be compiled, or neither.
+    """
+    is_outside = torch.is_grad_enabled() or torch._C._is_fwd_grad_enabled()
+    return not is_outside and not torch.is_inference_mode_enabled()
 
 
 def _default_device() -> Any:

@@ -11,6 +11,7 @@ from supple._core import Error
 from supple._torch.attempts import place_of
 from supple._torch.capture import Capture, Outcome, Trace, capture_failure
 from supple._torch.detours import Detours
+from supple._torch.guards import may_be_repeated
 
 _MAX_FAILURES = 16
 
@@ -93,7 +94,7 @@ class SlowPath:
 
     def _blocks(self) -> list[torch.nn.Module]:
         """The modules that are worth a graph of their own: those that have parts."""
-        if torch.is_grad_enabled():
+        if torch.is_grad_enabled() or may_be_repeated():
             return []
         roots = self._modules_found if self._module is None else self._module.children()
         modules = {id(module): module for root in roots for module in root.modules()}

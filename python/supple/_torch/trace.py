@@ -133,6 +133,7 @@ class WatchedCall:
         self.watcher = Watcher(self.rules, is_lenient=purpose is not Purpose.CAPTURE)
         self.reads = self.watcher.reads
         self.depends_on_identities = False
+        self.draws = False  # Whether it has random ops.
         self._arguments = arguments
         self._leaves = leaves
         self._purpose = purpose
