@@ -9,6 +9,7 @@ import argparse
 import collections
 import concurrent.futures
 import json
+import logging
 import multiprocessing
 import os
 import random
@@ -214,6 +215,8 @@ def page(verdicts, samples):
 
 def _start_worker():
     torch.set_num_threads(1)
+    # The verdict gives the reason for an eager call.
+    logging.getLogger("supple").setLevel(logging.ERROR)
 
 
 def main():

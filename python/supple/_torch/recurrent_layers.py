@@ -95,9 +95,8 @@ def _padded_or_packed(kind: str, *args: Any, **kwargs: Any) -> Any:
     torch._check(batch_sizes.shape[0] > 0)
     grid = packed_sequences.Grid(data, batch_sizes, (hx[0] if kind == "lstm" else hx).shape[1])
     running = grid.running.unsqueeze(2)
-    y, *ends = _layers(
-        kind, grid.spread(data, 0), hx, *settings, batch_first=False, running=running
-    )
+    settings += [False, running]  # The steps come first.
+    y, *ends = _layers(kind, grid.spread(data, 0), hx, *settings)
     return grid.collect(y), *ends
 
 
