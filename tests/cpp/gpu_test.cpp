@@ -6,6 +6,7 @@
 
 #include "../emulator/counts.h"
 #include "ir/parse.h"
+#include "runtime/cuda/memory.h"
 #include "support.h"
 
 namespace supple::test {
@@ -220,8 +221,9 @@ TEST(Gpu, AWarmCallUsesTheCallersStreamAndMemoryAndNeverWaits) {
     const ScopedStream stream(&allocations, [](Device device, int64_t bytes) {
       ++allocations;
       const ScopedStream pooled(nullptr);
-      const Tensor memory = to_device(Tensor::empty(DType::u8, {bytes}), device);
-      return std::shared_ptr<void>(memory.owner(), memory.data());
+      const cuda::Gpu& owner = cuda::gpu_of(device);
+      const cuda::ScopedContext context(owner);
+      return cuda::allocate(owner, bytes);
     });
     outputs = program(inputs);
   }

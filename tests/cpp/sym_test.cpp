@@ -222,6 +222,32 @@ TEST_F(Sym, LearnsRangesEqualitiesAndDivisibility) {
   EXPECT_TRUE(provably_equal(b - 1, a));
 }
 
+TEST_F(Sym, AnAbbreviationHasTheValueOfItsSize) {
+  const Expr first = context.abbreviation(a * b + 3);
+  EXPECT_EQ(context.abbreviation(a * b + 3), first);
+  EXPECT_EQ(first.range().low, 3);
+  Evaluator evaluator;
+  const Slot second = evaluator.slot(context.abbreviation(2 * first + a));
+  std::vector<int64_t> values = evaluator.blank_values();
+  values[evaluator.slot(a)] = 5;
+  values[evaluator.slot(b)] = 7;
+  ASSERT_TRUE(evaluator.run(values));
+  EXPECT_EQ(values[second], 81);
+}
+
+TEST_F(Sym, ABrokenInvariantGetsPastHandlersForBadInput) {
+  const auto try_quietly = [&](FunctionRef<void()> work) {
+    try {
+      at_place([] { return "a pass"; }, work);
+    } catch (const Error& error) {
+      rethrow_if_internal(error);
+    }
+  };
+  EXPECT_NO_THROW(try_quietly([&] { a* Range::highest * 2; }));
+  EXPECT_THAT(test::error_of([&] { try_quietly([&] { (void)a.constant(); }); }),
+              testing::StartsWith("a pass: internal error"));
+}
+
 TEST_F(Sym, OverflowIsReported) {
   EXPECT_THAT(test::error_of([&] { a* Range::highest * 2; }), testing::HasSubstr("overflows"));
   Evaluator evaluator;
