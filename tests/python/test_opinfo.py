@@ -16,16 +16,15 @@ NATIVE = """
     conj_physical cosh cumulative_trapezoid diagonal_scatter dsplit empty_strided expand_as
     expand_copy fft.fftshift gradient gt heaviside index_put index_reduce.amax isnan isreal
     linalg.cross linalg.multi_dot linalg.vander linalg.vecdot log1p logaddexp2 logical_and
-    logical_not mH masked.cumsum masked.norm masked.normalize masked.softmin masked_scatter
-    masked_select max.reduction_with_dim maximum mean meshgrid.list_of_tensors nanquantile
-    narrow_copy native_batch_norm nn.functional.channel_shuffle nn.functional.conv_transpose3d
-    nn.functional.elu nn.functional.interpolate.bilinear nn.functional.logsigmoid
-    nn.functional.max_unpool3d nn.functional.mish nn.functional.multi_margin_loss
-    nn.functional.nll_loss nn.functional.smooth_l1_loss nn.functional.softplus
-    nn.functional.softshrink nonzero norm.inf normal.in_place normal.number_mean positive reciprocal
-    remainder repeat_interleave rot90 scatter scatter_reduce.amin select short sigmoid
-    signal.windows.general_hamming sinh split.list_args split_with_sizes squeeze.multiple stack sum
-    topk transpose_copy unsqueeze_copy zeros_like
+    logical_not mH masked_scatter masked_select max.reduction_with_dim maximum mean
+    meshgrid.list_of_tensors nanquantile narrow_copy native_batch_norm nn.functional.channel_shuffle
+    nn.functional.conv_transpose3d nn.functional.elu nn.functional.interpolate.bilinear
+    nn.functional.logsigmoid nn.functional.max_unpool3d nn.functional.mish
+    nn.functional.multi_margin_loss nn.functional.nll_loss nn.functional.smooth_l1_loss
+    nn.functional.softplus nn.functional.softshrink nonzero norm.inf normal.in_place
+    normal.number_mean positive reciprocal remainder repeat_interleave rot90 scatter
+    scatter_reduce.amin select short sigmoid signal.windows.general_hamming sinh split.list_args
+    split_with_sizes squeeze.multiple stack sum topk transpose_copy unsqueeze_copy zeros_like
 """.split()
 FALLBACK = """
     _segment_reduce.lengths angle chalf complex exponential fft.hfftn hash_tensor histc linalg.eig
@@ -33,9 +32,11 @@ FALLBACK = """
     nn.functional.fractional_max_pool3d nn.functional.interpolate.inter-area nonzero_static
     polygamma.polygamma_n_1 put searchsorted special.airy_ai special.bessel_y1
     special.chebyshev_polynomial_w special.hermite_polynomial_he special.modified_bessel_k0
-    special.scaled_modified_bessel_k1 special.shifted_chebyshev_polynomial_t svd svd_lowrank
+    special.scaled_modified_bessel_k1 special.shifted_chebyshev_polynomial_t svd
 """.split()
-WORST = {"native": NATIVE, "fallback": FALLBACK, "eager": ["corrcoef"]}
+# Their Python reads a tensor's values, defines a class, or collects the types of its tensors.
+EAGER = "corrcoef masked.cumsum masked.norm masked.normalize masked.softmin svd_lowrank".split()
+WORST = {"native": NATIVE, "fallback": FALLBACK, "eager": EAGER}
 
 
 @pytest.mark.parametrize(("name", "worst"), [(n, worst) for worst in WORST for n in WORST[worst]])
