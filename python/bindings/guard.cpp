@@ -129,8 +129,8 @@ bool Guard::match_identities(Leaves& leaves) const {
       if (nb::hasattr(input, name)) return leaves.differ(Part::attribute, i, input, name);
     }
   }
-  for (const nb::object& container : leaves.containers) {
-    if (!PyTuple_Check(container.ptr())) objects.push_back(container.ptr());
+  for (const nb::object& container : std::span(leaves.containers).subspan(1)) {
+    if (!container.is_none() && !PyTuple_Check(container.ptr())) objects.push_back(container.ptr());
   }
   std::ranges::sort(objects);
   const auto is_known = [&](PyObject* object) { return not_arguments_.contains(object); };

@@ -58,6 +58,7 @@ struct ShortCuts {
         find(jit_trace, "_ZN5torch3jit6tracer15getTracingStateEv") &&
         find(default_dtype, "_ZN3c1031get_default_dtype_as_scalartypeEv") &&
         find(is_autocast_enabled, "_ZN2at8autocast19is_autocast_enabledEN3c1010DeviceTypeE");
+    find(thread_count, "_ZN2at15get_num_threadsEv");
     if (keys_in_impl == 0) return;
     has_marks = find(lazy_clone, "_ZN3c104impl3cow18lazy_clone_storageERNS_11StorageImplE") &&
                 find(is_cow, "_ZN3c104impl3cow15is_cow_data_ptrERKNS_7DataPtrE") &&
@@ -89,6 +90,7 @@ struct ShortCuts {
   const void* const* (*jit_trace)() = nullptr;  ///< Gives a reference to a shared pointer.
   std::int8_t (*default_dtype)() = nullptr;
   bool (*is_autocast_enabled)(std::int8_t device) = nullptr;
+  int (*thread_count)() = nullptr;
   bool has_marks = false;
   NewStorage (*lazy_clone)(void* storage) = nullptr;
   bool (*is_cow)(const void* data_pointer) = nullptr;
@@ -148,6 +150,11 @@ bool allow_resizing(nb::handle tensor, Device device) {
 std::optional<Word> dispatch_keys(nb::handle tensor) {
   const size_t place = short_cuts().keys_in_impl;
   return place == 0 ? std::nullopt : std::optional(follow(tensor.ptr(), impl_in_tensor)[place]);
+}
+
+std::optional<int> quick_thread_count() {
+  const auto count = short_cuts().thread_count;
+  return count == nullptr ? std::nullopt : std::optional(count());
 }
 
 std::optional<int> mode_key() {

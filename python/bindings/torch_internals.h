@@ -34,6 +34,9 @@ bool allow_resizing(nb::handle tensor, Device device);
 /// Equal for tensors that agree in their device, their layout and their lazy flags.
 std::optional<std::uint64_t> dispatch_keys(nb::handle tensor);
 
+/// What `torch.get_num_threads` would give.
+std::optional<int> quick_thread_count();
+
 /// Equal while this thread's grad mode and the default dtype are. None if autocast is on, or a
 /// mode written in Python, or `torch.jit.trace`.
 std::optional<int> mode_key();

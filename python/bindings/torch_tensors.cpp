@@ -100,7 +100,10 @@ bool requires_grad(nb::handle tensor) {
   return nb::getattr(tensor, torch().requires_grad).is(Py_True);
 }
 
-int torch_thread_count() { return nb::cast<int>(torch().thread_count()); }
+int torch_thread_count() {
+  const std::optional<int> count = quick_thread_count();
+  return count ? *count : nb::cast<int>(torch().thread_count());
+}
 
 bool look_at(nb::handle object, dlpack::View& view) {
   if (!is_plain_tensor(object)) return false;
@@ -129,18 +132,20 @@ void follow_torch(Device gpu, std::optional<ScopedStream>& scope) {
 
 Tensor borrow(const dlpack::View& view) {
   Dims shape(std::span(view.shape, view.ndim));
-  Dims strides(std::span(view.strides, view.ndim));
+  const std::span given_strides(view.strides, view.ndim);
+  std::byte* const data = static_cast<std::byte*>(view.data) + view.byte_offset;
   const std::optional<DType> dtype = dtype_of(view.dtype);
   if (!dtype) {
+    Dims strides;
     const std::int64_t width = view.dtype.bits * view.dtype.lanes / 8;
-    for (int axis = 0; axis < view.ndim; ++axis) strides[axis] = view.strides[axis] * width;
+    for (const std::int64_t stride : given_strides) strides.push_back(stride * width);
     shape.push_back(width);
     strides.push_back(1);
+    return Tensor::borrow(DType::u8, shape, data, {}, device_of(view)).view(shape, strides);
   }
-  Tensor tensor =
-      Tensor::borrow(dtype.value_or(DType::u8), shape,
-                     static_cast<std::byte*>(view.data) + view.byte_offset, {}, device_of(view));
-  if (tensor.strides() != strides) tensor = tensor.view(shape, strides);
+  Tensor tensor = Tensor::borrow(*dtype, shape, data, {}, device_of(view));
+  if (!std::ranges::equal(tensor.strides(), given_strides))
+    tensor = tensor.view(shape, Dims(given_strides));
   return tensor;
 }
 

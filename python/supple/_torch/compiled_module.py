@@ -14,16 +14,22 @@ from supple._torch.tracer import is_tracing
 from supple._watch.watcher import watched
 
 
-class CompiledModule(torch.nn.Module):
+class _Holder(torch.nn.Module):
+    __slots__ = ("_dispatcher",)
+    _dispatcher: CompiledFunction
+
+
+class CompiledModule(_Holder):
     """The module in all but its call: it has the same weights, attributes and `state_dict`."""
 
     # Looked up on the type and then called, so a warm call runs no Python.
-    __call__ = forward = property(operator.attrgetter("_dispatcher"))
+    __call__ = forward = vars(_Holder)["_dispatcher"]
     # Libraries such as Transformers tell what a model can do by its class.
     __class__ = property(operator.attrgetter("_module.__class__"))
 
     def __init__(self, module: torch.nn.Module, threads: int = 0) -> None:
-        vars(self).update(_module=module, _dispatcher=CompiledFunction(module, threads))
+        vars(self)["_module"] = module
+        object.__setattr__(self, "_dispatcher", CompiledFunction(module, threads))
 
     @watched
     def __getattr__(self, name: str) -> Any:
