@@ -439,13 +439,12 @@ def test_a_backward_that_recomputes_keeps_the_draws(way, how):
             assert 0.3 < (y == 0).float().mean() < 0.7
             y.sum().backward()
             torch.testing.assert_close(x.grad, 2 * y)
-    assert grown["kernels_launched"] > 0
+    is_eager = way == "compile" and how in ("outside", "reentrant")
+    assert (grown["kernels_launched"] == 0) == is_eager
     assert not grown["fallback_ops"]
 
 
 def test_a_call_draws_alike_with_gradients_and_without():
-    """A reentrant checkpoint makes one call of each kind."""
-
     def function(x):
         noise = torch.empty_like(x).log_normal_() + torch.empty_like(x).geometric_(0.3)
         return functional.dropout(functional.gumbel_softmax(x) * noise)
@@ -505,6 +504,20 @@ def test_a_reentrant_checkpoint_keeps_the_draws_of_a_call_that_runs_eagerly(faul
         y.sum().backward()
         assert 0.3 < (y == 0).float().mean() < 0.7
         torch.testing.assert_close(x.grad, y)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_both_passes_of_a_checkpoint_agree_while_a_cache_is_filled(reentrant):
+    cache = {}
+
+    def function(x):
+        return (x * cache.setdefault("scale", torch.full((3,), 2.0))).exp().tanh()
+
+    fast, x = supple.compile(function), leaf(3)
+    for _ in range(2):
+        x.grad = None
+        checkpoint(fast, x, use_reentrant=reentrant).sum().backward()
+        torch.testing.assert_close(x.grad, grad(function(x).sum(), x)[0])
 
 
 def _with_a_backward_inside(x):

@@ -169,7 +169,7 @@ def capture_training(
         traced[:] = [results]
         return leaves
 
-    compiled = compile_training(run, fakes, count, sizes, compiler)
+    compiled = compile_training(run, fakes, sizes, compiler)
     results = traced.pop()
 
     def finish(computed: list[Any], inputs: list[Any], containers: list[Any]) -> Any:

@@ -3,14 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import torch
-
 from supple._torch.attempts import first_success
 from supple._torch.capture import Capture, Trace, capture_inference, capture_training
 from supple._torch.fx import GraphCompiler
-from supple._torch.guards import may_be_repeated
+from supple._torch.guards import is_checkpointed
 from supple._torch.sizes import Generality
-from supple._torch.trace import Arguments
+from supple._torch.trace import Arguments, NotCapturableError
 
 
 class Capturer:
@@ -41,10 +39,9 @@ class Capturer:
                 # The backward that PyTorch derives may tell a size of 1 from the others.
                 generality = Generality.FROM_TWO
             del generalities[: generalities.index(generality)]
-            if trace.call.draws and may_be_repeated():
-                # It raises if the call would run eagerly with gradients.
-                with torch.enable_grad():
-                    next(self.captures(arguments, []))
+            if trace.call.draws and is_checkpointed():
+                # Our random numbers are not eager's, and either pass might have to run eagerly.
+                raise NotCapturableError("it draws random numbers inside a checkpoint")
             if not trace.trains:
                 return self._infer(trace, generality)
             compiler = GraphCompiler(self._warned, self._threads)

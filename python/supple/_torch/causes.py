@@ -151,4 +151,5 @@ def _change(name: str, before: str, found: Any) -> str:
 def _mode_name(mode: Any) -> str:
     if isinstance(mode, functools.partial):
         return f"torch.{mode.func.__name__}({mode.args[0]!r})"
-    return f"torch.{mode.__name__}()"
+    is_torchs = str(mode.__module__).startswith("torch")
+    return f"torch.{mode.__name__}()" if is_torchs else f"{mode.__name__.lstrip('_')}()"

@@ -168,7 +168,7 @@ class CompiledFunction(_core.Dispatcher):
         is_news = any(capture not in self._reused for capture in reused)
         count = self._misses_in_a_row = 1 if is_news else self._misses_in_a_row + 1
         self._reused = reused
-        if count > _PATIENCE and count & (count - 1):
+        if count > _PATIENCE and count & (count - 1) and not guards.is_checkpointed():
             raise NotCapturableError(
                 "an attribute, an argument or a size that it branches on keeps changing"
             )

@@ -38,7 +38,7 @@ class Description:
         self.modes = modes()
         self.draws = call.draws
         if call.draws:
-            self.modes.append((torch._C._is_fwd_grad_enabled, torch._C._is_fwd_grad_enabled()))
+            self.modes.append((is_checkpointed, is_checkpointed()))
         # A weight that was found in just one entry is looked up there on each call, so that another
         # may take its place. Any other is held.
         places = {id(w): first + i for i, w in enumerate(weights) if reads.is_replaceable(w)}
@@ -95,14 +95,18 @@ def modes() -> list[tuple[Any, Any]]:
     return [(function, function()) for function in functions]
 
 
-def may_be_repeated() -> bool:
-    """Whether this is the forward of an `autograd.Function`, such as a reentrant checkpoint.
+def is_checkpointed() -> bool:
+    """Whether this may be one of the two passes of a checkpoint, which must do just the same.
 
-    Its backward may make the same call with gradients, and needs the same random numbers. Ours are
-    not eager's, so both calls must be compiled, or neither.
+    The first is the forward of an `autograd.Function` or has hooks on what is saved, and the second
+    is inside a backward.
     """
-    is_outside = torch.is_grad_enabled() or torch._C._is_fwd_grad_enabled()
-    return not is_outside and not torch.is_inference_mode_enabled()
+    is_differentiable = torch.is_grad_enabled() or torch._C._is_fwd_grad_enabled()
+    return (
+        not (is_differentiable or torch.is_inference_mode_enabled())
+        or torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+        or torch._C._current_graph_task_id() != -1
+    )
 
 
 def _default_device() -> Any:

@@ -11,7 +11,7 @@ from supple._core import Error
 from supple._torch.attempts import place_of
 from supple._torch.capture import Capture, Outcome, Trace, capture_failure
 from supple._torch.detours import Detours
-from supple._torch.guards import may_be_repeated
+from supple._torch.guards import is_checkpointed
 
 _MAX_FAILURES = 16
 
@@ -72,7 +72,7 @@ class SlowPath:
         result = self._run([], args, kwargs)
         if trace is None:
             self.report(reason)
-        elif reason not in self._excused and next(trace.call.reads.changes(), None):
+        elif self._may_excuse(reason) and next(trace.call.reads.changes(), None):
             # It may have been setting itself up, as by filling a cache, so the next call is traced.
             self._excused.add(reason)
             _log.write(f"{self._title} ran eagerly for once, because {reason}")
@@ -80,6 +80,9 @@ class SlowPath:
             self.report(reason)
             self._remember(trace)
         return result
+
+    def _may_excuse(self, reason: str) -> bool:
+        return reason not in self._excused and not is_checkpointed()
 
     def _remember(self, trace: Trace) -> None:
         trace.call.reads.forget_changes()
@@ -94,7 +97,7 @@ class SlowPath:
 
     def _blocks(self) -> list[torch.nn.Module]:
         """The modules that are worth a graph of their own: those that have parts."""
-        if torch.is_grad_enabled() or may_be_repeated():
+        if torch.is_grad_enabled():
             return []
         roots = self._modules_found if self._module is None else self._module.children()
         modules = {id(module): module for root in roots for module in root.modules()}

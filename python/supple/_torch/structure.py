@@ -80,7 +80,7 @@ def _hides_tensors(item: Any, depth: int = 3) -> bool:
 
 
 def _are_foreign(items: list[Any]) -> bool:
-    """Such as the encodings that a tokenizer puts beside its tensors, which are new on each call."""
+    """Such as the encodings that a tokenizer gives with its tensors, new on each call."""
     return bool(items) and all(
         classes.layout_of(type(item)) is classes.Layout.HIDDEN
         and type(item).__module__.partition(".")[0] not in ("torch", "numpy")

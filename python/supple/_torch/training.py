@@ -26,13 +26,12 @@ from supple._torch.tracer import tracing
 def compile_training(
     run: Callable[[Sequence[Tensor]], list[Any]],
     fakes: list[Tensor],
-    argument_count: int,
     sizes: Sizes,
     compiler: GraphCompiler,
 ) -> Callable[[list[Tensor]], Sequence[Any]]:
     """Compile `run`, which takes stand-ins for `fakes` and returns the leaves of its results.
 
-    `fakes` are the `argument_count` leaves of the arguments, then the weights. `run` is called
+    `fakes` are the leaves of the arguments, then the weights. `run` is called
     only before this returns. The result takes the real tensors, and gives those leaves.
     """
     with tracing(sizes), overrides.for_autograd(fakes), sizes.fake_mode:
