@@ -85,7 +85,7 @@ class Objects:
     def first_member(self, bases: Iterable[type], name: str) -> Any:
         for base in bases:
             members = self._members_of(base)
-            is_fixed = base.__flags__ & IMMUTABLE_CLASS
+            is_fixed = self._is_fixed(base)
             found = members.get(name, ABSENT) if is_fixed else self.reads.entry(members, name)
             if found is not ABSENT:
                 return found
@@ -106,7 +106,7 @@ class Objects:
             return
         self._operators_read.add(cls)
         for base in self._bases(cls):
-            if not base.__flags__ & IMMUTABLE_CLASS:
+            if not self._is_fixed(base):
                 members = self._members_of(base)
                 self.reads.size(members)
                 for name in [name for name in members if name[:2] == name[-2:] == "__"]:
@@ -343,6 +343,9 @@ class Objects:
             self.reads.whole(item)
             if isinstance(item, collections.OrderedDict) and dict.__len__(item) > 1:
                 self.reads.probe(f"the order of {path}", _order_of, item)
+
+    def _is_fixed(self, cls: type) -> bool:
+        return bool(cls.__flags__ & IMMUTABLE_CLASS) or self.rules.is_opaque(str(cls.__module__))
 
     def _bases(self, cls: type) -> tuple[type, ...]:
         if cls.__flags__ & IMMUTABLE_CLASS:
