@@ -88,17 +88,31 @@ class Capture {
 /// A callable that tries the tuple `self._captures` in turn, and then `self._miss(args, kwargs)`.
 struct Dispatcher {};
 
+/// A function that raises the exception in Python, as the module's translators would.
+nb::object raiser_of(std::exception_ptr thrown) {
+  return nb::cpp_function([thrown = std::move(thrown)] { std::rethrow_exception(thrown); });
+}
+
 nb::object dispatch(nb::handle self, nb::handle args, nb::handle kwargs) {
   static const nb::handle name = PyUnicode_InternFromString("_captures");
+  const auto ask_python = [&](const char* method, const auto&... more) {
+    const nb::object keywords = kwargs.is_valid() ? nb::borrow(kwargs) : nb::dict();
+    return call_python([&] { return self.attr(method)(args, keywords, more...); });
+  };
   for (const nb::handle capture : nb::borrow<nb::tuple>(nb::getattr(self, name))) {
     nb::object result;
-    const Outcome outcome =
-        nb::inst_ptr<Capture>(capture)->attempt(args, kwargs, Misfit::decline, result);
+    Outcome outcome = Outcome::misfit;
+    nb::object raise;
+    try {
+      outcome = nb::inst_ptr<Capture>(capture)->attempt(args, kwargs, Misfit::decline, result);
+    } catch (const std::exception&) {
+      raise = raiser_of(std::current_exception());
+    }
     if (outcome == Outcome::done) return result;
-    if (outcome == Outcome::overlap)
-      return self.attr("_overlap")(args, kwargs.is_valid() ? nb::borrow(kwargs) : nb::dict());
+    if (raise.is_valid()) return ask_python("_after_raising", raise);
+    if (outcome == Outcome::overlap) return ask_python("_overlap");
   }
-  return self.attr("_miss")(args, kwargs.is_valid() ? nb::borrow(kwargs) : nb::dict());
+  return ask_python("_miss");
 }
 
 /// The type's own call slot, which spares each call the matching of overloads.
@@ -110,10 +124,7 @@ PyObject* call_dispatcher(PyObject* self, PyObject* args, PyObject* kwargs) {
   } catch (const abi::__forced_unwind&) {
     sleep_through_exit();
   } catch (...) {
-    // A bound function has the module's translators turn the exception into Python's.
-    const nb::object rethrow =
-        nb::cpp_function([thrown = std::current_exception()] { std::rethrow_exception(thrown); });
-    PyObject_CallNoArgs(rethrow.ptr());
+    PyObject_CallNoArgs(raiser_of(std::current_exception()).ptr());
   }
   return nullptr;
 }

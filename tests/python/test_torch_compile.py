@@ -212,6 +212,27 @@ def test_the_compiled_module_stands_for_the_module():
     assert_like_eager(supple.compile(outer), outer, randn(2, 8))
 
 
+def test_the_compiled_module_has_the_modules_own_methods():
+    class Stack(nn.Sequential):
+        def _apply(self, function, recurse=True):
+            self.offset = function(self.offset)
+            return super()._apply(function, recurse)
+
+        def forward(self, x):
+            return super().forward(x) + self.offset
+
+    model, x = Stack(nn.Linear(2, 2), nn.Tanh()), randn(3, 2).double()
+    model.offset = randn(2)
+    fast = supple.compile(model)
+    assert (fast.double() is fast, model.offset.dtype, len(fast)) == (True, torch.float64, 2)
+    fast[1] = nn.ReLU()
+    model.register_forward_hook(lambda module, args, y: -y)
+    plain = assert_like_eager(fast.forward, model.forward, x)
+    inner = fast.forward
+    fast.forward = lambda x: inner(x) * 2
+    torch.testing.assert_close(assert_like_eager(fast, model, x), -2 * plain)
+
+
 def test_a_model_that_holds_its_compiled_forward_is_freed():
     model = mlp()
     model.forward = supple.compile(model.forward)

@@ -137,6 +137,22 @@ def test_a_warning_is_given_by_each_compiled_call():
         assert len(caught) == 2
 
 
+@pytest.mark.parametrize("first", [0, 9])
+def test_the_models_own_handler_gets_an_error_in_an_op(first):
+    table = randn(4)
+
+    def f(index):
+        try:
+            return table[index]
+        except IndexError:
+            return table[:1] * 0
+
+    fast = supple.compile(f)
+    for index in (first, 1, 7, 2):
+        torch.testing.assert_close(fast(torch.tensor([index])), f(torch.tensor([index])))
+    assert_like_eager(fast, f, torch.tensor([3]))
+
+
 def test_arguments_that_are_looked_up_among_old_objects():
     class Token:
         pass

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import enum
 import functools
+import gc
 import os
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import sysconfig
 import threading
 import types
 
+import numpy as np
 import pytest
 import torch
 from torch import nn, randn
@@ -180,6 +182,86 @@ def test_foreign_objects_beside_the_tensors_matter_only_if_they_are_read():
     assert [counts(batch(rows))[0] for rows in (2, 3)] == [2, 3]
 
 
+def test_a_dict_whose_methods_serve_for_attributes():
+    class Dotted(dict):
+        __getattr__, __setattr__ = dict.get, dict.__setitem__
+
+    settings = Dotted(gain=2.0, calls=0)
+    assert_follows(lambda x: x * settings.gain, [lambda: settings.update(gain=3.0)], randn(2))
+
+    def counts(x):
+        settings.calls += 1
+        return x
+
+    fast = supple.compile(counts)
+    assert [(fast(randn(2)), settings.calls)[1] for _ in range(3)] == [1, 2, 3]
+
+
+def test_an_argument_that_equals_an_old_object():
+    class Mode:
+        pass
+
+    chosen, x = Mode(), randn(2)
+
+    def f(x, mode):
+        return x + 1 if mode == chosen else x - 1
+
+    fast = supple.compile(f)
+    for mode in (Mode(), chosen, Mode(), chosen):
+        assert_like_eager(fast, f, x, mode)
+    torch.testing.assert_close(supple.export(f, (x, chosen))(x), x + 1)
+
+
+def test_a_truth_about_sizes_is_true_or_false_itself():
+    def f(x):
+        return x.cumsum(0) if (x.shape[0] > 2) is True else x
+
+    fast = supple.compile(f)
+    for rows in (3, 2, 5):
+        assert_like_eager(fast, f, randn(rows))
+
+
+def test_arrays_and_wrappers_that_the_call_makes():
+    weight = randn(3)
+
+    def copies(x):
+        array = np.zeros(3, np.float32)
+        y = x * torch.autograd.Variable(weight) + torch.tensor(array)
+        array[0] = 4
+        return y + torch.tensor(array)
+
+    def shares(x):
+        array = np.ones(3, np.float32)
+        torch.from_numpy(array).mul_(2)
+        return x * float(array[0])
+
+    assert_follows(copies, [lambda: weight.add_(1)], randn(3))
+    assert supple.compile(shares)(torch.ones(1)).tolist() == [2]
+
+
+def test_a_generator_ends_when_it_would_in_eager(capsys):
+    state = types.SimpleNamespace(depth=0)
+
+    def nested():
+        state.depth += 1
+        try:
+            yield from range(3)
+        finally:
+            state.depth -= 1
+
+    def leaves_early(x, prints):
+        for _ in nested():
+            if prints:
+                print(state.depth)
+            break
+        return x + state.depth
+
+    fast = supple.compile(leaves_early)
+    assert [fast(torch.zeros(1), prints).item() for prints in (False, True, False)] == [0, 0, 0]
+    gc.collect()
+    assert (state.depth, capsys.readouterr().out) == (0, "1\n")
+
+
 def test_what_is_asked_of_a_tensor_gets_the_real_ones_answer():
     def f(x):
         length = x.shape[0]
@@ -197,7 +279,13 @@ def test_sizes_in_text_and_in_errors_that_are_caught():
     table = {"rows3": 5.0, (4,): 7.0}
 
     def by_text(x):
-        return x + table.get(f"rows{x.shape[0]}", 0.0), f"{x.shape[0]} rows"
+        return x + table.get(f"rows{x.shape[0]}", 0.0), ""
+
+    def in_the_result(x):
+        return x, f"class{x.shape[0]}"
+
+    def by_length(x):
+        return x + len(str(x.shape[0])), ""
 
     def by_key(x):
         try:
@@ -205,7 +293,7 @@ def test_sizes_in_text_and_in_errors_that_are_caught():
         except TypeError:
             return x, ""
 
-    for f in (by_text, by_key):
+    for f in (by_text, in_the_result, by_length, by_key):
         fast = supple.compile(f)
         for x in (randn(3), randn(4), randn(5)):
             (got, text), (want, wanted_text) = fast(x), f(x)

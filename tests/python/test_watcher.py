@@ -241,9 +241,10 @@ def test_a_run_is_stopped_before_each_effect(capsys, tmp_path):
         (lambda: list(map(print, ["seen"])), "calls print"),
         (lambda: (tmp_path / "made").write_text("x"), "calls"),
         (lambda: time.time(), "calls time.time"),
-        (lambda: log.append(1), "uses the deque log"),
+        (lambda: log.append(1), "changes the deque log"),
+        (lambda: log[0], "uses the deque log"),
         (lambda: list(map(log.append, [1])), "calls collections.append"),
-        (lambda: _swallows_everything(log), "uses the deque log"),
+        (lambda: _swallows_everything(log), "changes the deque log"),
         (lambda: next(counter), "advances the count counter"),
         (lambda: list(itertools.islice(numbers, 2)), "advances the generator numbers"),
         (lambda: setattr(slotted, "value", 2), "changes slotted.value"),
@@ -272,7 +273,7 @@ def test_changes_are_found_and_undone():
 
     world = make_world()
     watcher, _ = watch(program, world)
-    assert len({change.split()[0] for change in watcher.reads.changes()}) == 4
+    assert len({change.split()[0] for change in watcher.reads.changes()} - {"something"}) == 4
     watcher.reads.undo()
     assert (world.number, world.items, list(world.table)) == (1, [1, 2], ["k", None])
     assert list(world.ordered.items()) == [("a", 1), ("b", 2)]

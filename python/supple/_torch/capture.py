@@ -181,7 +181,7 @@ def capture_training(
 
 def capture_failure(trace: Trace) -> Capture:
     """Serves the calls that would be traced as far as this one was, and computes nothing."""
-    trace.call.depends_on_identities = False
+    trace.call.not_arguments.clear()
     trace.call.rules.absent_attributes.clear()
     runner = _size_checker(trace.sizes, trace.arguments.paths, trace.fakes, at_entry_only=True)
     return Capture(trace.arguments, trace.call, trace.sizes, [], runner, tuple, [])

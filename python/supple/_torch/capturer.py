@@ -1,6 +1,6 @@
 """The captures to try for a call, from the most general to the least."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from supple._torch.attempts import first_success
@@ -14,11 +14,8 @@ from supple._torch.trace import Arguments, NotCapturableError
 class Capturer:
     """For one function. It learns which numbers among the arguments vary."""
 
-    def __init__(
-        self, function: Callable[..., Any], names: Sequence[str], threads: int, warned: set[str]
-    ) -> None:
+    def __init__(self, function: Callable[..., Any], threads: int, warned: set[str]) -> None:
         self._function = function
-        self._names = names
         self._threads = threads
         self._warned = warned
         self._numbers: dict[str, Any] = {}  # The first value of each.
@@ -35,6 +32,9 @@ class Capturer:
         def attempt(generality: Generality) -> Capture:
             traces.append(trace := Trace(arguments, generality))
             trace.record(self._function)
+            if others := arguments.holding_parts_of(trace.call.reads):
+                traces.append(trace := Trace(others, generality))
+                trace.record(self._function)
             if trace.trains and generality is Generality.ALL:
                 # The backward that PyTorch derives may tell a size of 1 from the others.
                 generality = Generality.FROM_TWO
@@ -57,8 +57,7 @@ class Capturer:
         if not self._varying & arguments.numbers.keys() or generality is Generality.NONE:
             return fixed
         try:
-            args, kwargs = arguments.build(arguments.leaves)
-            general = Arguments(args, kwargs, self._names, frozenset(self._varying))
+            general = arguments.with_varying(frozenset(self._varying))
             other = Trace(general, generality).record(self._function)
             # A symbolic number is no `int` or `float`, and code that asks may take another path.
             if other.recorder.ops != trace.recorder.ops or other.sizes.depends_on_reals():

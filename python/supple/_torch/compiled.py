@@ -51,11 +51,12 @@ class CompiledFunction(_core.Dispatcher):
         self._names = argument_names(named)
         self._captures: tuple[Capture, ...] = ()
         self._warned: set[str] = set()
-        self._capturer = Capturer(function, self._names, threads, self._warned)
+        self._capturer = Capturer(function, threads, self._warned)
         self._slow_path = SlowPath(function, self._title, self._module, self._detours)
         self._misses_in_a_row = 0  # That is, since a new trace last served a second call.
         self._reused: list[Capture] = []
         self._on_merged: CompiledFunction | None = None
+        self._forward: CompiledFunction | None = None
 
     def refresh(self) -> None:
         """Pack the weights again. No edit needs this, as each is seen."""
@@ -69,7 +70,8 @@ class CompiledFunction(_core.Dispatcher):
         return "\n".join(lines) or "nothing is captured yet\n"
 
     def _family(self) -> list["CompiledFunction"]:
-        return [self, *filter(None, [self._on_merged]), *self._detours.compiled()]
+        others = filter(None, [self._on_merged, self._forward])
+        return [self, *others, *self._detours.compiled()]
 
     def _runners(self) -> list[_core.Runner]:
         captures = [capture for function in self._family() for capture in function._captures]
@@ -87,6 +89,12 @@ class CompiledFunction(_core.Dispatcher):
 
     def _compile_part(self, forward: Callable[..., Any], module: torch.nn.Module) -> Any:
         return CompiledFunction(forward, self._threads, (module, self._detours))
+
+    def _compile_forward(self, forward: Callable[..., Any]) -> Callable[..., Any]:
+        """The module's `forward` alone, which runs no hooks."""
+        if self._forward is None or self._forward._function != forward:
+            self._forward = CompiledFunction(forward, self._threads)
+        return self._forward
 
     def _call_method(self, method: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """Call a method of the module eagerly, with the modules that it calls compiled."""
@@ -115,12 +123,23 @@ class CompiledFunction(_core.Dispatcher):
             finish = self._capture(args, kwargs)
         return finish()
 
+    def _after_raising(self, args: Any, kwargs: Any, raise_again: Call) -> Any:
+        """A capture has failed on the call's data, before it had any effect. The function may have
+        a handler for that, or effects that come before it, so it runs eagerly."""
+        try:
+            return raise_again()
+        except (RuntimeError, IndexError) as error:
+            return self._slow_path.run_instead(error, args, kwargs)
+
     def _capture(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         """Return what is left to do, which may take long and needs no lock."""
         # Another thread may have been capturing.
         for capture in self._captures:
-            if finish := self._attempt(capture, args, kwargs):
-                return finish
+            try:
+                if finish := self._attempt(capture, args, kwargs):
+                    return finish
+            except (RuntimeError, IndexError) as error:
+                return functools.partial(self._slow_path.run_instead, error, args, kwargs)
         try:
             arguments = self._arguments_to_trace(args, kwargs)
         except Error as error:
@@ -133,10 +152,9 @@ class CompiledFunction(_core.Dispatcher):
             for capture in self._capturer.captures(arguments, traces):
                 try:
                     finish = self._attempt(capture, args, kwargs)
-                except Error as error:
-                    return functools.partial(
-                        self._after_error, capture, error, traces[0], args, kwargs
-                    )
+                except (RuntimeError, IndexError) as error:
+                    self._keep(capture)
+                    return functools.partial(self._slow_path.run_instead, error, args, kwargs)
                 if finish:
                     break
             else:
@@ -192,13 +210,3 @@ class CompiledFunction(_core.Dispatcher):
         # The graphs of a capture for training are counted as each is compiled.
         if not capture.trains:
             _core.count_capture()
-
-    def _after_error(
-        self, capture: Capture, error: Error, trace: Trace, args: Any, kwargs: Any
-    ) -> Any:
-        """A new capture has raised. Eager tells whether the call or the capture is at fault."""
-        try:
-            return self._slow_path.run_after(trace, reason_for(error), args, kwargs)
-        except Exception:
-            self._keep(capture)
-        raise error

@@ -23,7 +23,7 @@ class CompiledModule(_Holder):
     """The module in all but its call: it has the same weights, attributes and `state_dict`."""
 
     # Looked up on the type and then called, so a warm call runs no Python.
-    __call__ = forward = vars(_Holder)["_dispatcher"]
+    __call__ = vars(_Holder)["_dispatcher"]
     # Libraries such as Transformers tell what a model can do by its class.
     __class__ = property(operator.attrgetter("_module.__class__"))
 
@@ -43,9 +43,14 @@ class CompiledModule(_Holder):
     def __delattr__(self, name: str) -> None:
         delattr(self._module, name)
 
+    @property
     @watched
-    def __getitem__(self, key: Any) -> Any:
-        return self._module[key]
+    def forward(self) -> Callable[..., Any]:  # type: ignore[override]
+        return _compiled_forward(self._module.forward, self)
+
+    @watched
+    def __bool__(self) -> bool:
+        return bool(self._module)
 
     def __reduce__(self) -> Any:
         return CompiledModule, (self._module, self._dispatcher._threads)
@@ -53,9 +58,10 @@ class CompiledModule(_Holder):
     def __repr__(self) -> str:
         return f"supple.compile({self._module!r})"
 
-    def refresh(self) -> None:
-        """Pack the weights again. No edit needs this, as each is seen."""
-        self._dispatcher.refresh()
+    @property
+    def refresh(self) -> Any:
+        """Packs the weights again. No edit needs that, so the module's own comes first."""
+        return getattr(self._module, "refresh", self._dispatcher.refresh)
 
     def explain(self) -> str:
         """The kernels of each capture so far, what each fused, and memory as a formula."""
@@ -64,15 +70,28 @@ class CompiledModule(_Holder):
     def _programs(self) -> list[Program]:
         return list(self._dispatcher._programs())
 
-    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        return self._module.state_dict(*args, **kwargs)
 
-    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        return self._module.load_state_dict(*args, **kwargs)
+def _hand_on(name: str) -> None:
+    """The module may have its own version of the method."""
 
-    def train(self, mode: bool = True) -> Any:
-        self._module.train(mode)
-        return self
+    @watched
+    def method(self: CompiledModule, /, *args: Any, **kwargs: Any) -> Any:
+        module = self._module
+        result = getattr(module, name)(*args, **kwargs)
+        return self if result is module else result
+
+    setattr(CompiledModule, name, method)
+
+
+for _name, _member in vars(torch.nn.Module).items():
+    if inspect.isfunction(_member) and _name[:2] != "__" and _name not in vars(CompiledModule):
+        _hand_on(_name)
+for _name in ("__getitem__", "__setitem__", "__delitem__", "__len__"):
+    _hand_on(_name)
+
+
+def _compiled_forward(forward: Callable[..., Any], owner: CompiledModule) -> Callable[..., Any]:
+    return forward if is_tracing() else owner._dispatcher._compile_forward(forward)
 
 
 def _with_compiled_modules(attribute: Any, owner: CompiledModule) -> Any:

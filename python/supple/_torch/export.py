@@ -23,9 +23,16 @@ def export(
 
     def attempt(generality: Generality) -> tuple[Program, list[str]]:
         trace = _settled_trace(model, arguments, generality)
+        if others := arguments.holding_parts_of(trace.call.reads):
+            trace = _settled_trace(model, others, generality)
 
         def retrace(leaves: list[Any]) -> Trace:
-            others = Arguments(*arguments.build(leaves), argument_names(model), merges=False)
+            others = Arguments(
+                *trace.arguments.build(leaves),
+                argument_names(model),
+                merges=False,
+                held=trace.arguments.held,
+            )
             return _settled_trace(model, others, generality)
 
         admit_unit_sizes(trace, arguments.leaves, retrace)

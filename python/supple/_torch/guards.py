@@ -10,13 +10,12 @@ from torch.autograd import forward_ad
 from torch.utils._device import DeviceContext
 
 from supple import _core
-from supple._torch import structure
 from supple._torch.structure import Kind, Node
 from supple._torch.trace import Arguments, NotCapturableError, WatchedCall
 from supple._torch.values import DEVICE_TYPES
 from supple._watch.reads import ABSENT, Contents, Reads, is_same
 
-_COMPARED_BY_VALUE = (slice, np.generic, torch.device)
+_COMPARED_BY_VALUE = (slice, np.generic)
 
 
 class Description:
@@ -50,14 +49,7 @@ class Description:
         self.contents = [_contents(read, places) for read in reads.contents.values()]
         self.fields = [(read.owner, read.descriptor, read.value) for read in reads.fields.values()]
         self.probes = [(read.ask, read.value) for read in reads.probes.values()]
-        # Objects that the trace told apart from its arguments, which were stand-ins and copies.
-        constants = {id(constant) for _, constant in arguments.constants}
-        self.not_arguments = [
-            item
-            for item in (reads.found() if call.depends_on_identities else ())
-            if (isinstance(item, torch.Tensor) and id(item) not in places)
-            or (structure.has_parts(item) and id(item) not in constants)
-        ]
+        self.not_arguments = call.not_arguments
         self.absent_attributes = sorted(call.rules.absent_attributes)
         self.heeds_requires_grad = (
             torch.is_grad_enabled()

@@ -59,6 +59,18 @@ class SlowPath:
                 raise
             raise Error(f"{place_of(error)}: {error}") from error
 
+    def run_instead(self, failure: Exception, args: Any, kwargs: Any) -> Any:
+        """Run a call on which a capture has raised. Our error is kept if it says as much."""
+        try:
+            result = self._run([], args, kwargs)
+        except Exception as error:
+            if not isinstance(failure, type(error)):
+                raise
+            raise failure from None
+        _log.write(f"{self._title}: {failure}")
+        self.report("its compiled form raises where it does not, or where it handles that")
+        return result
+
     def run_after(
         self, trace: Trace | None, reason: str, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:

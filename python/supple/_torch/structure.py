@@ -175,6 +175,12 @@ class Reader:
         return node
 
 
+def has_leaves(item: Any) -> bool:
+    reader = Reader(merges=True)
+    reader.read(item, "")
+    return bool(reader.leaves)
+
+
 def build(node: Node, leaves: Sequence[Any], containers: list[Any]) -> Any:
     """A structure like the one that was read, around other leaves.
 

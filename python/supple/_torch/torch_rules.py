@@ -1,5 +1,6 @@
 """What PyTorch's objects and functions mean to the watcher of a trace."""
 
+import contextlib
 import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +12,7 @@ from torch._dispatch.python import no_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd.function import FunctionCtx
+from torch.nn.attention import sdpa_kernel
 from torch.utils._device import DeviceContext
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils.checkpoint import checkpoint
@@ -18,6 +20,7 @@ from torch.utils.checkpoint import checkpoint
 from supple import _core
 from supple._torch.formulas import SYMBOLIC
 from supple._watch import classes
+from supple._watch.reads import COMPARED_BY_VALUE
 from supple._watch.rules import Rules, Treatment, UnsafeError, UnwatchableError
 from supple._watch.watcher import call_watched
 
@@ -40,17 +43,20 @@ _UNLIKE_THE_REAL = frozenset(
 _MODES = re.compile(
     r"is_grad_enabled|_set_grad_enabled|get_default_dtype|is_autocast_enabled|set_autocast_\w+"
     r"|autocast_(in|de)crement_nesting|clear_autocast_cache|_is_autocast_available|_get_tracing_state"
-    r"|_is_tracing|_get_cudnn_enabled|_log_api_usage_once|_has_torch_function\w*|_\w+_sdp_\w+|_get_dispatch_mode"
+    r"|_is_tracing|_get_cudnn_enabled|_log_api_usage_once|_has_torch_function\w*|_get_\w+_sdp_enabled|_get_dispatch_mode"
     r"|_len_torch_dispatch_stack|_is_torch_function_\w+"
 )
 _QUESTION = re.compile(r"_?(\w+_)?(is|get|has|are)(_|[A-Z])\w*")
+_SHARING = ("from_numpy", "as_tensor", "asarray", "frombuffer")
+
+COMPARED_BY_VALUE.add(torch.device)
 
 
 class TorchRules(Rules):
     """For one trace. It notes what the guard must check besides the watcher's reads."""
 
     unnamed_keys = frozenset({"_parameters", "_buffers", "_modules"})
-    stand_in_text = re.compile(r"(?<![a-zA-Z])(s|u|zf|zuf)\d+|FakeTensor|FunctionalTensor")
+    stand_in_texts = ("FakeTensor(", "FunctionalTensor(")
 
     def __init__(
         self, classes_of_arguments: Mapping[int, type], substitutes: Mapping[Any, Any]
@@ -63,6 +69,9 @@ class TorchRules(Rules):
         self._substitutes = {id(function): other for function, other in substitutes.items()}
         self._substitutes[id(torch._C._InferenceMode)] = _as_grad_mode
         self._substitutes[id(checkpoint)] = _checkpoint
+        # These choose among PyTorch's kernels, and name them for its profiler.
+        for context in (sdpa_kernel, torch.profiler.record_function):
+            self._substitutes[id(context)] = lambda *args, **kwargs: contextlib.nullcontext()
 
     def is_opaque(self, module: str) -> bool:
         return _is_opaque(module)
@@ -85,6 +94,15 @@ class TorchRules(Rules):
             return self._arguments.get(id(item), torch.Tensor)
         return _NUMBERS.get(cls)
 
+    def settle(self, item: Any) -> Any:
+        try:
+            return _NUMBERS.get(type(item), type(item))(item)
+        except RuntimeError:
+            raise UnsafeError("needs the values in a tensor") from None
+
+    def may_overlap(self, first: Any, second: Any) -> bool:
+        return not isinstance(first, np.ndarray) or np.may_share_memory(first, second)
+
     def knows_stand_ins(self, module: str) -> bool:
         return module.partition(".")[0] == "torch"
 
@@ -100,6 +118,8 @@ class TorchRules(Rules):
         if name in _UNLIKE_THE_REAL:
             kind = UnsafeError if self.stands_for(item) else UnwatchableError
             raise kind(f"uses a tensor's {name}")
+        if is_in_class and not hasattr(type(item), name):
+            raise UnwatchableError(f"uses the {name} of a size")
         self.heeds_requires_grad |= name == "requires_grad"
         if not is_in_class and id(item) in self._arguments:
             self.absent_attributes.add(name)
@@ -132,7 +152,7 @@ class TorchRules(Rules):
             function.__qualname__.startswith("_VariableFunctionsClass.") or module in _OP_MODULES
         )
         if is_op or issubclass(home, torch._C.TensorBase):
-            return Treatment.OPERATION
+            return Treatment.SHARING if name in _SHARING else Treatment.OPERATION
         if issubclass(home, torch.Size):
             return Treatment.PURE
         if isinstance(owner, type) and issubclass(owner, FunctionCtx) and name == "apply":

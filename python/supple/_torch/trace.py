@@ -16,6 +16,7 @@ from supple._torch.torch_rules import TorchRules
 from supple._torch.values import DEVICE_TYPES
 from supple._torch.weight_mode import WeightMode
 from supple._watch.classes import Layout
+from supple._watch.reads import Reads
 from supple._watch.watcher import Stopped, Watcher
 
 
@@ -39,8 +40,11 @@ class Arguments:
         varying: frozenset[str] = frozenset(),
         *,
         merges: bool = True,
+        held: frozenset[int] = frozenset(),
     ) -> None:
-        """If it `merges`, a tensor that is given twice is one leaf."""
+        """If it `merges`, a tensor that is given twice is one leaf. Containers whose ids are `held`
+        are not taken apart."""
+        self._call, self._names, self._merges, self.held = (args, kwargs), names, merges, held
         self.numbers: dict[str, Any] = {}
 
         def is_leaf(item: Any, path: str) -> bool:
@@ -49,12 +53,37 @@ class Arguments:
                 self.numbers[path] = item
             return is_number and path in varying
 
-        reader = Reader(merges=merges, is_leaf=is_leaf, known=[args], passes_lists=merges)
+        reader = Reader(
+            merges=merges,
+            is_leaf=is_leaf,
+            is_constant=lambda item: id(item) in held,
+            known=[args],
+            passes_lists=merges,
+        )
         paths = [names[i] if i < len(names) else f"input{i}" for i in range(len(args))]
         children = [reader.read(arg, path) for arg, path in zip(args, paths, strict=True)]
         by_position = Node(Kind.SEQUENCE, tuple, tuple(paths), children)
         self.trees = (by_position, reader.read_parts(kwargs, ""))
         self.leaves, self.paths, self.constants = reader.leaves, reader.paths, reader.constants
+        self._containers = reader.containers
+
+    def with_varying(self, paths: frozenset[str]) -> "Arguments":
+        return Arguments(*self._call, self._names, paths, merges=self._merges, held=self.held)
+
+    def holding_parts_of(self, reads: Reads) -> "Arguments | None":
+        """A copy of an argument cannot stand for it if the function reaches it another way too, as
+        it may a model's configuration. None if there is no such argument that holds no tensor."""
+        shared = {
+            id(each)
+            for each in self._containers
+            if reads.has_found(each)
+            and not isinstance(each, tuple)
+            and not structure.has_leaves(each)
+        }
+        held = self.held | shared - {id(constant) for _, constant in self.constants}
+        if held == self.held:
+            return None
+        return Arguments(*self._call, self._names, merges=self._merges, held=held)
 
     def check_tensors(self) -> None:
         """Raises unless Supple can read each as it lies."""
@@ -132,7 +161,8 @@ class WatchedCall:
         self.rules = TorchRules(classes, substitutes)
         self.watcher = Watcher(self.rules, is_lenient=purpose is not Purpose.CAPTURE)
         self.reads = self.watcher.reads
-        self.depends_on_identities = False
+        # Old objects that it has told apart from its arguments, which were stand-ins and copies.
+        self.not_arguments: list[Any] = []
         self.draws = False  # Whether it has random ops.
         self._arguments = arguments
         self._leaves = leaves
@@ -164,9 +194,21 @@ class WatchedCall:
             self.reads.undo()
             raise NotCapturableError(change)
         changed = [i for i, each in enumerate(given) if structure.has_changed(each, before[i])]
-        self.depends_on_identities = bool(
-            changed or objects.compares_identities or objects.deferred
+        # The arguments' own tuple and dict are new in each call.
+        has_copies = (
+            sum(objects.is_fresh(each) and not isinstance(each, tuple) for each in given) > 1
         )
+        constants = {id(constant) for _, constant in self._arguments.constants}
+        self.not_arguments = [
+            item
+            for item in self.reads.found()
+            if (
+                objects.compares_identities
+                and isinstance(item, torch.Tensor)
+                and not self.reads.is_replaceable(item)
+            )
+            or (has_copies and structure.has_parts(item) and id(item) not in constants)
+        ]
         results, leaves = self._read_results(returned, given, changed)
         return results, weights.exchanged(leaves)
 

@@ -212,7 +212,7 @@ class Tracer(TorchDispatchMode):
         if not isinstance(item, torch.Tensor) or isinstance(item, FakeTensor):
             return item
         if id(item) not in self._fakes:
-            with _disable_current_modes():
+            with _disable_current_modes(), torch._C.DisableTorchFunction():
                 self.offer_weight(item, "constant")
         return self._fakes[id(item)][1]
 
@@ -220,9 +220,7 @@ class Tracer(TorchDispatchMode):
         """A tensor made from Python data. Its fake knows its value, if it is a single number."""
         result = aten.lift_fresh.default(real)
         with _disable_current_modes():
-            # One that shares the memory of a NumPy array may change at any time.
-            is_own = real.untyped_storage().resizable()
-            constant = torch.nn.Parameter(real.clone(), requires_grad=False) if is_own else real
+            constant = torch.nn.Parameter(real.clone(), requires_grad=False)
         return self._record(aten.lift_fresh_copy.default, ([self.value_of(constant)], {}), result)
 
     def _squeeze(self, x: torch.Tensor, axes: Any = None) -> Any:

@@ -33,7 +33,10 @@ class Attributes:
             if self._rules.stands_for(owner):
                 return ABSENT
         method = objects.member(cls, "__getattribute__")
-        objects.member(cls, "__getattr__")
+        fallback = objects.member(cls, "__getattr__")
+        if type(fallback) in classes.C_FUNCTIONS:
+            self._require_dict(owner, name, fallback in (dict.get, dict.__getitem__))
+            objects.read_entry(owner, name)
         if type(method) is not types.WrapperDescriptorType:
             return ABSENT
         return self.read_natively(owner, name, method.__objclass__)
@@ -92,8 +95,11 @@ class Attributes:
             return False
         which = "__delattr__" if value is ABSENT else "__setattr__"
         method = objects.member(objects.read_class(owner), which)
-        if type(method) is not types.WrapperDescriptorType:
+        if type(method) not in classes.C_FUNCTIONS:
             return False
+        if method.__name__ != which:
+            self._require_dict(owner, name, method in (dict.__setitem__, dict.__delitem__))
+            return objects.write_item(owner, name, value)
         return self.write_natively(owner, name, value, method.__objclass__)
 
     def write_natively(self, owner: Any, name: str, value: Any, base: type) -> bool:
@@ -118,6 +124,13 @@ class Attributes:
         return self._objects.layout_of(owner) is Layout.VALUE and (
             classes.is_native(cls) or self._rules.is_opaque(str(cls.__module__))
         )
+
+    def _require_dict(self, owner: Any, name: str, is_dicts_method: bool) -> None:
+        """A class may use a dict's own methods for attributes, as in `__getattr__ = dict.get`."""
+        if not is_dicts_method:
+            raise UnwatchableError(
+                f"reaches {name} of {self._objects.describe(owner)} through C code"
+            )
 
     def _own(self, owner: Any) -> dict[str, Any] | None:
         attributes = classes.attributes_of(owner)

@@ -22,7 +22,7 @@ from supple._watch.attributes import Attributes
 from supple._watch.classes import Layout
 from supple._watch.objects import Objects
 from supple._watch.reads import ABSENT
-from supple._watch.rules import Treatment, UnsafeError, UnwatchableError
+from supple._watch.rules import ChangeError, Treatment, UnsafeError, UnwatchableError
 
 
 def _names(text: str) -> frozenset[str]:
@@ -32,6 +32,7 @@ def _names(text: str) -> frozenset[str]:
 _PURE_MODULES = _names(
     "builtins math cmath operator _operator itertools functools _functools collections _collections"
     " types typing _typing re _sre _struct _string unicodedata _contextvars weakref _weakref numpy"
+    " _bisect"
 )
 # In those modules, these do more than read their arguments.
 _IMPURE = _names(
@@ -39,6 +40,7 @@ _IMPURE = _names(
     " setitem delitem call attrgetter methodcaller proxy pack_into _count_elements fromfile tofile"
     " iadd iand iconcat ifloordiv ilshift imatmul imod imul ior ipow irshift isub itruediv ixor"
     " __set__ __delete__ __setstate__ __setattr__ __delattr__ __subclasses__ cache_clear cache_info"
+    " insort_left insort_right"
 )
 _RANDOM_MODULES = ("_random", "random", "numpy.random")
 _QUESTIONS = _names("_thread.get_ident posix.getpid sys.getrecursionlimit")
@@ -109,6 +111,8 @@ class Calls:
         if cls is staticmethod:
             return self.call(function.__func__, args, kwargs, site)
         if treatment := self._rules.treatment_of(function, args):
+            if cls in _BOUND and issubclass(type(function.__self__), type):
+                objects.read_members(function.__self__)
             return self._treat(treatment, function, args, kwargs)
         if function is warnings.warn:
             self._defer_warning(site, *args, **kwargs)
@@ -151,6 +155,8 @@ class Calls:
             self._reads.probe(self._reads.path_of(function), weakref.ref.__call__, function)
             return Callee.PYTHON
         if issubclass(type(function), type) and not classes.is_native(function):
+            if objects.member(function, "__del__") is not ABSENT:
+                raise UnwatchableError(f"makes a {function.__name__}, which has a finalizer")
             objects.member(function, "__new__")
             objects.member(function, "__abstractmethods__")
             site.constructs = function
@@ -239,9 +245,11 @@ class Calls:
         elif name != "__get__":
             if objects.layout_of(owner) is Layout.HIDDEN and not objects.is_fresh(owner):
                 objects.publish([*rest, *kwargs.values()], objects.describe(owner))
+                if name.removesuffix("left") in _CHANGES:
+                    raise ChangeError(f"changes {objects.describe(owner)}")
             if not _is_pure(str(base.__module__), name) and not self._rules.is_value(base):
                 raise _refusal(str(base.__module__), f"{base.__name__}.{name}")
-            if name in ("__eq__", "__ne__", "startswith", "endswith", "split"):
+            if name not in ("format", "join"):
                 objects.check_text(owner)
             return self._treat(Treatment.PURE, None, args, kwargs)
         return Callee.PYTHON
@@ -258,6 +266,8 @@ class Calls:
                 objects.read_item(owner, key)
             case ("__contains__", item):
                 objects.read_membership(owner, item)
+            case ("get", key, *_) if (value := objects.deferred_item(owner, key)) is not ABSENT:
+                site.answer(value)
             case ("get", key, *_):
                 objects.read_entry(owner, key)
             case ("__setitem__" | "__delitem__", key, *value):
@@ -291,22 +301,29 @@ class Calls:
             self._reads.probe(
                 f"{'.'.join(_identity_of(function))}({shown})", function, *args, **kwargs
             )
-        for argument in args:
-            if self._objects.layout_of(argument) is Layout.PLAIN:
+        is_operation = treatment in (Treatment.OPERATION, Treatment.SHARING)
+        for argument in (*args, *kwargs.values()):
+            layout = self._objects.layout_of(argument)
+            if layout is Layout.PLAIN and is_operation and type(function) in classes.C_FUNCTIONS:
+                raise UnwatchableError(f"gives {self._objects.describe(argument)} to an op")
+            if layout is Layout.PLAIN:
                 self._objects.use_attributes(argument)
-        return Callee.OPAQUE if treatment is Treatment.OPERATION else Callee.NATIVE
+            elif layout is Layout.HIDDEN and treatment is Treatment.SHARING:
+                self._objects.lend(argument)
+        return Callee.OPAQUE if is_operation else Callee.NATIVE
 
     def _cached(self, function: Any, args: list[Any], kwargs: dict[str, Any], site: Site) -> Callee:
         """It is called for real, so that the cache keeps no stand-in, and again before each use."""
         objects, name = self._objects, getattr(function, "__qualname__", "a cache")
         for argument in (*args, *kwargs.values()):
-            hash(argument)
             if objects.holds_stand_in(argument):
-                raise UnsafeError(f"gives a tensor to {name}, which would keep it")
+                # With fixed sizes, the next run may give it none.
+                site.instead(functools.partial(_fail, f"{name} would keep a tensor or a size"))
+                return Callee.OPAQUE
             if objects.is_fresh(argument) and objects.layout_of(argument) is not Layout.FROZEN:
                 raise UnwatchableError(f"gives {objects.describe(argument)} to {name}")
-        ask = functools.partial(self._reads.probe, f"{name}()", function, *args, **kwargs)
-        site.answer(self._rules.outside(ask))
+        site.answer(self._rules.outside(functools.partial(function, *args, **kwargs)))
+        self._reads.probe(f"{name}()", _if_cached, function, *args, **kwargs)
         return Callee.PYTHON
 
     def _defer_warning(
@@ -352,6 +369,15 @@ class Calls:
                 raise _refusal(module, name)
             if cls in _BOUND and (owner := _receiver_of(function)) is not None:
                 self._objects.use(owner)
+
+
+def _if_cached(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """An empty cache is left for the code itself to fill, in whatever modes it sets."""
+    return function(*args, **kwargs) if function.cache_info().currsize else ABSENT
+
+
+def _fail(reason: str, /, *args: Any, **kwargs: Any) -> None:
+    raise RuntimeError(reason)
 
 
 def _receiver_of(function: Any) -> Any:

@@ -176,7 +176,11 @@ class Instructions:
 
     def _load_item(self, step: Step) -> None:
         step.callee = Callee.PYTHON
-        self._objects.read_item(*step.operands(2))
+        container, key = step.operands(2)
+        if (value := self._objects.deferred_item(container, key)) is not ABSENT:
+            step.replace(2, {key: value})
+        else:
+            self._objects.read_item(container, key)
 
     def _load_slice(self, step: Step) -> None:
         step.callee = Callee.PYTHON
@@ -214,6 +218,10 @@ class Instructions:
 
     def _is(self, step: Step) -> None:
         objects, operands = self._objects, step.operands(2)
+        if all((objects.rules.stands_for(item) or type(item)) in (bool, int) for item in operands):
+            for depth, operand in zip((2, 1), operands, strict=True):
+                step.replace(depth, objects.rules.settle(operand))
+            return
         left, right = map(objects.layout_of, operands)
         if left is right and left is not Layout.VALUE:
             for operand in operands:

@@ -5,10 +5,11 @@ the run's own. Whatever it reads from an old one is recorded, and it stops where
 """
 
 import collections
+import functools
 import gc
-import re
 import sys
 import types
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -23,6 +24,10 @@ _BY_ID = "knows an object by its id"
 _RUNNING = (types.GeneratorType, types.FrameType, types.TracebackType, types.FunctionType)
 
 
+class _Generator(weakref.ref[Any]):
+    pass
+
+
 class Objects:
     def __init__(self, rules: Rules, reads: Reads, place: Callable[[], str]) -> None:
         """`place` gives the line of code that is running."""
@@ -35,11 +40,12 @@ class Objects:
         self.deferred: dict[tuple[int, Any], tuple[dict[Any, Any], Any]] = {}
         # Whether it matters that what the run was given is not also one of the old objects.
         self.compares_identities = False
-        self.stand_in_text: re.Pattern[str] | None = None  # Set once a stand-in is made into text.
+        self.stand_in_texts = set(
+            rules.stand_in_texts
+        )  # More come as stand-ins are made into text.
         self.has_misread_text = False
-        self.warnings: list[
-            Callable[[], None]
-        ] = []  # Left for the caller to give, like the stores.
+        # Left for the caller to give, like the stores.
+        self.warnings: list[Callable[[], None]] = []
         self._fresh: dict[int, Any] = {}
         self._own_ids: set[int] = set()  # Those that `id` has given for the run's own objects.
         self._layouts: dict[type, Layout] = {}
@@ -64,7 +70,21 @@ class Objects:
         return id(item) in self._fresh
 
     def adopt(self, item: Any) -> None:
-        self._fresh[id(item)] = item
+        key = id(item)
+        # A generator must end, and run its `finally` blocks, when it would in a real run.
+        is_generator = type(item) is types.GeneratorType
+        forget = functools.partial(self._fresh.pop, key)
+        self._fresh[key] = _Generator(item, forget) if is_generator else item
+
+    def generators(self) -> list[Any]:
+        """The fresh ones that are still alive."""
+        return [each() for each in list(self._fresh.values()) if type(each) is _Generator]
+
+    def lend(self, item: Any) -> None:
+        """The framework now shares its memory, so the run may use that memory no other way."""
+        for key, other in list(self._fresh.items()):
+            if other is item or (type(other) is type(item) and self.rules.may_overlap(item, other)):
+                del self._fresh[key]
 
     def made(self, item: Any) -> None:
         """Nothing else refers to the item, so it is fresh, as is all that only it refers to."""
@@ -111,6 +131,12 @@ class Objects:
                 self.reads.size(members)
                 for name in [name for name in members if name[:2] == name[-2:] == "__"]:
                     self.reads.entry(members, name)
+
+    def read_members(self, cls: type) -> None:
+        """C code may read any attribute of the class."""
+        for base in self._bases(cls):
+            if not self._is_fixed(base):
+                self.reads.whole(self._members_of(base))
 
     def touch(self, item: Any) -> Layout:
         """C code calls one of the item's special methods."""
@@ -168,9 +194,7 @@ class Objects:
 
     def check_text(self, item: Any) -> None:
         """Text that shows a stand-in is not the text that a real run would have."""
-        if self.stand_in_text is None:
-            return
-        if type(item) is str and self.stand_in_text.search(item):
+        if type(item) is str and any(text in item for text in self.stand_in_texts):
             self.has_misread_text = True
         for part in item if type(item) is tuple else ():
             self.check_text(part)
@@ -178,6 +202,7 @@ class Objects:
     def measure(self, item: Any) -> None:
         """C code asks for its length, or whether it is true."""
         layout = self.touch(item)
+        self.check_text(item)
         if type(item) is types.MappingProxyType:
             self.measure(classes.behind(item))
         elif layout in (Layout.DICT, Layout.LIST) and not self.is_fresh(item):
@@ -209,8 +234,16 @@ class Objects:
             if position >= 0:
                 self.reads.entry(container, position)
         else:
+            self.check_text(container)
             self.use(container, deeply=False)
             self.use(key)
+
+    def deferred_item(self, container: Any, key: Any) -> Any:
+        """What a deferred store has put under the key, or `ABSENT`."""
+        is_candidate = self.deferred and type(container) is dict and _is_simple(key)
+        return (
+            self.deferred.get((id(container), key), (None, ABSENT))[1] if is_candidate else ABSENT
+        )
 
     def read_entry(self, container: dict[Any, Any], key: Any) -> None:
         self.compare(key)
@@ -241,17 +274,18 @@ class Objects:
         """Store or delete. Return whether it is deferred, and so must not be made."""
         if self.layout_of(container) is Layout.HIDDEN and not self.is_fresh(container):
             self.publish([value], self.describe(container))
+            raise ChangeError(f"changes {self.describe(container)}")
         layout = self.touch(container)
         self.compare(key)
         if layout is Layout.FOLLOWED or (layout is Layout.LIST and type(key) is slice):
             self.use(value, deeply=layout is Layout.FOLLOWED)
         if layout not in (Layout.DICT, Layout.LIST) or self.is_fresh(container):
             return False
-        if type(container) is dict and _is_simple(key):
+        # A deletion may change the order of the keys.
+        is_by_key = layout is Layout.DICT and value is not ABSENT and self._is_lasting(key)
+        if is_by_key and type(container) is dict:
             return self.write_entry(container, key, value)
-        self.change(
-            container, [value], key if layout is Layout.DICT and _is_simple(key) else ABSENT
-        )
+        self.change(container, [key, value], key if is_by_key else ABSENT)
         return False
 
     def write_entry(self, container: dict[Any, Any], key: Any, value: Any) -> bool:
@@ -275,6 +309,8 @@ class Objects:
         self.publish(values, path or self.describe(container))
         if self.layout_of(container) is Layout.SET:
             raise ChangeError(f"changes {self.describe(container)}")
+        if key is ABSENT:
+            self._read_all(container, self.layout_of(container))
         self.reads.write(container, key, self._place())
 
     def publish(self, values: Iterable[Any], place: str) -> None:

@@ -4,15 +4,20 @@ While all of it still holds, the same code would do the same again. A write coun
 was there, as leaving the write out is right only if it changes nothing.
 """
 
+import collections
 import functools
 import gc
 import types
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 ABSENT: Any = object()
 """Read from a place that holds nothing."""
+
+COMPARED_BY_VALUE: set[type] = {int, str, bytes, range, frozenset, types.MethodType}
+"""A framework may add its own."""
 
 _FUNCTION_FIELDS = ("__code__", "__defaults__", "__kwdefaults__")
 # These cannot change, so what they hold is read along with them.
@@ -47,7 +52,7 @@ class Contents:
 
     def undo(self) -> None:
         now, before = self.container, self.before
-        if before is None or not self.changed_keys():
+        if before is None:
             return
         if isinstance(before, list):
             list.__setitem__(now, slice(None), before)
@@ -176,7 +181,9 @@ class Reads:
         contents.places[key] = place
         if contents.before is None:
             is_list = issubclass(type(container), list)
-            contents.before = list.copy(container) if is_list else dict(_items(container))
+            is_ordered = issubclass(type(container), collections.OrderedDict)
+            items = collections.OrderedDict.items if is_ordered else dict.items
+            contents.before = list.copy(container) if is_list else dict(items(container))
         if key is ABSENT:
             self.whole(container)
         else:
@@ -254,6 +261,8 @@ class Reads:
         elif issubclass(type(item), _WRAPPERS):
             for part in gc.get_referents(item):
                 self.pin(part, path)
+        elif issubclass(type(item), weakref.ref):
+            self.pin(weakref.ref.__call__(item), path)
         elif type(item) is types.FunctionType:
             self.pin(item.__defaults__, item.__qualname__)
             self.pin(tuple((item.__kwdefaults__ or {}).values()), item.__qualname__)
@@ -275,7 +284,7 @@ def is_same(a: Any, b: Any) -> bool:
         return len(a) == len(b) and all(map(is_same, a, b))
     if cls in (float, complex):
         return repr(a) == repr(b)
-    return cls in (int, str, bytes, range, frozenset, types.MethodType) and bool(a == b)
+    return cls in COMPARED_BY_VALUE and bool(a == b)
 
 
 def _identity(item: Any) -> Any:

@@ -1,7 +1,6 @@
 """What a framework tells the watcher about its own objects and functions."""
 
 import enum
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -26,6 +25,7 @@ class Treatment(enum.Enum):
 
     PURE = enum.auto()  # It reads its arguments and nothing else, and changes nothing.
     OPERATION = enum.auto()  # The framework follows it, and the Python that it runs is its own.
+    SHARING = enum.auto()  # An operation whose result shares its argument's memory.
     QUESTION = enum.auto()  # It changes nothing, so it can be asked again before each use.
 
 
@@ -33,7 +33,7 @@ class Rules:
     """These defaults describe no framework. A method may raise `UnwatchableError`."""
 
     unnamed_keys: frozenset[str] = frozenset()  # Left out of the paths that messages show.
-    stand_in_text: re.Pattern[str] | None = None  # Finds a stand-in that was made into text.
+    stand_in_texts: tuple[str, ...] = ()  # Any text that has one of these shows a stand-in.
 
     def is_opaque(self, module: str) -> bool:
         """Whether the module's code and objects are the framework's, and need no watching."""
@@ -50,6 +50,14 @@ class Rules:
     def stands_for(self, item: Any) -> type | None:
         """The class of the real thing, if the item only stands in for one during this run."""
         return None
+
+    def settle(self, item: Any) -> Any:
+        """The real number for a stand-in, which the framework then checks in each use."""
+        return item
+
+    def may_overlap(self, first: Any, second: Any) -> bool:
+        """Whether two objects of one class, of which one is shared, may have the same memory."""
+        return True
 
     def knows_stand_ins(self, module: str) -> bool:
         """Whether the module's code is written to be given stand-ins."""

@@ -4,6 +4,7 @@ It follows each call from watched code, but for those into opaque code: the fram
 comes back through `call_watched` where it calls the user's.
 """
 
+import contextlib
 import contextvars
 import gc
 import inspect
@@ -84,7 +85,10 @@ class Watcher:
             if not bytecode.is_readable():
                 raise UnwatchableError(f"cannot be watched on Python {sys.version.split()[0]}")
             with events.listening(self):
-                result = context.run(call_watched, function, *args, **kwargs)
+                try:
+                    result = context.run(call_watched, function, *args, **kwargs)
+                finally:
+                    context.run(self._close_generators)
             if not self.reads.codes_run:
                 raise UnwatchableError("cannot be watched from inside a debugger or a profiler")
         except UnwatchableError as error:
@@ -119,7 +123,7 @@ class Watcher:
         first = None if code.co_flags & _RESUMABLE else step.first_argument()
         if self._rules.is_opaque_method(step.module(), first):
             if code.co_name in _TEXT_METHODS:
-                self.objects.stand_in_text = self._rules.stand_in_text
+                self.objects.stand_in_texts.update(re.findall(r"[a-z]+\d+", repr(first)))
             return False
         self._adopt_own_objects(step, first, caller.site if caller else None)
         self.reads.codes_run.add(id(code))
@@ -159,6 +163,12 @@ class Watcher:
                 self.objects.use(result)
         except Exception as error:
             self._stop_for(error)
+
+    def _close_generators(self) -> None:
+        """Those that a traceback keeps would otherwise end later, unwatched."""
+        for generator in filter(None, self.objects.generators()):
+            with contextlib.suppress(Stopped, Exception):
+                call_watched(generator.close)
 
     def _adopt_result(self, step: Step, last: bytecode.Instruction) -> None:
         if (makes := self._makers.get(last.name)) is None:
