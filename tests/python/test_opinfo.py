@@ -12,6 +12,7 @@ import supple
 
 # A random sixth of the ops, by the worst that each may do.
 NATIVE = """
+    masked.cumsum masked.norm masked.normalize masked.softmin
     T _chunk_cat alias_copy arange bmm.triton_optimized bucketize ceil clamp_min column_stack
     conj_physical cosh cumulative_trapezoid diagonal_scatter dsplit empty_strided expand_as
     expand_copy fft.fftshift gradient gt heaviside index_put index_reduce.amax isnan isreal
@@ -34,8 +35,8 @@ FALLBACK = """
     special.chebyshev_polynomial_w special.hermite_polynomial_he special.modified_bessel_k0
     special.scaled_modified_bessel_k1 special.shifted_chebyshev_polynomial_t svd
 """.split()
-# Their Python reads a tensor's values, defines a class, or collects the types of its tensors.
-EAGER = "corrcoef masked.cumsum masked.norm masked.normalize masked.softmin svd_lowrank".split()
+# Their Python reads a tensor's values, or collects the types of its tensors.
+EAGER = ["corrcoef", "svd_lowrank"]
 WORST = {"native": NATIVE, "fallback": FALLBACK, "eager": EAGER}
 
 

@@ -55,7 +55,7 @@ class SlowPath:
         try:
             return self._detours.call(blocks, self._function, args, kwargs)
         except RuntimeError as error:
-            if type(error) is not RuntimeError:
+            if type(error) is not RuntimeError or len(error.args) != 1:
                 raise
             raise Error(f"{place_of(error)}: {error}") from error
 

@@ -24,10 +24,10 @@ from supple._watch.reads import COMPARED_BY_VALUE
 from supple._watch.rules import Rules, Treatment, UnsafeError, UnwatchableError
 from supple._watch.watcher import call_watched
 
-# The machinery of tracing. Modules are told by their names, wherever they are installed.
+# The machinery of tracing, and ops written in Python. Modules are told by their names, wherever they are installed.
 _OPAQUE = re.compile(
     r"(supple|sympy|torch\.(compiler|overrides|library|fx\.experimental|_subclasses|_ops|_library"
-    r"|_dispatch|_refs|_prims|_prims_common|_decomp|_meta_registrations|utils\.weak"
+    r"|masked|_dispatch|_refs|_prims|_prims_common|_decomp|_meta_registrations|utils\.weak"
     r"|utils\._python_dispatch|utils\._sympy))(\.|$)"
 )
 _VALUES = (torch.dtype, torch.device, torch.layout, torch.memory_format, torch.finfo, torch.iinfo)
@@ -66,6 +66,7 @@ class TorchRules(Rules):
         self.heeds_requires_grad = False
         self.enables_gradients = False
         self._arguments = classes_of_arguments
+        self._made_contiguous: set[int] = set()
         self._substitutes = {id(function): other for function, other in substitutes.items()}
         self._substitutes[id(torch._C._InferenceMode)] = _as_grad_mode
         self._substitutes[id(checkpoint)] = _checkpoint
@@ -120,6 +121,8 @@ class TorchRules(Rules):
             raise kind(f"uses a tensor's {name}")
         if is_in_class and not hasattr(type(item), name):
             raise UnwatchableError(f"uses the {name} of a size")
+        if name == "contiguous":
+            self._made_contiguous.add(id(item))
         self.heeds_requires_grad |= name == "requires_grad"
         if not is_in_class and id(item) in self._arguments:
             self.absent_attributes.add(name)
@@ -128,18 +131,22 @@ class TorchRules(Rules):
         if name != "requires_grad":
             raise UnsafeError(f"sets {name} on a tensor")
 
+    def check_identity(self, first: Any, second: Any) -> None:
+        """A stand-in has no gaps, so `contiguous` may give it back where it would copy the real one."""
+        if self._made_contiguous & {id(first), id(second)}:
+            raise UnwatchableError("asks whether a tensor was copied")
+
     def substitute_for(self, function: Any) -> Callable[..., Any] | None:
         return self._substitutes.get(id(function))
 
     def treatment_of(self, function: Any, args: Sequence[Any]) -> Treatment | None:
         cls = type(function)
         if issubclass(cls, type):
-            if issubclass(function, torch.Tensor) or _is_opaque(str(function.__module__)):
+            is_tensor = issubclass(function, torch.Tensor) or cls is type(torch.FloatTensor)
+            if is_tensor or _is_opaque(str(function.__module__)):
                 return Treatment.OPERATION
             return Treatment.PURE if issubclass(function, (*_VALUES, torch.Size)) else None
-        if cls is type(torch.FloatTensor) or (
-            _is_opaque(str(cls.__module__)) and cls is not _core.Program
-        ):
+        if _is_opaque(str(cls.__module__)) and cls is not _core.Program:
             return Treatment.OPERATION
         if cls not in classes.C_FUNCTIONS:
             return None

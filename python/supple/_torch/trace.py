@@ -255,7 +255,10 @@ class WatchedCall:
                 stores.append((container, key, reader.read(value, path)))
         for path, constant in () if is_for_export else reader.constants:
             objects.check_text(constant)
-            if objects.layout_of(constant) is not Layout.VALUE and not is_old(constant):
+            is_value = objects.layout_of(constant) is Layout.VALUE and not objects.is_own_id(
+                constant
+            )
+            if not (is_value or is_old(constant)):
                 raise NotCapturableError(f"{path} is a new {type(constant).__name__} on each call")
         if objects.has_misread_text:
             raise RuntimeError("it makes text of a size or a tensor, and then relies on that text")

@@ -7,7 +7,7 @@ from supple._watch import classes
 from supple._watch.classes import Layout
 from supple._watch.objects import Objects
 from supple._watch.reads import ABSENT, field_of, is_same
-from supple._watch.rules import ChangeError, UnwatchableError
+from supple._watch.rules import ChangeError, UnsafeError, UnwatchableError
 
 _FIELDS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 
@@ -49,6 +49,7 @@ class Attributes:
             return ABSENT
         if base is types.MethodType and not hasattr(base, name):
             return self.read(owner.__func__, name)
+        base = type if issubclass(base, type) else base
         is_known = base in (type, types.ModuleType, types.MethodType, types.GenericAlias)
         if not (is_known or objects.is_fresh(owner) or classes.looks_up_plainly(base)):
             raise UnwatchableError(f"reads {name} from {objects.describe(owner)}")
@@ -107,6 +108,8 @@ class Attributes:
         objects = self._objects
         member = objects.member(objects.read_class(owner), name)
         is_handled = self._is_data_descriptor(member)
+        if name == "__class__":
+            raise UnsafeError(f"changes the class of {objects.describe(owner)}")
         if objects.is_fresh(owner) or (is_handled and type(member) not in _FIELDS):
             return False
         path = self._reads.path_to(self._reads.path_of(owner), name)

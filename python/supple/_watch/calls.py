@@ -40,7 +40,7 @@ _IMPURE = _names(
     " setitem delitem call attrgetter methodcaller proxy pack_into _count_elements fromfile tofile"
     " iadd iand iconcat ifloordiv ilshift imatmul imod imul ior ipow irshift isub itruediv ixor"
     " __set__ __delete__ __setstate__ __setattr__ __delattr__ __subclasses__ cache_clear cache_info"
-    " insort_left insort_right"
+    " insort_left insort_right datetime64"
 )
 _RANDOM_MODULES = ("_random", "random", "numpy.random")
 _QUESTIONS = _names("_thread.get_ident posix.getpid sys.getrecursionlimit")
@@ -54,7 +54,7 @@ _CHANGES = _names(
     " __iadd__ __imul__ __ior__ __iand__ __isub__ __ixor__"
 )
 _CHANGES_BY_KEY = _names("setdefault __setitem__ __delitem__ set reset")
-_READS_BY_NAME = _names("getattr hasattr setattr delattr vars")
+_NEED_THEIR_ARGUMENTS_SEEN = _names("getattr hasattr setattr delattr vars type id isinstance")
 _LRU_CACHE = type(functools.lru_cache(len))
 _BOUND = (types.BuiltinMethodType, types.MethodWrapperType)
 _UNBOUND = (types.MethodDescriptorType, types.WrapperDescriptorType)
@@ -322,6 +322,8 @@ class Calls:
                 return Callee.OPAQUE
             if objects.is_fresh(argument) and objects.layout_of(argument) is not Layout.FROZEN:
                 raise UnwatchableError(f"gives {objects.describe(argument)} to {name}")
+        if objects.deferred:
+            raise UnwatchableError(f"calls {name}, which would miss what was just stored")
         site.answer(self._rules.outside(functools.partial(function, *args, **kwargs)))
         self._reads.probe(f"{name}()", _if_cached, function, *args, **kwargs)
         return Callee.PYTHON
@@ -363,7 +365,7 @@ class Calls:
             module, name = _identity_of(function)
             is_method = cls in _UNBOUND or (cls in _BOUND and _receiver_of(function) is not None)
             is_harmless = _is_pure(module, name) and name not in (
-                _CHANGES | _CHANGES_BY_KEY if is_method else _READS_BY_NAME
+                _CHANGES | _CHANGES_BY_KEY if is_method else _NEED_THEIR_ARGUMENTS_SEEN
             )
             if treatment is Treatment.QUESTION or not (treatment or is_harmless):
                 raise _refusal(module, name)

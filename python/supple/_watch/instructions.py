@@ -223,6 +223,8 @@ class Instructions:
                 step.replace(depth, objects.rules.settle(operand))
             return
         left, right = map(objects.layout_of, operands)
+        if left is right is Layout.FOLLOWED and not objects.rules.knows_stand_ins(step.module()):
+            objects.rules.check_identity(*operands)
         if left is right and left is not Layout.VALUE:
             for operand in operands:
                 objects.identify(operand)

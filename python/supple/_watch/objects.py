@@ -183,7 +183,7 @@ class Objects:
             self.reads.whole(attributes)
 
     def compare_pair(self, left: Any, right: Any) -> None:
-        if self._is_own_id(left) != self._is_own_id(right):
+        if self.is_own_id(left) != self.is_own_id(right):
             raise UnwatchableError(_BY_ID)
         self.compare(left)
         self.compare(right)
@@ -222,6 +222,9 @@ class Objects:
 
     def read_item(self, container: Any, key: Any) -> None:
         layout = self.touch(container)
+        method = self.member(type(container), "__getitem__") if layout is Layout.PLAIN else None
+        if type(method) in classes.C_FUNCTIONS:
+            raise UnwatchableError(f"reaches an item of {self.describe(container)} through C code")
         if type(container) is types.MappingProxyType:
             self.read_item(classes.behind(container), key)
         elif layout is Layout.DICT:
@@ -266,7 +269,7 @@ class Objects:
         else:
             self.compare(container)
             self.compare(item)
-            if self._is_own_id(item) and not self.is_fresh(container):
+            if self.is_own_id(item) and not self.is_fresh(container):
                 raise UnwatchableError(_BY_ID)
             self.compares_identities |= self.is_fresh(item)
 
@@ -328,7 +331,7 @@ class Objects:
         path, kind = self.reads.path_of(item), type(item).__name__
         return f"the {kind} {path}" if path else f"a {kind}"
 
-    def _is_own_id(self, item: Any) -> bool:
+    def is_own_id(self, item: Any) -> bool:
         """Whether it is the address of an object that a real run would have elsewhere."""
         return type(item) is int and item in self._own_ids
 
@@ -336,7 +339,7 @@ class Objects:
         """Whether a later run would look for this very key among old ones."""
         if type(key) is tuple:
             return all(map(self._is_lasting, key))
-        if self._is_own_id(key):
+        if self.is_own_id(key):
             raise UnwatchableError(_BY_ID)
         if self.is_fresh(key):
             self.identify(key)

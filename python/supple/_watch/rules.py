@@ -77,6 +77,9 @@ class Rules:
     def write_attribute(self, item: Any, name: str) -> None:
         """The same."""
 
+    def check_identity(self, first: Any, second: Any) -> None:
+        """Code asks whether two items that the framework follows are one."""
+
     def substitute_for(self, function: Any) -> Callable[..., Any] | None:
         """An opaque function to call in the place of this one."""
         return None
