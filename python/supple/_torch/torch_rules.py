@@ -24,7 +24,8 @@ from supple._watch.reads import COMPARED_BY_VALUE
 from supple._watch.rules import Rules, Treatment, UnsafeError, UnwatchableError
 from supple._watch.watcher import call_watched
 
-# The machinery of tracing, and ops written in Python. Modules are told by their names, wherever they are installed.
+# The machinery of tracing, and ops written in Python. Modules are told by their names, wherever
+# they are installed.
 _OPAQUE = re.compile(
     r"(supple|sympy|torch\.(compiler|overrides|library|fx\.experimental|_subclasses|_ops|_library"
     r"|masked|_dispatch|_refs|_prims|_prims_common|_decomp|_meta_registrations|utils\.weak"
@@ -132,7 +133,7 @@ class TorchRules(Rules):
             raise UnsafeError(f"sets {name} on a tensor")
 
     def check_identity(self, first: Any, second: Any) -> None:
-        """A stand-in has no gaps, so `contiguous` may give it back where it would copy the real one."""
+        """A stand-in has no gaps, so `contiguous` may keep it and yet copy the real tensor."""
         if self._made_contiguous & {id(first), id(second)}:
             raise UnwatchableError("asks whether a tensor was copied")
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from supple._watch import classes
 from supple._watch.classes import Layout
+from supple._watch.items import Items
 from supple._watch.objects import Objects
 from supple._watch.reads import ABSENT, field_of, is_same
 from supple._watch.rules import ChangeError, UnsafeError, UnwatchableError
@@ -18,6 +19,7 @@ class Attributes:
 
     def __init__(self, objects: Objects) -> None:
         self._objects = objects
+        self._items = Items(objects)
         self._reads = objects.reads
         self._rules = objects.rules
 
@@ -36,7 +38,7 @@ class Attributes:
         fallback = objects.member(cls, "__getattr__")
         if type(fallback) in classes.C_FUNCTIONS:
             self._require_dict(owner, name, fallback in (dict.get, dict.__getitem__))
-            objects.read_entry(owner, name)
+            self._items.read_entry(owner, name)
         if type(method) is not types.WrapperDescriptorType:
             return ABSENT
         return self.read_natively(owner, name, method.__objclass__)
@@ -100,7 +102,7 @@ class Attributes:
             return False
         if method.__name__ != which:
             self._require_dict(owner, name, method in (dict.__setitem__, dict.__delitem__))
-            return objects.write_item(owner, name, value)
+            return self._items.write_item(owner, name, value)
         return self.write_natively(owner, name, value, method.__objclass__)
 
     def write_natively(self, owner: Any, name: str, value: Any, base: type) -> bool:
@@ -116,7 +118,7 @@ class Attributes:
         is_plain = base is types.ModuleType or classes.looks_up_plainly(base)
         attributes = self._own(owner) if is_plain and not is_handled else None
         if attributes is not None:
-            return objects.write_entry(attributes, name, value)
+            return self._items.write_entry(attributes, name, value)
         objects.publish([value], path)
         if not (is_handled and is_same(self._reads.field(owner, member, path), value)):
             raise ChangeError(f"changes {path}")

@@ -1,8 +1,4 @@
-"""What a call does before any Python that it runs is seen, or if it runs none.
-
-A function written in C is let through only if it is known to read nothing but its arguments and to
-change nothing but containers whose changes are recorded.
-"""
+"""What a call does before any Python that it runs is seen, or if it runs none."""
 
 import abc
 import builtins
@@ -17,47 +13,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from supple._watch import classes
+from supple._watch import classes, native
 from supple._watch.attributes import Attributes
 from supple._watch.classes import Layout
+from supple._watch.items import Items
 from supple._watch.objects import Objects
 from supple._watch.reads import ABSENT
 from supple._watch.rules import ChangeError, Treatment, UnsafeError, UnwatchableError
 
-
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-_PURE_MODULES = _names(
-    "builtins math cmath operator _operator itertools functools _functools collections _collections"
-    " types typing _typing re _sre _struct _string unicodedata _contextvars weakref _weakref numpy"
-    " _bisect"
-)
-# In those modules, these do more than read their arguments.
-_IMPURE = _names(
-    "print input open exec eval compile breakpoint dir __import__ __build_class__ memoryview"
-    " setitem delitem call attrgetter methodcaller proxy pack_into _count_elements fromfile tofile"
-    " iadd iand iconcat ifloordiv ilshift imatmul imod imul ior ipow irshift isub itruediv ixor"
-    " __set__ __delete__ __setstate__ __setattr__ __delattr__ __subclasses__ cache_clear cache_info"
-    " insort_left insort_right datetime64"
-)
-_RANDOM_MODULES = ("_random", "random", "numpy.random")
-_QUESTIONS = _names("_thread.get_ident posix.getpid sys.getrecursionlimit")
-_HARMLESS = _names("sys.intern sys.exc_info sys.exception builtins.globals builtins.super")
-# These hand on what their arguments hold without looking at it.
-_SHALLOW = _names("iter next list tuple enumerate zip reversed chain islice zip_longest repeat")
-_WHOLE_READS = _names("keys values items copy __iter__ __reversed__")
-_CHANGES = _names(
-    "append insert extend pop popitem remove clear sort reverse update move_to_end add discard"
-    " difference_update intersection_update symmetric_difference_update __init__"
-    " __iadd__ __imul__ __ior__ __iand__ __isub__ __ixor__"
-)
-_CHANGES_BY_KEY = _names("setdefault __setitem__ __delitem__ set reset")
-_NEED_THEIR_ARGUMENTS_SEEN = _names("getattr hasattr setattr delattr vars type id isinstance")
 _LRU_CACHE = type(functools.lru_cache(len))
-_BOUND = (types.BuiltinMethodType, types.MethodWrapperType)
-_UNBOUND = (types.MethodDescriptorType, types.WrapperDescriptorType)
 
 
 class Callee(enum.Enum):
@@ -84,6 +48,7 @@ class Site:
 class Calls:
     def __init__(self, objects: Objects, attributes: Attributes) -> None:
         self._objects = objects
+        self._items = Items(objects)
         self._attributes = attributes
         self._reads = objects.reads
         self._rules = objects.rules
@@ -111,7 +76,7 @@ class Calls:
         if cls is staticmethod:
             return self.call(function.__func__, args, kwargs, site)
         if treatment := self._rules.treatment_of(function, args):
-            if cls in _BOUND and issubclass(type(function.__self__), type):
+            if cls in native.BOUND and issubclass(type(function.__self__), type):
                 objects.read_members(function.__self__)
             return self._treat(treatment, function, args, kwargs)
         if function is warnings.warn:
@@ -119,9 +84,9 @@ class Calls:
             return Callee.PYTHON
         if cls is _LRU_CACHE:
             return self._cached(function, args, kwargs, site)
-        if cls in _UNBOUND and args:
+        if cls in native.UNBOUND and args:
             return self._method(function.__objclass__, function.__name__, args, kwargs, site)
-        if cls in _BOUND and (owner := _receiver_of(function)) is not None:
+        if cls in native.BOUND and (owner := native.receiver_of(function)) is not None:
             base = getattr(function, "__objclass__", None) or classes.native_base(type(owner))
             return self._method(base, function.__name__, [owner, *args], kwargs, site)
         method = objects.member(objects.read_class(function), "__call__")
@@ -163,20 +128,20 @@ class Calls:
             is_plain = classes.layout_of(function) is Layout.PLAIN
             if type(objects.member(function, "__init__")) is types.FunctionType or is_plain:
                 function = classes.native_base(function)
-                if _is_pure(*_identity_of(function)) or is_plain:
+                if native.is_pure(*native.identity_of(function)) or is_plain:
                     return Callee.PYTHON
             function = classes.native_base(function)
-        module, name = _identity_of(function)
+        module, name = native.identity_of(function)
         title = f"{module}.{name}"
-        if title in _HARMLESS:
+        if title in native.HARMLESS:
             return Callee.PYTHON
-        if title in _QUESTIONS:
+        if title in native.QUESTIONS:
             return self._treat(Treatment.QUESTION, function, args, kwargs)
-        if not _is_pure(module, name):
-            raise _refusal(module, name)
+        if not native.is_pure(module, name):
+            raise native.refusal(module, name)
         if self._built_in(function, args, site):
             return Callee.PYTHON
-        if name in _SHALLOW or (function in classes.DICTS[:2] and _are_dicts(args)):
+        if name in native.SHALLOW or (function in classes.DICTS[:2] and _are_dicts(args)):
             for argument in args[:1] if function is next else args:
                 objects.use(argument, deeply=False)
             return Callee.PYTHON if function is next else Callee.NATIVE
@@ -211,7 +176,7 @@ class Calls:
                 if self._attributes.write(owner, name, *value):
                     site.answer(None)
             case (operator.getitem, container, key):
-                objects.read_item(container, key)
+                self._items.read_item(container, key)
             case _:
                 return False
         return True
@@ -238,59 +203,21 @@ class Calls:
             self._reads.probe(owner.name, owner.get, ABSENT)
             self.context_variables.add(owner)
         elif base in (*classes.DICTS, list, set):
-            self._container_method(name, owner, rest, kwargs, site)
+            self._items.call_method(name, owner, rest, kwargs, site.answer)
             return Callee.NATIVE
         elif base is types.GeneratorType or (base is object and name == "__init__"):
             objects.touch(owner)
         elif name != "__get__":
             if objects.layout_of(owner) is Layout.HIDDEN and not objects.is_fresh(owner):
                 objects.publish([*rest, *kwargs.values()], objects.describe(owner))
-                if name.removesuffix("left") in _CHANGES:
+                if name.removesuffix("left") in native.CHANGES:
                     raise ChangeError(f"changes {objects.describe(owner)}")
-            if not _is_pure(str(base.__module__), name) and not self._rules.is_value(base):
-                raise _refusal(str(base.__module__), f"{base.__name__}.{name}")
+            if not native.is_pure(str(base.__module__), name) and not self._rules.is_value(base):
+                raise native.refusal(str(base.__module__), f"{base.__name__}.{name}")
             if name not in ("format", "join"):
                 objects.check_text(owner)
             return self._treat(Treatment.PURE, None, args, kwargs)
         return Callee.PYTHON
-
-    def _container_method(
-        self, name: str, owner: Any, args: list[Any], kwargs: dict[str, Any], site: Site
-    ) -> None:
-        objects = self._objects
-        is_dict = objects.layout_of(owner) is Layout.DICT
-        match (name, *args):
-            case ("__len__",):
-                objects.measure(owner)
-            case ("__getitem__", key):
-                objects.read_item(owner, key)
-            case ("__contains__", item):
-                objects.read_membership(owner, item)
-            case ("get", key, *_) if (value := objects.deferred_item(owner, key)) is not ABSENT:
-                site.answer(value)
-            case ("get", key, *_):
-                objects.read_entry(owner, key)
-            case ("__setitem__" | "__delitem__", key, *value):
-                if objects.write_item(owner, key, *value):
-                    site.answer(None)
-            case ("setdefault" | "pop", key, *value) if is_dict:
-                objects.read_entry(owner, key)
-                if dict.__contains__(owner, key) == (name == "pop"):
-                    objects.change(owner, value)
-            case ("add" | "discard", item):
-                objects.read_membership(owner, item)
-                if not objects.is_fresh(owner) and (item in owner) == (name == "discard"):
-                    objects.change(owner, [item])
-            case _ if name in _WHOLE_READS:
-                objects.use(owner, deeply=False)
-            case _ if name in _CHANGES:
-                if name in ("remove", "sort"):
-                    objects.use(owner)
-                for argument in () if name in ("append", "insert") else args:
-                    objects.use(argument, deeply=name != "extend" and not _are_dicts([argument]))
-                objects.change(owner, [*args, *kwargs.values()])
-            case _:
-                self._use_all([owner, *args], kwargs)
 
     def _treat(
         self, treatment: Treatment, function: Any, args: list[Any], kwargs: dict[str, Any]
@@ -299,7 +226,7 @@ class Calls:
         if treatment is Treatment.QUESTION:
             shown = ", ".join(map(repr, args))
             self._reads.probe(
-                f"{'.'.join(_identity_of(function))}({shown})", function, *args, **kwargs
+                f"{'.'.join(native.identity_of(function))}({shown})", function, *args, **kwargs
             )
         is_operation = treatment in (Treatment.OPERATION, Treatment.SHARING)
         for argument in (*args, *kwargs.values()):
@@ -321,9 +248,9 @@ class Calls:
                 site.instead(functools.partial(_fail, f"{name} would keep a tensor or a size"))
                 return Callee.OPAQUE
             if objects.is_fresh(argument) and objects.layout_of(argument) is not Layout.FROZEN:
-                raise UnwatchableError(f"gives {objects.describe(argument)} to {name}")
+                raise UnsafeError(f"gives {objects.describe(argument)} to {name}")
         if objects.deferred:
-            raise UnwatchableError(f"calls {name}, which would miss what was just stored")
+            raise UnsafeError(f"calls {name}, which would miss what was just stored")
         site.answer(self._rules.outside(functools.partial(function, *args, **kwargs)))
         self._reads.probe(f"{name}()", _if_cached, function, *args, **kwargs)
         return Callee.PYTHON
@@ -362,14 +289,18 @@ class Calls:
             self._objects.read_operators(function)
         elif cls is not types.FunctionType:
             treatment = self._rules.treatment_of(function, ())
-            module, name = _identity_of(function)
-            is_method = cls in _UNBOUND or (cls in _BOUND and _receiver_of(function) is not None)
-            is_harmless = _is_pure(module, name) and name not in (
-                _CHANGES | _CHANGES_BY_KEY if is_method else _NEED_THEIR_ARGUMENTS_SEEN
+            module, name = native.identity_of(function)
+            is_method = cls in native.UNBOUND or (
+                cls in native.BOUND and native.receiver_of(function) is not None
+            )
+            is_harmless = native.is_pure(module, name) and name not in (
+                native.CHANGES | native.CHANGES_BY_KEY
+                if is_method
+                else native.NEED_THEIR_ARGUMENTS_SEEN
             )
             if treatment is Treatment.QUESTION or not (treatment or is_harmless):
-                raise _refusal(module, name)
-            if cls in _BOUND and (owner := _receiver_of(function)) is not None:
+                raise native.refusal(module, name)
+            if cls in native.BOUND and (owner := native.receiver_of(function)) is not None:
                 self._objects.use(owner)
 
 
@@ -380,42 +311,6 @@ def _if_cached(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _fail(reason: str, /, *args: Any, **kwargs: Any) -> None:
     raise RuntimeError(reason)
-
-
-def _receiver_of(function: Any) -> Any:
-    """The object that a function written in C is a method of, or None."""
-    owner = function.__self__
-    if type(function) is types.MethodWrapperType:
-        return owner
-    if issubclass(type(owner), type):
-        # It is a method of all classes, or else one that this class has for itself.
-        is_of_all = type(vars(type).get(function.__name__)) is types.MethodDescriptorType
-        return owner if is_of_all else None
-    return None if function.__module__ or issubclass(type(owner), types.ModuleType) else owner
-
-
-def _identity_of(function: Any) -> tuple[str, str]:
-    """The module and the name of something written in C that can be called."""
-    cls = type(function)
-    if cls in _UNBOUND:
-        home = function.__objclass__
-    elif cls in _BOUND and not getattr(function, "__module__", None):
-        owner = function.__self__
-        home = classes.native_base(owner if issubclass(type(owner), type) else type(owner))
-    else:
-        home = function if cls in _BOUND or issubclass(cls, type) else cls
-    return str(home.__module__), str(getattr(function, "__name__", cls.__name__))
-
-
-def _is_pure(module: str, name: str) -> bool:
-    is_known = module.partition(".")[0] in _PURE_MODULES and not module.startswith(_RANDOM_MODULES)
-    return is_known and name not in _IMPURE
-
-
-def _refusal(module: str, name: str) -> UnwatchableError:
-    if module.startswith(_RANDOM_MODULES) or name == "urandom":
-        return UnsafeError("draws random numbers from outside PyTorch")
-    return UnwatchableError(f"calls {name if module == 'builtins' else f'{module}.{name}'}")
 
 
 def _choices_in(wanted: Any) -> list[type]:

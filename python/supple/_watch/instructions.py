@@ -12,6 +12,7 @@ from supple._watch.attributes import Attributes
 from supple._watch.bytecode import NULL, Instruction, Listing, Slots
 from supple._watch.calls import Callee, Calls, Site
 from supple._watch.classes import Layout
+from supple._watch.items import Items
 from supple._watch.objects import Objects
 from supple._watch.reads import ABSENT, is_same
 from supple._watch.rules import ChangeError, UnwatchableError
@@ -93,6 +94,7 @@ Handler = Callable[[Step], None]
 class Instructions:
     def __init__(self, objects: Objects) -> None:
         self._objects = objects
+        self._items = Items(objects)
         self._reads = objects.reads
         self._attributes = Attributes(objects)
         self.calls = Calls(objects, self._attributes)
@@ -177,22 +179,22 @@ class Instructions:
     def _load_item(self, step: Step) -> None:
         step.callee = Callee.PYTHON
         container, key = step.operands(2)
-        if (value := self._objects.deferred_item(container, key)) is not ABSENT:
+        if (value := self._items.deferred_item(container, key)) is not ABSENT:
             step.replace(2, {key: value})
         else:
-            self._objects.read_item(container, key)
+            self._items.read_item(container, key)
 
     def _load_slice(self, step: Step) -> None:
         step.callee = Callee.PYTHON
-        self._objects.read_item(step.operand(3), slice(*step.operands(2)))
+        self._items.read_item(step.operand(3), slice(*step.operands(2)))
 
     def _store_item(self, step: Step) -> None:
         value = step.operand(3) if step.instruction.name == "STORE_SUBSCR" else ABSENT
-        if self._objects.write_item(step.operand(2), step.operand(1), value):
+        if self._items.write_item(step.operand(2), step.operand(1), value):
             step.replace(2, {})
 
     def _store_slice(self, step: Step) -> None:
-        self._objects.write_item(step.operand(3), slice(*step.operands(2)), step.operand(4))
+        self._items.write_item(step.operand(3), slice(*step.operands(2)), step.operand(4))
 
     def _operator(self, step: Step) -> None:
         instruction, objects = step.instruction, self._objects
@@ -214,7 +216,7 @@ class Instructions:
         self._objects.compare_pair(*step.operands(2))
 
     def _contains(self, step: Step) -> None:
-        self._objects.read_membership(step.operand(1), step.operand(2))
+        self._items.read_membership(step.operand(1), step.operand(2))
 
     def _is(self, step: Step) -> None:
         objects, operands = self._objects, step.operands(2)

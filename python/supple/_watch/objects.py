@@ -19,8 +19,7 @@ from supple._watch.reads import ABSENT, IMMUTABLE_CLASS, Reads
 from supple._watch.rules import ChangeError, Rules, UnsafeError, UnwatchableError
 
 _MRO = vars(type)["__mro__"]
-_SIMPLE_KEYS = (str, int, bool, float, bytes, type(None))
-_BY_ID = "knows an object by its id"
+BY_ID = "knows an object by its id"
 _RUNNING = (types.GeneratorType, types.FrameType, types.TracebackType, types.FunctionType)
 
 
@@ -165,7 +164,7 @@ class Objects:
             self.use(classes.behind(item), deeply=deeply)
             return
         if not self.is_fresh(item):
-            self._read_all(item, layout)
+            self.read_all(item, layout)
         if deeply and id(item) not in self._deeply_used and not isinstance(item, _RUNNING):
             self._deeply_used[id(item)] = item
             try:
@@ -184,7 +183,7 @@ class Objects:
 
     def compare_pair(self, left: Any, right: Any) -> None:
         if self.is_own_id(left) != self.is_own_id(right):
-            raise UnwatchableError(_BY_ID)
+            raise UnwatchableError(BY_ID)
         self.compare(left)
         self.compare(right)
 
@@ -220,89 +219,6 @@ class Objects:
         elif type(item) is list:
             self.reads.size(item)
 
-    def read_item(self, container: Any, key: Any) -> None:
-        layout = self.touch(container)
-        method = self.member(type(container), "__getitem__") if layout is Layout.PLAIN else None
-        if type(method) in classes.C_FUNCTIONS:
-            raise UnwatchableError(f"reaches an item of {self.describe(container)} through C code")
-        if type(container) is types.MappingProxyType:
-            self.read_item(classes.behind(container), key)
-        elif layout is Layout.DICT:
-            self.read_entry(container, key)
-            if isinstance(container, collections.defaultdict):
-                self._fill_default(container, key)
-        elif layout is Layout.LIST and type(key) is int and not self.is_fresh(container):
-            self.reads.size(container)
-            position = key + list.__len__(container) if key < 0 else key
-            if position >= 0:
-                self.reads.entry(container, position)
-        else:
-            self.check_text(container)
-            self.use(container, deeply=False)
-            self.use(key)
-
-    def deferred_item(self, container: Any, key: Any) -> Any:
-        """What a deferred store has put under the key, or `ABSENT`."""
-        is_candidate = self.deferred and type(container) is dict and _is_simple(key)
-        return (
-            self.deferred.get((id(container), key), (None, ABSENT))[1] if is_candidate else ABSENT
-        )
-
-    def read_entry(self, container: dict[Any, Any], key: Any) -> None:
-        self.compare(key)
-        if self.is_fresh(container):
-            return
-        if self._is_lasting(key):
-            self.reads.entry(container, key)
-        else:
-            self._read_all(container, Layout.DICT)
-
-    def read_membership(self, container: Any, item: Any) -> None:
-        layout = self.touch(container)
-        if type(container) is types.MappingProxyType:
-            self.read_membership(classes.behind(container), item)
-        elif layout is Layout.DICT:
-            self.read_entry(container, item)
-        elif layout is Layout.SET and not self.is_fresh(container) and self._is_lasting(item):
-            self.compare(item)
-            self.reads.probe(self.reads.path_of(container), set.__contains__, container, item)
-        else:
-            self.compare(container)
-            self.compare(item)
-            if self.is_own_id(item) and not self.is_fresh(container):
-                raise UnwatchableError(_BY_ID)
-            self.compares_identities |= self.is_fresh(item)
-
-    def write_item(self, container: Any, key: Any, value: Any = ABSENT) -> bool:
-        """Store or delete. Return whether it is deferred, and so must not be made."""
-        if self.layout_of(container) is Layout.HIDDEN and not self.is_fresh(container):
-            self.publish([value], self.describe(container))
-            raise ChangeError(f"changes {self.describe(container)}")
-        layout = self.touch(container)
-        self.compare(key)
-        if layout is Layout.FOLLOWED or (layout is Layout.LIST and type(key) is slice):
-            self.use(value, deeply=layout is Layout.FOLLOWED)
-        if layout not in (Layout.DICT, Layout.LIST) or self.is_fresh(container):
-            return False
-        # A deletion may change the order of the keys.
-        is_by_key = layout is Layout.DICT and value is not ABSENT and self._is_lasting(key)
-        if is_by_key and type(container) is dict:
-            return self.write_entry(container, key, value)
-        self.change(container, [key, value], key if is_by_key else ABSENT)
-        return False
-
-    def write_entry(self, container: dict[Any, Any], key: Any, value: Any) -> bool:
-        """Store in an old dict, or delete. Return whether it is deferred."""
-        is_own = self.is_fresh(value) or self.holds_stand_in(value)
-        is_unread = not self.reads.depends_on(container, key)
-        if value is not ABSENT and (
-            (id(container), key) in self.deferred or (is_own and is_unread)
-        ):
-            self.deferred[id(container), key] = (container, value)
-            return True
-        self.change(container, [value], key)
-        return False
-
     def change(self, container: Any, values: Iterable[Any], key: Any = ABSENT) -> None:
         """C code changes a dict, a list or a set, which may then hold these values."""
         if self.is_fresh(container):
@@ -313,7 +229,7 @@ class Objects:
         if self.layout_of(container) is Layout.SET:
             raise ChangeError(f"changes {self.describe(container)}")
         if key is ABSENT:
-            self._read_all(container, self.layout_of(container))
+            self.read_all(container, self.layout_of(container))
         self.reads.write(container, key, self._place())
 
     def publish(self, values: Iterable[Any], place: str) -> None:
@@ -335,25 +251,6 @@ class Objects:
         """Whether it is the address of an object that a real run would have elsewhere."""
         return type(item) is int and item in self._own_ids
 
-    def _is_lasting(self, key: Any) -> bool:
-        """Whether a later run would look for this very key among old ones."""
-        if type(key) is tuple:
-            return all(map(self._is_lasting, key))
-        if self.is_own_id(key):
-            raise UnwatchableError(_BY_ID)
-        if self.is_fresh(key):
-            self.identify(key)
-        return _is_simple(key) and not self.is_fresh(key)
-
-    def _fill_default(self, container: collections.defaultdict[Any, Any], key: Any) -> None:
-        if dict.__contains__(container, key):
-            return
-        if not self.is_fresh(container):
-            raise ChangeError(f"adds to {self.describe(container)}")
-        if container.default_factory in (list, dict, set):
-            # C code would make and store it in one step, and it would never be seen to be fresh.
-            self.adopt(container[key])
-
     def _reach(self, values: Iterable[Any]) -> list[Any]:
         """The values, and all that the fresh and the frozen ones among them lead to."""
         reached: dict[int, Any] = {}
@@ -374,7 +271,7 @@ class Objects:
             return [part for pair in dict.items(item) for part in pair]
         return [part for part in gc.get_referents(item) if part is not type(item)]
 
-    def _read_all(self, item: Any, layout: Layout) -> None:
+    def read_all(self, item: Any, layout: Layout) -> None:
         path = self.reads.path_of(item)
         if layout is Layout.SET:
             self.reads.probe(path, frozenset, item)
@@ -395,14 +292,6 @@ class Objects:
         members = classes.members_of(cls)
         self.reads.pin(members, cls.__name__)
         return members
-
-
-def _is_simple(key: Any) -> bool:
-    """Whether a later lookup of the same key needs no Python, and cannot find it changed."""
-    cls: Any = type(key)
-    if cls is tuple:
-        return all(map(_is_simple, key))
-    return cls in _SIMPLE_KEYS or (cls.__hash__ is object.__hash__ and cls.__eq__ is object.__eq__)
 
 
 def _order_of(mapping: Any) -> tuple[Any, ...]:
