@@ -64,6 +64,7 @@ def has_workers(fast):
 model = torch.nn.Linear(512, 512).requires_grad_(False)
 torch.set_num_threads(2)
 print(has_workers(torch.compile(model, backend="supple", options={"threads": 1})))
+print(has_workers(supple.compile(model, threads=1)))
 torch.set_num_threads(1)
 fast = supple.compile(model)
 print(has_workers(fast))
@@ -76,7 +77,7 @@ print(any(has_workers(fast) for _ in range(1000)))
 def test_workers_start_only_once_the_thread_count_allows(monkeypatch):
     monkeypatch.delenv("SUPPLE_NUM_THREADS", raising=False)
     printed = subprocess.check_output([sys.executable, "-c", WORKERS], text=True)
-    assert printed.split() == ["False", "False", "True"]
+    assert printed.split() == ["False", "False", "False", "True"]
 
 
 class Stateful(nn.Module):

@@ -1,5 +1,7 @@
 """Pretrained Transformers models, through every way in."""
 
+import logging
+
 import pytest
 import torch
 import transformers
@@ -44,10 +46,27 @@ def assert_matches(run, model):
     assert not grown["fallback_ops"]
 
 
+def test_a_pipeline_takes_a_compiled_model(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("transformers"), "propagate", True)
+    model = transformers.AutoModelForMaskedLM.from_pretrained(BERT)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(BERT)
+    caplog.clear()
+    with counting() as grown:
+        words = [
+            transformers.pipeline("fill-mask", each, tokenizer=tokenizer)("Paris is a [MASK].")
+            for each in (supple.compile(model), model)
+        ]
+    assert [word["token"] for word in words[0]] == [word["token"] for word in words[1]]
+    assert (grown["captures"], grown["eager_calls"]) == (1, 0)
+    assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
+
+
 def test_compiled(way, model):
     fast = compile_by(way, model)
-    assert type(fast(**batch(2, 9))) is type(model(**batch(2, 9)))
-    assert_matches(lambda **inputs: fast(**inputs).last_hidden_state, model)
+    with counting() as grown:
+        assert type(fast(**batch(2, 9))) is type(model(**batch(2, 9)))
+        assert_matches(lambda **inputs: fast(**inputs).last_hidden_state, model)
+    assert way == "backend" or (grown["captures"], grown["eager_calls"]) == (1, 0)
     assert way == "backend" or fast.explain().count("fuses attention") == 6
 
 
@@ -76,4 +95,5 @@ def test_generate_gives_the_same_greedy_tokens(way):
     with counting() as grown:
         assert model.generate(**prompt, **options).tolist() == want.tolist()
     assert 0 < grown["captures"] <= 3
+    assert grown["eager_calls"] == 0
     assert not grown["fallback_ops"]
