@@ -12,8 +12,11 @@ Expr FieldParser::size() {
   if (++depth_ > max_nesting) fail("a size is nested more than {} deep", max_nesting);
   Expr sum = product();
   while (!scanner_.at_line_end() && (scanner_.peek() == '+' || scanner_.peek() == '-')) {
-    scanner_.accept("+");
-    sum = sum + product();
+    // The sign is the whole term's: `n - m//2` is not `n + (-m)//2`.
+    const bool subtracts = scanner_.accept("-");
+    if (!subtracts) scanner_.expect("+");
+    const Expr term = product();
+    sum = subtracts ? sum - term : sum + term;
   }
   --depth_;
   return sum;

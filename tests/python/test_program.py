@@ -1,6 +1,7 @@
 """The Python interface: arrays in and out, options, the environment and the disk cache."""
 
 import gc
+import itertools
 import multiprocessing
 import subprocess
 import sys
@@ -197,3 +198,13 @@ def test_a_forked_child_keeps_working(sir):
 def test_importing_needs_no_torch():
     script = "import sys, supple; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
+
+
+@pytest.mark.parametrize(
+    "size", ["n - n//2", "n - n%3", "2*n - n//2 - n//3*2 + 1", "n + -n//2 + 1", "n - -n//2"]
+)
+def test_a_size_in_text_means_what_it_does_in_python(size, sir, tmp_path):
+    program = sir(f"graph(%x: f32[n]) {{\n return iota size={size}\n}}")
+    program.save(tmp_path / "saved.sir")
+    for each, n in itertools.product((program, supple.load(tmp_path / "saved.sir")), range(1, 8)):
+        assert len(each(np.zeros(n, np.float32))) == eval(size, {"n": n})
