@@ -120,6 +120,9 @@ class Capture(_core.Capture):
         self._finish = finish
         self._runner = runner
         self.trains = runners is not None
+        self.uses_gpu = any(
+            getattr(each, "is_cuda", False) for each in (*arguments.leaves, *weights)
+        )
         self.runners = [runner] if runners is None else runners
         super().__init__(self._description, runner, finish)
 

@@ -124,12 +124,18 @@ class CompiledFunction(_core.Dispatcher):
         return finish()
 
     def _after_raising(self, args: Any, kwargs: Any, raise_again: Call) -> Any:
-        """A capture has failed on the call's data, before it had any effect. The function may have
-        a handler for that, or effects that come before it, so it runs eagerly."""
         try:
             return raise_again()
         except (RuntimeError, IndexError) as error:
-            return self._slow_path.run_instead(error, args, kwargs)
+            return self._run_instead(error, args, kwargs)
+
+    def _run_instead(self, error: Exception, args: Any, kwargs: Any) -> Any:
+        """A capture has failed on the call's data, before it had any effect. The function may have
+        a handler for that, or effects that come before it, so it runs eagerly."""
+        if isinstance(error, IndexError) and any(each.uses_gpu for each in self._captures):
+            # In PyTorch's own kernel, a bad index would leave the GPU unusable.
+            raise error
+        return self._slow_path.run_instead(error, args, kwargs)
 
     def _capture(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         """Return what is left to do, which may take long and needs no lock."""
@@ -139,7 +145,7 @@ class CompiledFunction(_core.Dispatcher):
                 if finish := self._attempt(capture, args, kwargs):
                     return finish
             except (RuntimeError, IndexError) as error:
-                return functools.partial(self._slow_path.run_instead, error, args, kwargs)
+                return functools.partial(self._run_instead, error, args, kwargs)
         try:
             arguments = self._arguments_to_trace(args, kwargs)
         except Error as error:
@@ -154,7 +160,7 @@ class CompiledFunction(_core.Dispatcher):
                     finish = self._attempt(capture, args, kwargs)
                 except (RuntimeError, IndexError) as error:
                     self._keep(capture)
-                    return functools.partial(self._slow_path.run_instead, error, args, kwargs)
+                    return functools.partial(self._run_instead, error, args, kwargs)
                 if finish:
                     break
             else:
