@@ -53,6 +53,33 @@ def test_a_branch_on_a_size_is_guarded():
         assert_like_eager(fast, f, randn(shape))
 
 
+def test_a_comparison_that_cannot_matter_is_not_guarded():
+    def f(x, mask):
+        is_causal = x.shape[0] > 1 and mask is None
+        return x + 1 if is_causal else x - 1
+
+    fast = supple.compile(f)
+    for mask, captures in [(randn(1), 1), (None, 2)]:
+        with counting() as grown:
+            for rows in (3, 1, 5):
+                assert_like_eager(fast, f, randn(rows), mask)
+        assert grown["captures"] == captures
+
+
+@pytest.mark.parametrize("last", [(4,), (2, 2)])
+def test_a_reshape_that_is_a_view_serves_sizes_of_one(last):
+    def f(x):
+        rows, length, _ = x.shape
+        heads = x.view(rows, length, 3, 4).transpose(1, 2)
+        return heads.reshape(rows, -1, length, *last) + 1
+
+    fast = supple.compile(f)
+    with counting() as grown:
+        for rows, length in [(2, 5), (1, 1), (3, 1), (1, 7)]:
+            assert_like_eager(fast, f, randn(rows, length, 12))
+    assert grown["captures"] == 1
+
+
 @dataclasses.dataclass
 class Pair:
     first: torch.Tensor

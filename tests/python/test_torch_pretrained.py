@@ -12,6 +12,7 @@ import supple
 BERT = "distilbert/distilbert-base-uncased"
 GPT2 = "distilbert/distilgpt2"
 SHAPES = [(2, 9), (1, 30), (3, 17)]
+ONE_TOKEN = [(1, 1), (3, 1)]
 
 
 @pytest.fixture(autouse=True)
@@ -35,9 +36,9 @@ def batch(rows, length):
     return {"input_ids": ids, "attention_mask": mask}
 
 
-def assert_matches(run, model):
+def assert_matches(run, model, shapes=SHAPES):
     with counting() as grown:
-        for shape in SHAPES:
+        for shape in shapes:
             want = model(**batch(*shape)).last_hidden_state
             torch.testing.assert_close(
                 run(**batch(*shape)), want, rtol=0, atol=2e-4 * want.abs().max()
@@ -63,9 +64,10 @@ def test_a_pipeline_takes_a_compiled_model(caplog, monkeypatch):
 
 def test_compiled(way, model):
     fast = compile_by(way, model)
+    shapes = SHAPES + ONE_TOKEN if way == "compile" else SHAPES
     with counting() as grown:
         assert type(fast(**batch(2, 9))) is type(model(**batch(2, 9)))
-        assert_matches(lambda **inputs: fast(**inputs).last_hidden_state, model)
+        assert_matches(lambda **inputs: fast(**inputs).last_hidden_state, model, shapes)
     assert way == "backend" or (grown["captures"], grown["eager_calls"]) == (1, 0)
     assert way == "backend" or fast.explain().count("fuses attention") == 6
 

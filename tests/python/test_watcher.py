@@ -287,3 +287,52 @@ def test_long_code_and_the_callers_own_trace_function():
     assert (result, sys.gettrace()) == (list(range(300)), before)
     namespace["name299"] = 0
     assert list(watcher.reads.changes()) == ["something changes name299"]
+
+
+class Size:
+    """Stands in for an integer, and notes whether it was asked."""
+
+    def __init__(self, value):
+        self.value, self.is_asked = value, False
+
+    def __gt__(self, other):
+        self.is_asked = True
+        return self.value > other
+
+
+class SizeRules(Rules):
+    def follows(self, cls):
+        return cls is Size
+
+    def stands_for(self, item):
+        return int if type(item) is Size else None
+
+    def is_opaque_method(self, module, first):
+        return module == __name__
+
+
+@pytest.mark.parametrize("statement", ["return {}", "r = {}; return [r]", "if {}: return [a]"])
+@pytest.mark.parametrize(
+    ("condition", "needless_for"),
+    [
+        ("n > 1 and a is None", [0, True, False]),
+        ("n > 1 and a is None and a", [0, True, False]),
+        ("n > 1 or a is not None", [0, True, False]),
+        ("n > 1 and not a", [True]),
+        ("n > 1 and a", [False]),
+        ("n > 1 and n > 2 and a is None", [0, True, False]),
+        ("n > 1 and a == 0", []),
+        ("n > 1 and (a := None)", []),
+        ("n > 1 and [a].clear()", []),
+    ],
+)
+def test_a_size_is_compared_unless_the_answer_cannot_matter(statement, condition, needless_for):
+    namespace = {}
+    exec(f"def program(n, a):\n  {statement.format(condition)}\n  a = 5\n  return a", namespace)
+    program = namespace["program"]
+    for a, n in itertools.product([None, 0, True, False], range(4)):
+        size = Size(n)
+        result = repr(Watcher(SizeRules()).run(program, (size, a), {}))
+        assert result == repr(program(n, a))
+        assert size.is_asked or {repr(program(other, a)) for other in range(4)} == {result}
+        assert not (size.is_asked and any(a is each for each in needless_for))

@@ -148,14 +148,17 @@ def _copies_without_guards(layouts: Layouts) -> Iterator[None]:
     """Where `reshape` or `contiguous` copies the example, have it copy for all sizes.
 
     PyTorch would guard against each size of 0 or 1 that makes the copy needless. `layouts` does
-    so only where the function could tell.
+    so only where the function could tell. Its `reshape` also asks which sizes are 1 before it makes
+    a view, which `view` does only if it must.
     """
 
     def reshape(usual: Any, x: torch.Tensor, shape: Sequence[Any]) -> Any:
         hints = formulas.hints(shape)
-        if hints is not None and _holds_for_example(x, lambda example: not _views(example, hints)):
-            return aten._unsafe_view(x.clone(memory_format=torch.contiguous_format), shape)
-        return usual(x, shape)
+        if hints is None or formulas.hints([*x.shape, *x.stride()]) is None:
+            return usual(x, shape)
+        if _holds_for_example(x, lambda example: _views(example, hints)):
+            return aten.view(x, shape)
+        return aten._unsafe_view(x.clone(memory_format=torch.contiguous_format), shape)
 
     thread = threading.get_ident()
 

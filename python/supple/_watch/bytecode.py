@@ -43,6 +43,7 @@ class Instruction:
     text: str  # How `dis` shows it, such as an operator's sign.
     top: int  # The number of slots in use before it runs, variables included.
     keywords: tuple[str, ...]  # Of a call, where an earlier instruction gives them.
+    next: int  # The offset of the one after it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +67,8 @@ def listing_of(code: CodeType) -> Listing:
     instructions: dict[int, Instruction] = {}
     keywords: tuple[str, ...] = ()
     offsets: list[int] = []
-    for step in parsed:
+    ends = [step.offset for step in parsed[1:]] + [len(code.co_code)]
+    for step, end in zip(parsed, ends, strict=True):
         # Some versions announce an instruction with a long argument only at its first prefix.
         offsets.append(step.offset)
         if step.opname == "EXTENDED_ARG":
@@ -74,7 +76,7 @@ def listing_of(code: CodeType) -> Listing:
         arg = step.arg or 0
         if step.offset in depths:
             top = base + depths[step.offset]
-            made = Instruction(step.opname, arg, step.argval, step.argrepr, top, keywords)
+            made = Instruction(step.opname, arg, step.argval, step.argrepr, top, keywords, end)
             instructions.update(dict.fromkeys(offsets, made))
         keywords = code.co_consts[arg] if step.opname == "KW_NAMES" else ()
         offsets = []

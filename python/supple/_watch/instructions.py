@@ -9,6 +9,7 @@ from types import FrameType
 from typing import Any
 
 from supple._watch.attributes import Attributes
+from supple._watch.branches import answer_matters
 from supple._watch.bytecode import NULL, Instruction, Listing, Slots
 from supple._watch.calls import Callee, Calls, Site
 from supple._watch.classes import Layout
@@ -213,7 +214,19 @@ class Instructions:
             objects.change(left, [right])
 
     def _compare(self, step: Step) -> None:
-        self._objects.compare_pair(*step.operands(2))
+        operands = step.operands(2)
+        if (
+            any(map(self._objects.rules.stands_for, operands))
+            and all(map(self._is_number, operands))
+            and not answer_matters(step.instruction, step.listing, step.slots, self._is_number)
+        ):
+            step.replace(1, 0)
+            step.replace(2, 0)
+        else:
+            self._objects.compare_pair(*operands)
+
+    def _is_number(self, item: Any) -> bool:
+        return (self._objects.rules.stands_for(item) or type(item)) in (int, float)
 
     def _contains(self, step: Step) -> None:
         self._items.read_membership(step.operand(1), step.operand(2))
