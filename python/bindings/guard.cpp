@@ -31,7 +31,8 @@ bool is_same_argument(nb::handle given, nb::handle expected) {
 }  // namespace
 
 Guard::Guard(nb::handle description)
-    : reads_(description),
+    : parameters_(description.attr("parameters")),
+      reads_(description),
       input_count_(nb::cast<size_t>(description.attr("input_count"))),
       heeds_requires_grad_(nb::cast<bool>(description.attr("heeds_requires_grad"))) {
   for (const nb::handle step : description.attr("pattern")) {
@@ -47,6 +48,33 @@ Guard::Guard(nb::handle description)
     not_arguments_.insert(object.ptr());
   for (const nb::handle name : description.attr("absent_attributes"))
     absent_attributes_.push_back(name);
+}
+
+bool Guard::match_arguments(nb::handle args, nb::handle kwargs, Leaves& leaves) const {
+  const Step* next = pattern_.data();
+  size_t root = 0;
+  if (match(args, next, leaves)) {
+    root = next - pattern_.data();
+    if (match(kwargs, next, leaves)) return true;
+  }
+  // Only a mismatch in the count or the keywords can come from how the arguments were passed.
+  return leaves.mismatch.position == root && match_by_parameters(args, kwargs, leaves);
+}
+
+bool Guard::match_by_parameters(nb::handle args, nb::handle kwargs, Leaves& leaves) const {
+  std::pmr::vector<nb::handle> values(leaves.inputs.get_allocator());
+  if (!parameters_.bind(args, kwargs, values)) return false;
+  leaves.inputs.clear();
+  leaves.containers.clear();
+  auto value = values.begin();
+  for (const Step* next = pattern_.data(); next != pattern_.data() + pattern_.size();) {
+    // The function never saw the traced call's own tuple or dict.
+    leaves.containers.push_back(nb::none());
+    for (Py_ssize_t count = next++->count; count > 0; --count) {
+      if (!match(*value++, next, leaves)) return false;
+    }
+  }
+  return true;
 }
 
 bool Guard::match(nb::handle object, const Step*& next, Leaves& leaves) const {
@@ -165,8 +193,7 @@ bool Guard::match_tensors(Leaves& leaves) {
 
 bool Guard::matches(nb::handle args, nb::handle kwargs, Leaves& leaves) {
   leaves.inputs.reserve(input_count_);
-  const Step* next = pattern_.data();
-  if (!match(args, next, leaves) || !match(kwargs, next, leaves)) return false;
+  if (!match_arguments(args, kwargs, leaves)) return false;
   argument_count_ = leaves.inputs.size();
   leaves.inputs.resize(input_count_);
   if (!match_modes(leaves) || !reads_.holds(leaves) || !match_identities(leaves)) return false;

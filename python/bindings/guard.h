@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "leaves.h"
+#include "parameters.h"
 #include "read_guard.h"
 
 namespace supple::python {
@@ -55,6 +56,8 @@ class Guard {
     bool operator==(const TensorKind&) const = default;
   };
 
+  bool match_arguments(nb::handle args, nb::handle kwargs, Leaves& leaves) const;
+  bool match_by_parameters(nb::handle args, nb::handle kwargs, Leaves& leaves) const;
   bool match(nb::handle object, const Step*& next, Leaves& leaves) const;
   bool match_items(nb::handle object, const Step& step, const Step*& next, Leaves& leaves) const;
   bool match_modes(Leaves& leaves);
@@ -62,6 +65,7 @@ class Guard {
   bool match_tensors(Leaves& leaves);
 
   std::vector<Step> pattern_;
+  Parameters parameters_;
   std::vector<std::pair<nb::handle, nb::handle>> modes_;
   ReadGuard reads_;
   std::vector<std::pair<size_t, nb::handle>> held_;  ///< Inputs that are always the same tensor.

@@ -34,6 +34,7 @@ class Description:
         self.pattern = [
             step for tree in arguments.trees for step in _steps(tree, arguments.leaves, reads)
         ]
+        self.parameters = call.parameters
         self.modes = modes()
         self.draws = call.draws
         if call.draws:

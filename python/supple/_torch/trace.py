@@ -11,6 +11,7 @@ import torch
 from supple import _core
 from supple._core import Error
 from supple._torch import structure
+from supple._torch.parameters import Parameter, parameters_of
 from supple._torch.structure import Kind, Node, Reader
 from supple._torch.torch_rules import TorchRules
 from supple._torch.values import DEVICE_TYPES
@@ -163,6 +164,7 @@ class WatchedCall:
         self.reads = self.watcher.reads
         # Old objects that it has told apart from its arguments, which were stand-ins and copies.
         self.not_arguments: list[Any] = []
+        self.parameters: list[Parameter] = []  # How else the arguments may be passed.
         self.draws = False  # Whether it has random ops.
         self._arguments = arguments
         self._leaves = leaves
@@ -186,6 +188,7 @@ class WatchedCall:
         weights = WeightMode(self.watcher, new_stand_in)
         try:
             returned = self._call(function, args, kwargs, weights)
+            self.parameters = parameters_of(function, len(args), kwargs, self.reads.codes_run)
             change = next(self.reads.changes(), None) if self._purpose is Purpose.CAPTURE else None
         except BaseException:
             self.reads.undo()
