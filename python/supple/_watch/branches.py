@@ -21,7 +21,8 @@ def answer_matters(
     """False only if both answers bring the frame to one state, by instructions that read nothing
     but its variables and change nothing."""
     waiting: list[State] = [(comparison.next, (answer,)) for answer in (True, False)]
-    seen, ends = set(), set()
+    seen: set[tuple[int, tuple[int, ...]]] = set()
+    ends: set[tuple[int | None, tuple[int, ...]]] = set()
     while waiting and len(ends) < 2:
         offset, stack = waiting.pop()
         identities = tuple(map(id, stack))
