@@ -17,6 +17,7 @@ PRIVATE_LIBRARIES = {
     "protozero/": "formats/onnx/",
     "CLI/": "cli/",
     "nanobind/": "python/",
+    "dlpack/": "python/",
 }
 
 

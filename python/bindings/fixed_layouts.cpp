@@ -8,7 +8,7 @@ namespace {
 using Need = aten::FixedLayout::Need;
 
 bool has_layout(CallInput& input, const aten::FixedLayout& layout) {
-  const dlpack::View* view = input.look();
+  const DLTensor* view = input.look();
   if (view == nullptr || view->ndim != std::ssize(layout.order)) return false;
   // DLPack may tidy the strides of axes of size 1.
   const nb::object strides =

@@ -9,7 +9,7 @@ namespace {
 
 using Part = Mismatch::Part;
 
-bool is_dense(const dlpack::View& view) {
+bool is_dense(const DLTensor& view) {
   const std::uint64_t order = stride_order(view);
   std::int64_t expected = 1;
   for (int place = view.ndim - 1; place >= 0; --place) {
@@ -177,13 +177,13 @@ bool Guard::match_tensors(Leaves& leaves) {
     TensorKind kind{.requires_grad = heeds_requires_grad_ && requires_grad(input)};
     // The runner checks the dtypes and shapes of all inputs, and the rest matters less for weights.
     if (i < argument_count_ || needs_dense_) {
-      const dlpack::View* view = leaves.inputs[i].look();
+      const DLTensor* view = leaves.inputs[i].look();
       if (view == nullptr || (needs_dense_ && !is_dense(*view)) ||
           (needs_no_offset_ && nb::cast<std::int64_t>(input.attr("storage_offset")()) != 0)) {
         return leaves.differ(Part::tensor, i, input);
       }
       kind.order = stride_order(*view);
-      kind.dtype = view->dtype;
+      kind.dtype = element_type(*view);
     }
     if (is_first) kinds_[i] = kind;
     if (kind != kinds_[i]) return leaves.differ(Part::tensor, i, input);

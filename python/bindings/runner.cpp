@@ -72,7 +72,7 @@ decltype(HostFunction::run) host_function(nb::object function) {
 /// Returns false if the object is not of the input's kind.
 bool read_input(CallInput& input, const Type& type, Device device, Tensor& tensor, Number& number) {
   if (!type.is_scalar()) {
-    const dlpack::View* view = input.look();
+    const DLTensor* view = input.look();
     if (view != nullptr) tensor = borrow(*view);
     return view != nullptr && tensor.device() == device;
   }
@@ -107,7 +107,7 @@ nb::object write_output(const Tensor& tensor, const Type& type, const Axes& layo
 }
 
 std::pair<const std::byte*, const std::byte*> extent_of(CallInput& input) {
-  const dlpack::View* view = input.look();
+  const DLTensor* view = input.look();
   if (view == nullptr) return {};
   const Tensor tensor = borrow(*view);
   if (tensor.element_count() == 0) return {};
@@ -186,7 +186,7 @@ bool Runner::have_settled(std::span<CallInput> inputs) {
   if (calls_unchanged_++ % sampling_calls != 0) return false;
   std::string sample;
   for (const size_t i : weights_) {
-    const dlpack::View* view = inputs[i].look();
+    const DLTensor* view = inputs[i].look();
     if (view == nullptr || device_of(*view).is_gpu()) return false;
     sample += fingerprint(borrow(*view), settings_.machine.threads);
   }

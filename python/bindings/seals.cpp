@@ -48,7 +48,7 @@ std::vector<std::shared_ptr<Seal>> seal_all(std::span<const nb::handle> tensors,
   std::vector<size_t> places;
   nb::list unsealed;
   for (size_t i = 0; can_mark() && i < tensors.size(); ++i) {
-    dlpack::View view;
+    DLTensor view{};
     if (!look_at(tensors[i], view) || device_of(view).is_gpu()) continue;
     seals[i] = seal_on(tensors[i]);
     if (seals[i]) continue;

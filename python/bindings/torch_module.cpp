@@ -176,7 +176,7 @@ nb::tuple export_program(const std::string& json, const nb::callable& hosts,
 }
 
 nb::list stride_order_of(nb::handle tensor) {
-  dlpack::View view;
+  DLTensor view{};
   if (!look_at(tensor, view))
     fail("it is not a dense CPU or CUDA tensor that holds its own values");
   nb::list axes;

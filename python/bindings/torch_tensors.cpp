@@ -21,11 +21,12 @@ struct Torch {
     thread_count = nb::object(torch.attr("get_num_threads")).release();
     const nb::object capsule = nb::getattr(tensor, "__dlpack_c_exchange_api__", nb::none());
     if (!capsule.is_none()) {
-      exchange = static_cast<const dlpack::Exchange*>(
+      exchange = static_cast<const DLPackExchangeAPI*>(
           PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
       PyErr_Clear();
     }
-    if (exchange == nullptr || exchange->version.major != 1 || exchange->look_at == nullptr)
+    if (exchange == nullptr || exchange->header.version.major != DLPACK_MAJOR_VERSION ||
+        exchange->dltensor_from_py_object_no_sync == nullptr)
       fail("Supple needs PyTorch 2.11 or later, not {}",
            nb::str(torch.attr("__version__")).c_str());
   }
@@ -36,7 +37,7 @@ struct Torch {
   nb::handle is_conj;
   nb::handle thread_count;
   nb::handle requires_grad = PyUnicode_InternFromString("requires_grad");
-  const dlpack::Exchange* exchange = nullptr;
+  const DLPackExchangeAPI* exchange = nullptr;
 };
 
 const Torch& torch() {
@@ -65,26 +66,30 @@ bool is_lazy(nb::handle tensor) {
   return false;
 }
 
-nb::dlpack::device dlpack_device(Device device) {
-  return {device.is_gpu() ? dlpack::cuda : dlpack::cpu, device.ordinal};
+DLDataType dlpack_dtype(DType dtype) { return std::bit_cast<DLDataType>(to_dlpack(dtype)); }
+
+DLDevice dlpack_device(Device device) {
+  return {device.is_gpu() ? kDLCUDA : kDLCPU, device.ordinal};
 }
 
 std::shared_ptr<void> allocate_with_torch(Device device, std::int64_t bytes) {
-  dlpack::View like{
-      .device = dlpack_device(device), .ndim = 1, .dtype = to_dlpack(DType::u8), .shape = &bytes};
-  dlpack::Managed* made = nullptr;
+  DLTensor like{.device = dlpack_device(device),
+                .ndim = 1,
+                .dtype = dlpack_dtype(DType::u8),
+                .shape = &bytes};
+  DLManagedTensorVersioned* made = nullptr;
   std::string reason;
   const auto report = [](void* text, const char* /*kind*/, const char* message) {
     *static_cast<std::string*>(text) = message;
   };
-  if (torch().exchange->allocate(&like, &made, &reason, report) != 0)
+  if (torch().exchange->managed_tensor_allocator(&like, &made, &reason, report) != 0)
     fail("cannot allocate {} bytes on {}: {}", bytes, device, reason);
-  return {static_cast<std::byte*>(made->view.data) + made->view.byte_offset,
+  return {static_cast<std::byte*>(made->dl_tensor.data) + made->dl_tensor.byte_offset,
           [made](void* /*data*/) { made->deleter(made); }};
 }
 
 struct Exported {
-  dlpack::Managed managed;
+  DLManagedTensorVersioned managed;
   Tensor tensor;
 };
 
@@ -105,36 +110,36 @@ int torch_thread_count() {
   return count ? *count : nb::cast<int>(torch().thread_count());
 }
 
-bool look_at(nb::handle object, dlpack::View& view) {
+bool look_at(nb::handle object, DLTensor& view) {
   if (!is_plain_tensor(object)) return false;
   // DLPack asks for a writable pointer, which clears the mark, though we only read.
   const bool is_sealed = seal_on(object) != nullptr;
-  if (torch().exchange->look_at(object.ptr(), &view) != 0) {
+  if (torch().exchange->dltensor_from_py_object_no_sync(object.ptr(), &view) != 0) {
     PyErr_Clear();
     return false;
   }
   if (is_sealed) mark(object);
-  return (view.device.device_type == dlpack::cpu || view.device.device_type == dlpack::cuda) &&
+  return (view.device.device_type == kDLCPU || view.device.device_type == kDLCUDA) &&
          view.ndim < static_cast<int>(max_rank) && !is_lazy(object);
 }
 
-Device device_of(const dlpack::View& view) {
-  return view.device.device_type == dlpack::cuda ? Device{Device::Kind::cuda, view.device.device_id}
-                                                 : Device();
+Device device_of(const DLTensor& view) {
+  return view.device.device_type == kDLCUDA ? Device{Device::Kind::cuda, view.device.device_id}
+                                            : Device();
 }
 
 void follow_torch(Device gpu, std::optional<ScopedStream>& scope) {
   void* stream = nullptr;
-  if (torch().exchange->current_stream(dlpack::cuda, gpu.ordinal, &stream) != 0)
+  if (torch().exchange->current_work_stream(kDLCUDA, gpu.ordinal, &stream) != 0)
     nb::raise_python_error();
   scope.emplace(stream, allocate_with_torch);
 }
 
-Tensor borrow(const dlpack::View& view) {
+Tensor borrow(const DLTensor& view) {
   Dims shape(std::span(view.shape, view.ndim));
   const std::span given_strides(view.strides, view.ndim);
   std::byte* const data = static_cast<std::byte*>(view.data) + view.byte_offset;
-  const std::optional<DType> dtype = dtype_of(view.dtype);
+  const std::optional<DType> dtype = dtype_of(element_type(view));
   if (!dtype) {
     Dims strides;
     const std::int64_t width = view.dtype.bits * view.dtype.lanes / 8;
@@ -152,7 +157,7 @@ Tensor borrow(const dlpack::View& view) {
 Tensor share(nb::handle object) {
   // The detached tensor keeps the memory even if the original is given other data.
   const nb::object detached = object.attr("detach")();
-  dlpack::View view;
+  DLTensor view{};
   if (!look_at(detached, view))
     fail("{} is not a dense CPU or CUDA tensor", nb::repr(object.type()).c_str());
   const Tensor seen = borrow(view);
@@ -162,19 +167,21 @@ Tensor share(nb::handle object) {
 
 nb::object to_torch(const Tensor& tensor) {
   auto* exported = new Exported{.tensor = tensor};
-  exported->managed.context = exported;
-  exported->managed.deleter = [](dlpack::Managed* self) {
-    delete static_cast<Exported*>(self->context);
+  exported->managed.version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
+  exported->managed.manager_ctx = exported;
+  exported->managed.deleter = [](DLManagedTensorVersioned* self) {
+    delete static_cast<Exported*>(self->manager_ctx);
   };
-  exported->managed.view = {
+  exported->managed.dl_tensor = {
       .data = tensor.data(),
       .device = dlpack_device(tensor.device()),
       .ndim = static_cast<std::int32_t>(tensor.rank()),
-      .dtype = to_dlpack(tensor.dtype()),
+      .dtype = dlpack_dtype(tensor.dtype()),
       .shape = const_cast<std::int64_t*>(exported->tensor.shape().begin()),
       .strides = const_cast<std::int64_t*>(exported->tensor.strides().begin())};
   void* object = nullptr;
-  if (torch().exchange->adopt(&exported->managed, &object) != 0) nb::raise_python_error();
+  if (torch().exchange->managed_tensor_to_py_object_no_sync(&exported->managed, &object) != 0)
+    nb::raise_python_error();
   return nb::steal(static_cast<PyObject*>(object));
 }
 
@@ -186,7 +193,7 @@ nb::object to_torch_result(const Tensor& tensor) {
              : result.attr("clone")();
 }
 
-std::uint64_t stride_order(const dlpack::View& view) {
+std::uint64_t stride_order(const DLTensor& view) {
   if (view.ndim < 2) return 0;
   std::array<int, max_rank> places{};
   int count = 0;

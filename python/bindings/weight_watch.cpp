@@ -83,7 +83,7 @@ std::optional<WeightWatch::Change> WeightWatch::examine(std::span<Weight* const>
                                                         std::span<CallInput> inputs) {
   for (Weight* weight : suspects) {
     CallInput& input = inputs[weight->input];
-    const dlpack::View* view = input.look();
+    const DLTensor* view = input.look();
     if (view == nullptr || storage_of(input.object) != weight->storage ||
         fingerprint(borrow(*view), threads_) != weight->fingerprint)
       return Change{Change::Kind::edited, weight->input};
@@ -124,7 +124,7 @@ std::optional<WeightWatch::Change> WeightWatch::find_change(std::span<CallInput>
           now == weight.snapshot && weight.seal->is_intact(input.object))
         continue;
       broken.push_back(&weight);
-    } else if (const dlpack::View* view = input.look()) {
+    } else if (const DLTensor* view = input.look()) {
       unsealed_bytes_ += visit_bytes + borrow(*view).byte_count();
     }
     if (constants_[weight.input]) suspects.push_back(&weight);
