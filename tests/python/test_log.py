@@ -103,11 +103,17 @@ def test_a_changed_argument_is_named(logged, first, second, cause):
     assert f"because {cause} (" in logged(lambda: fast(*second))[0]
 
 
-def test_keywords_modes_and_attributes_are_named(logged):
+def test_another_way_to_pass_arguments_is_named(logged):
+    fast = supple.compile(lambda *args, **kwargs: torch.neg(*args, **kwargs))
+    fast(X)
+    assert "positional" in logged(lambda: fast(input=X))[0]
+
+
+def test_modes_and_attributes_are_named(logged):
     model = nn.Sequential(nn.Linear(4, 4), nn.LeakyReLU(0.5), nn.Dropout(0.0))
     fast = supple.compile(model)
     fast(X)
-    assert "positional" in logged(lambda: fast(input=X))[0]
+    assert not logged(lambda: fast(input=X))
     model[1].negative_slope = 0.25
     assert "1.negative_slope was 0.5, and is now 0.25" in logged(lambda: fast(X))[0]
     model.eval()
