@@ -117,8 +117,8 @@ bool Guard::match_items(nb::handle object, const Step& step, const Step*& next,
   PyObject* raw = object.ptr();
   const bool is_mapping = step.kind == Kind::mapping;
   const bool is_tuple = !is_mapping && PyTuple_Check(raw);
-  const auto size = is_mapping ? PyDict_Size : (is_tuple ? PyTuple_Size : PyList_Size);
-  if (size(raw) != step.count) return mismatch();
+  const auto sequence_size = is_tuple ? PyTuple_Size : PyList_Size;
+  if ((is_mapping ? PyDict_Size(raw) : sequence_size(raw)) != step.count) return mismatch();
   Py_ssize_t position = 0;
   for (Py_ssize_t i = 0; i < step.count; ++i) {
     PyObject* key = nullptr;

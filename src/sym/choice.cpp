@@ -1,6 +1,7 @@
 // The atoms that pick one of their operands: min, max, broadcast and select.
 #include <algorithm>
 #include <iterator>
+#include <ranges>
 
 #include "sym/interval.h"
 #include "sym/polynomial.h"
@@ -65,8 +66,8 @@ Expr broadcast_all(const std::vector<Expr>& sizes) {
   std::inplace_merge(parts.begin(), second, parts.end());
   parts.erase(std::unique(parts.begin(), parts.end()), parts.end());
   // A size that cannot be 1 is the result. Constants are last, so they win.
-  for (auto part = parts.rbegin(); part != parts.rend(); ++part) {
-    if (!part->range().contains(1)) return *part;
+  for (const Expr part : parts | std::views::reverse) {
+    if (!part.range().contains(1)) return part;
   }
   if (parts.size() < 2) return parts.empty() ? 1 : parts[0];
   return make_atom(Kind::broadcast, std::move(parts));

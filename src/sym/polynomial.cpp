@@ -185,7 +185,8 @@ Division divide_terms(Expr a, Expr b) {
   Terms remainder;
   for (auto first = rest.begin(); first != rest.end();) {
     const std::optional<Term> step = divide_term(*first, divisor[0]);
-    (step ? quotient : remainder).push_back(step ? *step : std::move(*first));
+    if (step) quotient.push_back(*step);
+    if (!step) remainder.push_back(std::move(*first));
     if (!step || divisor.size() == 1) {
       ++first;
       continue;
