@@ -35,7 +35,7 @@ target_link_libraries(supple PRIVATE supple_codegen ${llvm_libraries})
 
 # The headers that CUDA kernels include go into the library as text.
 file(GLOB device_headers CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} codegen/cuda/device/*)
-list(APPEND device_headers base/philox.h runtime/grid.h runtime/cuda/arguments.h)
+list(APPEND device_headers base/philox.h kernels/cuda/grid.h kernels/cuda/arguments.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${device_headers})
 foreach(header ${device_headers})
   file(READ ${header} text)

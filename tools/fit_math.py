@@ -1,4 +1,4 @@
-"""Derive the coefficients in src/runtime/math_coefficients.h, and print them.
+"""Derive the coefficients in src/base/math_coefficients.h, and print them.
 
 Each fit minimises the largest relative error by iteratively reweighted least squares.
 """

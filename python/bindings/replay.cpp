@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "interruptible.h"
-#include "runtime/thread_pool.h"
+#include "base/thread_pool.h"
 
 namespace supple::python {
 namespace {

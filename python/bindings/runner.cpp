@@ -12,7 +12,7 @@
 #include "interruptible.h"
 #include "ir/transplant.h"
 #include "replay.h"
-#include "runtime/thread_pool.h"
+#include "base/thread_pool.h"
 
 namespace supple::python {
 namespace {

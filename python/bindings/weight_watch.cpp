@@ -6,7 +6,7 @@
 #include "base/integers.h"
 #include "base/reach.h"
 #include "base/text.h"
-#include "runtime/thread_pool.h"
+#include "base/thread_pool.h"
 
 namespace supple::python {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "driver/concretize.h"
 #include "driver/settings.h"
-#include "fusion/planner.h"
+#include "plan/planner.h"
 #include "runtime/routine.h"
 
 namespace supple {

@@ -6,7 +6,7 @@
 #include "codegen/cpu/compile.h"
 #include "codegen/cuda/compile.h"
 #include "codegen/cuda/emit_kernel.h"
-#include "runtime/thread_pool.h"
+#include "base/thread_pool.h"
 
 namespace supple {
 

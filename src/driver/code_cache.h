@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "driver/disk_cache.h"
-#include "fusion/loop_ir.h"
+#include "loops/loop_ir.h"
 #include "runtime/target.h"
 
 namespace supple {

@@ -1,6 +1,6 @@
 #include "driver/compile.h"
 
-#include "fusion/signature.h"
+#include "plan/signature.h"
 
 namespace supple {
 

@@ -5,7 +5,7 @@
 
 #include "driver/stages.h"
 #include "formats/onnx/source.h"
-#include "runtime/saved/saved_program.h"
+#include "saved/saved_program.h"
 #include "supple/program.h"
 
 namespace supple {

@@ -15,7 +15,7 @@
 #include "ir/parse.h"
 #include "ir/print.h"
 #include "ir/transplant.h"
-#include "passes/narrow_weights.h"
+#include "passes/export/narrow_weights.h"
 
 namespace supple {
 namespace {

@@ -8,7 +8,7 @@
 #include "driver/explain.h"
 #include "driver/model_file.h"
 #include "driver/program_file.h"
-#include "passes/pack_weights.h"
+#include "passes/weights/pack_weights.h"
 
 namespace supple {
 

@@ -7,7 +7,7 @@
 #include "ir/parse.h"
 #include "ir/print.h"
 #include "ir/transplant.h"
-#include "runtime/saved/records.h"
+#include "saved/records.h"
 
 namespace supple {
 namespace {

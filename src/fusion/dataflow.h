@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "fusion/loop_ir.h"
+#include "loops/loop_ir.h"
 #include "fusion/partition.h"
 
 namespace supple {

@@ -5,7 +5,7 @@
 #include "base/interrupt.h"
 #include "fusion/merge_tasks.h"
 #include "fusion/reshape_loops.h"
-#include "runtime/library.h"
+#include "kernels/matrices.h"
 
 namespace supple {
 namespace {

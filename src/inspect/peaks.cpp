@@ -5,8 +5,8 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "runtime/microkernels/microkernels.h"
-#include "runtime/thread_pool.h"
+#include "kernels/microkernels.h"
+#include "base/thread_pool.h"
 
 namespace supple::inspect {
 namespace {

@@ -8,7 +8,7 @@
 #include "ir/rewrite.h"
 #include "ir/transplant.h"
 #include "ops/build.h"
-#include "passes/expand_composites.h"
+#include "passes/lower/expand_composites.h"
 #include "sym/context.h"
 
 namespace supple::inspect {

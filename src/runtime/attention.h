@@ -1,7 +1,7 @@
 // Fused, threaded f32 attention. It takes keys a tile at a time, with an online softmax.
 #pragma once
 
-#include "runtime/library.h"
+#include "kernels/matrices.h"
 #include "sym/expr.h"
 
 namespace supple {

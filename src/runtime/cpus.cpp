@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "base/integers.h"
-#include "runtime/thread_pool.h"
+#include "base/thread_pool.h"
 
 namespace supple {
 namespace {

@@ -6,7 +6,7 @@
 #include "base/counters.h"
 #include "base/memory.h"
 #include "runtime/bind.h"
-#include "runtime/cuda/plan_runner.h"
+#include "runtime/gpu_plan_runner.h"
 #include "runtime/steps.h"
 
 namespace supple {

@@ -3,9 +3,9 @@
 #include "base/environment.h"
 #include "base/fail.h"
 #include "runtime/cpus.h"
-#include "runtime/cuda/driver.h"
-#include "runtime/cuda/memory.h"
-#include "runtime/thread_pool.h"
+#include "kernels/cuda/driver.h"
+#include "kernels/cuda/memory.h"
+#include "base/thread_pool.h"
 
 namespace supple {
 

@@ -7,8 +7,8 @@
 #include <variant>
 #include <vector>
 
-#include "runtime/grid.h"
-#include "runtime/microkernels/microkernels.h"
+#include "kernels/cuda/grid.h"
+#include "kernels/microkernels.h"
 #include "runtime/target.h"
 #include "supple/tensor.h"
 #include "supple/tensor_info.h"

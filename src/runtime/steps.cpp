@@ -8,11 +8,11 @@
 #include "base/memory.h"
 #include "runtime/attention.h"
 #include "runtime/axis_ops.h"
-#include "runtime/bands.h"
+#include "kernels/conv/bands.h"
 #include "runtime/launch.h"
-#include "runtime/matmul.h"
+#include "kernels/gemm/matmul.h"
 #include "runtime/step_timer.h"
-#include "runtime/thread_pool.h"
+#include "base/thread_pool.h"
 
 namespace supple {
 namespace {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "runtime/executable_code.h"
-#include "runtime/library.h"
+#include "kernels/matrices.h"
 #include "runtime/plan.h"
 
 namespace supple {

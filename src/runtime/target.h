@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "runtime/isa.h"
+#include "kernels/cpu.h"
 
 namespace supple {
 

@@ -6,7 +6,7 @@
 
 #include "../emulator/counts.h"
 #include "ir/parse.h"
-#include "runtime/cuda/memory.h"
+#include "kernels/cuda/memory.h"
 #include "support.h"
 
 namespace supple::test {

@@ -8,9 +8,9 @@
 #include "ir/parse.h"
 #include "ir/print.h"
 #include "ir/verify.h"
-#include "passes/fold_views.h"
+#include "passes/simplify/fold_views.h"
 #include "passes/pipeline.h"
-#include "passes/simplify_arithmetic.h"
+#include "passes/simplify/simplify_arithmetic.h"
 #include "support.h"
 
 namespace supple::test {

@@ -7,7 +7,7 @@
 #include "ir/arithmetic.h"
 #include "ir/interpreter.h"
 #include "ir/parse.h"
-#include "passes/expand_composites.h"
+#include "passes/lower/expand_composites.h"
 
 namespace supple::test {
 

@@ -5,7 +5,7 @@
 
 #include "compiler.h"
 #include "gpu.h"
-#include "runtime/grid.h"
+#include "kernels/cuda/grid.h"
 #include "threads.h"
 
 namespace supple::emulator {

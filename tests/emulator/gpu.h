@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "counts.h"
-#include "runtime/cuda/abi_types.h"
+#include "kernels/cuda/abi_types.h"
 #include "supple/dtype.h"
 
 namespace supple::emulator {
@@ -25,11 +25,11 @@ using std::int64_t;
 using cuda::ConvolutionChoice;
 using cuda::MatmulAlgorithm;
 using cuda::MatmulChoice;
-#include "runtime/cuda/abi.def"
+#include "kernels/cuda/abi.def"
 
 enum : std::uint16_t {
 #define SUPPLE_CONSTANT(name, value) name = (value),
-#include "runtime/cuda/abi.def"
+#include "kernels/cuda/abi.def"
 };
 
 void require(bool condition, std::string_view rule);

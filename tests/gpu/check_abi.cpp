@@ -1,4 +1,4 @@
-// Compiles only if `runtime/cuda/abi.def` agrees with NVIDIA's own headers.
+// Compiles only if `kernels/cuda/abi.def` agrees with NVIDIA's own headers.
 #include <cublasLt.h>
 #include <cuda.h>
 #include <cudnn.h>
@@ -6,7 +6,7 @@
 
 #include <type_traits>
 
-#include "runtime/cuda/abi_types.h"
+#include "kernels/cuda/abi_types.h"
 
 namespace supple::cuda {
 
@@ -37,7 +37,7 @@ constexpr bool agree(Status (* /*function*/)(Theirs...)) {
 #define SUPPLE_BLAS SUPPLE_FUNCTION
 #define SUPPLE_DNN SUPPLE_FUNCTION
 #define SUPPLE_CONSTANT(name, value) static_assert((name) == (value));
-#include "runtime/cuda/abi.def"
+#include "kernels/cuda/abi.def"
 
 static_assert(offsetof(MatmulChoice, workspace_bytes) ==
               offsetof(cublasLtMatmulHeuristicResult_t, workspaceSize));

@@ -63,7 +63,7 @@ def test_any_change_to_the_sources_changes_the_key_of_cached_kernels(tmp_path):
         subprocess.run(["cmake", *words, "-P", ROOT / "cmake/GeneratorId.cmake"], check=True)
         return (tmp_path / "id.cpp").read_text()
 
-    names = ["src/runtime/isa.h", "src/base/number.cpp", "src/a/new/folder.def", "include/x.h"]
+    names = ["src/kernels/cpu.h", "src/base/number.cpp", "src/a/new/folder.def", "include/x.h"]
     keys = set()
     for text in ("added", "changed"):
         for name in names:

@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "fusion/loop_ir.h"
-#include "runtime/isa.h"
+#include "loops/loop_ir.h"
+#include "kernels/cpu.h"
 
 namespace supple {
 

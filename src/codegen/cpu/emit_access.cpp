@@ -2,7 +2,7 @@
 
 #include <llvm/IR/InlineAsm.h>
 
-#include "runtime/isa.h"
+#include "kernels/cpu.h"
 
 namespace supple {
 namespace {

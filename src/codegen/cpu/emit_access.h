@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "codegen/cpu/builder.h"
-#include "fusion/loop_ir.h"
+#include "loops/loop_ir.h"
 
 namespace supple {
 

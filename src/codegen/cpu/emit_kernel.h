@@ -1,7 +1,7 @@
 // Loop IR to LLVM IR, vectorised by us so that LLVM has little left to do.
 #pragma once
 
-#include "fusion/loop_ir.h"
+#include "loops/loop_ir.h"
 
 namespace llvm {
 class Module;

@@ -6,7 +6,7 @@
 
 #include "base/fail.h"
 #include "runtime/kernel_abi.h"
-#include "runtime/math_coefficients.h"
+#include "base/math_coefficients.h"
 
 namespace supple {
 

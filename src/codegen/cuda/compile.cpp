@@ -3,7 +3,7 @@
 #include <array>
 #include <vector>
 
-#include "runtime/cuda/abi.h"
+#include "kernels/cuda/abi.h"
 
 namespace supple::cuda {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "codegen/cuda/statements.h"
-#include "fusion/grid_schedule.h"
+#include "loops/grid_schedule.h"
 #include "sym/context.h"
 
 namespace supple::cuda {

@@ -4,7 +4,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "fusion/loop_ir.h"
+#include "loops/loop_ir.h"
 
 namespace supple::cuda {
 

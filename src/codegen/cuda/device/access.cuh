@@ -1,7 +1,7 @@
 // Working out offsets, and moving packs of elements between memory and registers.
 #pragma once
 
-#include "runtime/cuda/arguments.h"
+#include "kernels/cuda/arguments.h"
 #include "types.cuh"
 
 using supple::cuda::Fault;

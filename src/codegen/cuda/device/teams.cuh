@@ -2,7 +2,7 @@
 // That is a power of two. Every thread of the block must take part, and each gets its team's total.
 #pragma once
 
-#include "runtime/grid.h"
+#include "kernels/cuda/grid.h"
 #include "types.cuh"
 
 constexpr u32 warp_size = 32;

@@ -1,0 +1,23 @@
+// Compiled once for each instruction set, with `SUPPLE_ISA` naming it and `SUPPLE_MICROKERNELS` its
+// table.
+#include "kernels/attention/simd_masks.h"
+#include "kernels/gemm/simd_multiply.h"
+#include "kernels/gemm/simd_pack.h"
+#include "kernels/attention/simd_softmax.h"
+#include "kernels/conv/simd_windows.h"
+#include "kernels/conv/simd_winograd.h"
+
+namespace supple {
+
+namespace simd = HWY_NAMESPACE;
+
+static_assert(HWY_TARGET == SUPPLE_HIGHWAY_TARGET, "the compiler flags do not select this target");
+static_assert(simd::lanes == lanes_of(Isa::SUPPLE_ISA));
+
+extern const Microkernels SUPPLE_MICROKERNELS = {
+    simd::lanes,           simd::panel_width,     simd::multiply<>,     simd::pack,
+    simd::softmax,         simd::scale_rows,      simd::score_keys,     simd::open_keys,
+    simd::is_moderate,     simd::gather_rows,     simd::gather_columns, simd::depthwise,
+    simd::transform_input, simd::transform_output};
+
+}  // namespace supple

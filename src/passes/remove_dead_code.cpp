@@ -1,9 +1,0 @@
-#include "passes/remove_dead_code.h"
-
-#include "ir/rewrite.h"
-
-namespace supple {
-
-Graph remove_dead_code(const Graph& graph) { return rebuild(graph); }
-
-}  // namespace supple
