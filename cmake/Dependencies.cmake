@@ -5,10 +5,18 @@ set(advice "On Debian, `make packages` installs it; apt-packages.txt lists all t
 find_package(Threads REQUIRED)
 
 # Only the headers of these are used.
-set(headers fmt/core.h xxhash.h hwy/highway.h)
+set(headers fmt/core.h xxhash.h hwy/highway.h protozero/varint.hpp)
+
+if(is_x86)
+  list(APPEND headers cpu_features/cpuinfo_x86.h)
+  find_library(cpu_features_library libcpu_features.a)
+  if(NOT cpu_features_library)
+    message(FATAL_ERROR "The static library of cpu_features was not found. ${advice}")
+  endif()
+endif()
 
 if(SUPPLE_COMPILER)
-  list(APPEND headers protozero/pbf_reader.hpp CLI/CLI.hpp nlohmann/json.hpp)
+  list(APPEND headers CLI/CLI.hpp nlohmann/json.hpp)
 
   find_package(LLVM 19.1 CONFIG QUIET HINTS /usr/lib/llvm-19)
   if(NOT LLVM_FOUND)

@@ -11,12 +11,13 @@ function(export_only library script)
     LINKER:--gc-sections,--as-needed,-Bsymbolic-functions,-z,nodelete)
 endfunction()
 
-add_subdirectory(runtime)
+include(runtime.cmake)
 if(NOT SUPPLE_COMPILER)
   return()
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS ir/*.cpp ops/*.cpp passes/*.cpp fusion/*.cpp codegen/cuda/*.cpp
+file(GLOB sources CONFIGURE_DEPENDS ir/*.cpp ops/*.cpp passes/*.cpp passes/*/*.cpp library/*.cpp
+     fusion/*.cpp loops/*.cpp plan/*.cpp codegen/cuda/*.cpp
      formats/*/*.cpp formats/*/*/*.cpp driver/*.cpp inspect/*.cpp)
 file(GLOB codegen_sources CONFIGURE_DEPENDS codegen/cpu/*.cpp)
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)

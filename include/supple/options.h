@@ -14,6 +14,9 @@ struct Options {
   std::string device = "cpu";
   /// Optional passes to leave out, by name.
   std::vector<std::string> disabled_passes;
+  /// "bf16" rounds the weights of products, and what they multiply, to that dtype. Empty changes
+  /// nothing.
+  std::string precision;
 };
 
 }  // namespace supple

@@ -42,7 +42,8 @@ class Program {
   /// The same, assigning to one slot for each output, so that nothing else is allocated.
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const;
 
-  /// Frees the working memory that is kept between calls, but for that of calls in progress.
+  /// Frees the working memory that is kept between calls, which all programs share, but for that
+  /// of calls in progress.
   void release_memory() const;
 
   /// The kernels, what each fused, and memory as a formula.
@@ -53,7 +54,7 @@ class Program {
   void save(const std::filesystem::path& path, const SaveOptions& options) const;
   /// The contents of a `.supple` file, for `deserialize` in another process.
   [[nodiscard]] std::string serialize() const;
-  /// Those that it was given.
+  /// Those that it was given, but for the precision, which is now part of its graph.
   [[nodiscard]] Options options() const;
 
   /// For Supple's own tools: the type is not part of the interface.

@@ -92,7 +92,7 @@ nb::tuple pickle(const Program& program) {
     const Interruptible work;
     bytes = program.serialize();
   }
-  const auto [threads, device, disabled] = program.options();
+  const auto [threads, device, disabled, precision] = program.options();
   return nb::tuple(nb::make_tuple(nb::bytes(bytes.data(), bytes.size()), threads, device) +
                    nb::tuple(nb::cast(disabled)));
 }

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "interruptible.h"
 #include "base/thread_pool.h"
+#include "interruptible.h"
 
 namespace supple::python {
 namespace {

@@ -6,13 +6,13 @@
 #include "base/environment.h"
 #include "base/log.h"
 #include "base/reach.h"
+#include "base/thread_pool.h"
 #include "driver/explain.h"
 #include "driver/stages.h"
 #include "fixed_layouts.h"
 #include "interruptible.h"
 #include "ir/transplant.h"
 #include "replay.h"
-#include "base/thread_pool.h"
 
 namespace supple::python {
 namespace {

@@ -1,6 +1,7 @@
 #include "base/files.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/sendfile.h>
@@ -15,6 +16,7 @@
 #include <random>
 #include <system_error>
 
+#include "base/digest.h"
 #include "base/environment.h"
 #include "base/fail.h"
 #include "base/interrupt.h"
@@ -25,12 +27,9 @@ namespace {
 /// A file is copied in pieces of this size, and one that is no larger is copied to memory.
 constexpr std::size_t piece_bytes = 8 << 20;
 
-/// The deleter of a mapping's owner. Its type is what marks a tensor as mapped.
-struct Unmap {
-  std::size_t length;
-  bool is_on_disk;
-  void operator()(const void* start) const { munmap(const_cast<void*>(start), length); }
-};
+/// One that is to be shared is copied to the disk from this size on.
+constexpr std::size_t min_shared_bytes = 1 << 20;
+constexpr std::string_view shared_suffix = ".mapped";
 
 class Descriptor {
  public:
@@ -46,6 +45,32 @@ class Descriptor {
   int number_;
 };
 
+/// Each mapping of a shared copy holds a lock on it, which ends when the mapping or its process
+/// does.
+void remove_unused_copies(const std::filesystem::path& folder) {
+  std::error_code error;
+  for (std::filesystem::directory_iterator next(folder, error), end; next != end;
+       next.increment(error)) {
+    const std::string name = next->path().filename();
+    const size_t digits = name.find_first_not_of("0123456789abcdef");
+    if (digits != digest("").size() || name.substr(digits) != shared_suffix) continue;
+    const Descriptor copy(open(next->path().c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    if (copy.get() >= 0 && flock(copy.get(), LOCK_EX | LOCK_NB) == 0) unlink(next->path().c_str());
+  }
+}
+
+/// The deleter of a mapping's owner. Its type is what marks a tensor as mapped.
+struct Unmap {
+  std::size_t length;
+  bool is_on_disk;
+  std::filesystem::path shared_folder;  ///< Empty unless the copy has a name there.
+
+  void operator()(const void* start) const {
+    munmap(const_cast<void*>(start), length);
+    if (!shared_folder.empty()) remove_unused_copies(shared_folder);
+  }
+};
+
 [[noreturn]] void fail_io(std::string_view verb, const std::filesystem::path& path, int code) {
   fail("cannot {} {}: {}", verb, path.string(), std::generic_category().message(code));
 }
@@ -59,8 +84,34 @@ bool write_all(int file, std::string_view contents) {
   return true;
 }
 
-MappedFile own(const void* start, std::size_t length, bool is_on_disk) {
-  return {{static_cast<const char*>(start), length}, {start, Unmap{length, is_on_disk}}};
+MappedFile own(const void* start, Unmap unmap) {
+  const std::string_view bytes(static_cast<const char*>(start), unmap.length);
+  return {bytes, {start, std::move(unmap)}};
+}
+
+std::optional<MappedFile> map_whole(int file, Unmap unmap) {
+  const void* start = mmap(nullptr, unmap.length, PROT_READ, MAP_PRIVATE, file, 0);
+  return start == MAP_FAILED ? std::nullopt : std::optional(own(start, std::move(unmap)));
+}
+
+/// Gives the nameless `copy`, which holds `bytes`, their digest as its name. If an equal one has
+/// that name already, it maps that one instead.
+std::optional<MappedFile> share(int copy, std::string_view bytes,
+                                const std::filesystem::path& folder) {
+  remove_unused_copies(folder);
+  const std::filesystem::path name = folder / digest(bytes).append(shared_suffix);
+  flock(copy, LOCK_SH);
+  linkat(AT_FDCWD, strformat("/proc/self/fd/{}", copy).c_str(), AT_FDCWD, name.c_str(),
+         AT_SYMLINK_FOLLOW);
+  const Descriptor named(open(name.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW));
+  struct stat status = {};
+  struct stat ours = {};
+  // Another user could still write to a file of theirs.
+  if (fstat(named.get(), &status) != 0 || fstat(copy, &ours) != 0 || status.st_uid != ours.st_uid ||
+      status.st_size != ours.st_size || flock(named.get(), LOCK_SH | LOCK_NB) != 0)
+    return std::nullopt;
+  const std::optional<MappedFile> shared = map_whole(named.get(), {bytes.size(), true, folder});
+  return shared && (status.st_ino == ours.st_ino || shared->bytes == bytes) ? shared : std::nullopt;
 }
 
 /// Whether a file of this length would leave the disk at least as much, and is within our limit.
@@ -71,10 +122,10 @@ bool has_room(int file, std::size_t length) {
          getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur >= length;
 }
 
-std::optional<MappedFile> copy_to_disk(int source, std::size_t length) {
+std::optional<MappedFile> copy_to_disk(int source, std::size_t length, Sharing sharing) {
   const std::filesystem::path folder = read_environment().cache_dir;
   make_private_folder(folder);
-  const Descriptor copy(open(folder.c_str(), O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600));
+  const Descriptor copy(open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0400));
   const auto end = static_cast<off_t>(length);
   if (copy.get() < 0 || !has_room(copy.get(), length) || ftruncate(copy.get(), end) != 0)
     return std::nullopt;
@@ -86,16 +137,16 @@ std::optional<MappedFile> copy_to_disk(int source, std::size_t length) {
         sendfile(copy.get(), source, &next, std::min(piece_bytes, length - next)) <= 0)
       return std::nullopt;
   }
-  const void* start = mmap(nullptr, length, PROT_READ, MAP_PRIVATE, copy.get(), 0);
-  if (start == MAP_FAILED) return std::nullopt;
-  return own(start, length, true);
+  const std::optional<MappedFile> alone = map_whole(copy.get(), {length, true});
+  if (!alone || sharing == Sharing::none) return alone;
+  return share(copy.get(), alone->bytes, folder).value_or(*alone);
 }
 
 /// The copy is shorter than `length` if the file is.
 MappedFile copy_to_memory(int source, std::size_t length, const std::filesystem::path& path) {
   void* start = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) fail_io("read", path, errno);
-  MappedFile copy = own(start, length, false);
+  MappedFile copy = own(start, {length, false});
   madvise(start, length, MADV_HUGEPAGE);  // A hint: it may be refused.
   std::size_t done = 0;
   for (ssize_t count = -1; done < length && count != 0; check_interrupt()) {
@@ -121,7 +172,7 @@ bool is_unchanged(const struct stat& before, const struct stat& after) {
 
 }  // namespace
 
-MappedFile map_file(const std::filesystem::path& path) {
+MappedFile map_file(const std::filesystem::path& path, Sharing sharing) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   if (file.get() < 0) fail_io("read", path, errno);
@@ -132,7 +183,8 @@ MappedFile map_file(const std::filesystem::path& path) {
     const auto length = static_cast<std::size_t>(status.st_size);
     if (length == 0) return {};
     std::optional<MappedFile> copy;
-    if (length > piece_bytes) copy = copy_to_disk(file.get(), length);
+    if (length > (sharing == Sharing::none ? piece_bytes : min_shared_bytes))
+      copy = copy_to_disk(file.get(), length, sharing);
     if (!copy) copy = copy_to_memory(file.get(), length, path);
     if (is_unchanged(status, status_of(file.get(), path))) return *copy;
   }

@@ -17,10 +17,16 @@ struct MappedFile {
   std::shared_ptr<const void> owner;
 };
 
-/// Maps a copy of the file that nobody else can reach, so the file may then be overwritten or cut
+enum class Sharing : std::uint8_t {
+  none,
+  /// A large copy is named by its digest while it is in use, so all who map one file share pages.
+  with_other_processes,
+};
+
+/// Maps a copy of the file that nobody writes to, so the file may then be overwritten or cut
 /// short. A large copy is a nameless file in the cache's folder, whose pages need not stay in
 /// memory. Where there can be none, it is in memory. Throws if the file keeps changing meanwhile.
-MappedFile map_file(const std::filesystem::path& path);
+MappedFile map_file(const std::filesystem::path& path, Sharing sharing = Sharing::none);
 /// Bytes that stand in for a file.
 MappedFile in_memory(std::string bytes);
 

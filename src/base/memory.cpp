@@ -1,6 +1,7 @@
 #include "base/memory.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstdlib>
 
@@ -33,6 +34,19 @@ std::shared_ptr<std::byte> allocate_pages(int64_t bytes) {
   std::byte* start = align_up(block, huge_page);
   madvise(start, bytes / huge_page * huge_page, MADV_HUGEPAGE);  // A hint: it may be refused.
   return {start, [block, length](std::byte*) { munmap(block, length); }};
+}
+
+std::shared_ptr<std::byte> part_of_pages(std::shared_ptr<std::byte> block, int64_t offset,
+                                         int64_t bytes) {
+  std::byte* start = block.get() + offset;
+  // A weak pointer keeps the deleter, so that lets go of the block itself.
+  return {start, [block = std::move(block), bytes](std::byte* part) mutable {
+            const int64_t page = sysconf(_SC_PAGESIZE);
+            std::byte* first = align_up(part, page);
+            if (const int64_t whole = (part + bytes - first) / page * page; whole > 0)
+              madvise(first, whole, MADV_DONTNEED);
+            block.reset();
+          }};
 }
 
 }  // namespace supple

@@ -24,4 +24,9 @@ std::shared_ptr<std::byte> allocate(std::int64_t bytes);
 /// that kernels stream through: weights and arenas.
 std::shared_ptr<std::byte> allocate_pages(std::int64_t bytes);
 
+/// Some bytes of such a block. Their pages go back to the system when their last user ends, even if
+/// other parts keep the block.
+std::shared_ptr<std::byte> part_of_pages(std::shared_ptr<std::byte> block, std::int64_t offset,
+                                         std::int64_t bytes);
+
 }  // namespace supple

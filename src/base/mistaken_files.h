@@ -15,8 +15,8 @@ void refuse_mistaken_file(const std::filesystem::path& path, std::string_view by
 /// Gives `read` the mapped file. If that throws and the file is of such a kind, the error says so
 /// instead. The guess can thus never refuse a good file.
 template <class Read>
-auto read_file(const std::filesystem::path& path, Read read) {
-  const MappedFile file = map_file(path);
+auto read_file(const std::filesystem::path& path, Read read, Sharing sharing = Sharing::none) {
+  const MappedFile file = map_file(path, sharing);
   try {
     return read(file);
   } catch (const Error&) {

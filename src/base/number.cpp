@@ -1,5 +1,6 @@
 #include "base/number.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -103,6 +104,22 @@ Number element_at(const Tensor& tensor, int64_t position) {
     position /= tensor.shape()[axis];
   }
   return read_number(tensor.dtype(), tensor.data() + offset * size_of(tensor.dtype()));
+}
+
+Tensor converted(const Tensor& tensor, DType dtype) {
+  const Tensor source = tensor.dense();
+  Tensor result = Tensor::empty(dtype, source.shape());
+  const int64_t count = source.element_count();
+  if (source.dtype() == DType::f32 && dtype == DType::bf16) {
+    std::transform(source.data<float>(), source.data<float>() + count, result.data<std::uint16_t>(),
+                   narrow_to_bf16);
+    return result;
+  }
+  for (int64_t i = 0; i < count; ++i) {
+    write_number(dtype, result.data() + i * size_of(dtype),
+                 read_number(source.dtype(), source.data() + i * size_of(source.dtype())));
+  }
+  return result;
 }
 
 Tensor tensor_of(Number number, DType dtype) {

@@ -32,6 +32,8 @@ void write_number(DType dtype, std::byte* address, Number number);
 
 /// The element at a row-major position, whatever the tensor's strides.
 Number element_at(const Tensor& tensor, std::int64_t position);
+/// A row-major copy with each element converted.
+Tensor converted(const Tensor& tensor, DType dtype);
 /// A rank-0 tensor.
 Tensor tensor_of(Number number, DType dtype);
 

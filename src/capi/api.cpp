@@ -3,6 +3,7 @@
 
 #include "base/fail.h"
 #include "capi/service.h"
+#include "runtime/workspace.h"
 
 namespace supple {
 namespace {
@@ -125,5 +126,5 @@ supple_status supple_measure(const supple_program* program, const supple_input* 
 }
 
 void supple_release_memory(const supple_program* program) {
-  if (program != nullptr) program->service.program().routine->release_memory();
+  if (program != nullptr) supple::Workspace::release();
 }

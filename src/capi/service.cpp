@@ -23,7 +23,7 @@ struct Tensors {
 };
 
 Tensor tensor_in(const supple_input& input) {
-  if (input.dtype < 0 || input.dtype > SUPPLE_F64) fail("there is no dtype {}", input.dtype);
+  if (!is_dtype(input.dtype)) fail("there is no dtype {}", input.dtype);
   if (input.rank > 0 && input.shape == nullptr) fail("its shape is null");
   if (input.rank > max_rank) fail("it has {} axes, and the limit is {}", input.rank, max_rank);
   const Dims shape(std::span(input.shape, input.rank));
@@ -53,10 +53,13 @@ bool overlaps(const void* start, int64_t bytes, const Tensor& tensor) {
 
 Service::Service(const std::filesystem::path& path, const Options& options)
     : program_(Machine(options)) {
-  read_file(path, [&](const MappedFile& file) {
-    at_place([&] { return "cannot load " + path.string(); },
-             [&] { saved::SavedProgram(file).load(program_); });
-  });
+  read_file(
+      path,
+      [&](const MappedFile& file) {
+        at_place([&] { return "cannot load " + path.string(); },
+                 [&] { saved::SavedProgram(file).load(program_); });
+      },
+      Sharing::with_other_processes);
   if (program_.routine->stages.empty()) plans_ = program_.routine->blocks[0]->plans();
 }
 

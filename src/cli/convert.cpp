@@ -15,6 +15,8 @@ namespace {
 /// Runs both on several shapes, and prints a line for each. The original runs with none of the
 /// passes that made the other. Throws if they differ.
 void check_conversion(Arguments original, const std::filesystem::path& converted) {
+  const bool is_lowered = !std::exchange(original.options.precision, {}).empty();
+  const auto tolerance = is_lowered ? std::optional(inspect::coarse_tolerance) : std::nullopt;
   const Program after = load_model({converted, original.options});
   original.options.disabled_passes = optional_simplifying_passes();
   const Program before = load_model(original);
@@ -26,7 +28,7 @@ void check_conversion(Arguments original, const std::filesystem::path& converted
       rethrow_if_internal(error);
       return error.what();
     }
-    const auto [share, fault, position] = inspect::compare(after(inputs), expected);
+    const auto [share, fault, position] = inspect::compare(after(inputs), expected, tolerance);
     if (!fault.empty())
       fail("output {} on {}: {}", quote(before.outputs()[position].name), join(inputs), fault);
     std::cout << strformat("checked on ({}): relative difference {:.1e}\n", join(inputs), share);
@@ -54,7 +56,9 @@ void convert(const Arguments& arguments) {
   const auto write = [&](const std::filesystem::path& path) {
     const auto [before, after] = while_showing("converting", [&] {
       return convert_model(arguments.model, path, arguments.saving,
-                           {arguments.options.disabled_passes, read_environment().dump_dir});
+                           {.disabled = arguments.options.disabled_passes,
+                            .dump_dir = read_environment().dump_dir,
+                            .precision = parse_precision(arguments.options.precision)});
     });
     print_counts(before, after);
   };

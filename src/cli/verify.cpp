@@ -32,6 +32,12 @@ class Verifier {
     if (format_of(reproducer_) != Format::sir)
       fail("the reproducer must be a .sir file, not {}", reproducer_.string());
     graph_ = read_model(arguments.model);
+    const Precision precision = parse_precision(arguments.options.precision);
+    if (precision != Precision::unchanged) {
+      graph_ = Pipeline({.precision = precision}).simplify(std::move(graph_));
+      // A last bit of difference can round the other way in 16 bits.
+      arguments_.tolerance = arguments.tolerance.value_or(inspect::coarse_tolerance);
+    }
     graph_.prune();
     for (const Output& output : graph_.outputs()) outputs_.push_back(output.value);
   }
@@ -113,7 +119,7 @@ class Verifier {
                            count, count == 1 ? "" : "s", join(words, " ", shell_word));
   }
 
-  const Arguments& arguments_;
+  Arguments arguments_;
   std::filesystem::path reproducer_;
   Graph graph_;
   Values outputs_;

@@ -63,10 +63,6 @@ std::vector<const Variant*> Block::variants() const {
   return found;
 }
 
-void Block::release_memory() const {
-  for (const Variant* variant : variants()) variant->executor->release_memory();
-}
-
 std::unique_ptr<Variant> Block::make_variant(std::string_view facts) const {
   auto variant = std::make_unique<Variant>();
   variant->facts = facts;

@@ -33,7 +33,6 @@ class Block : public Runnable {
 
   bool run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Misfit misfit) const override;
   [[nodiscard]] std::vector<const Executor*> plans() const override;
-  void release_memory() const override;
 
   [[nodiscard]] const Variant& general() const { return general_; }
   /// The plan that serves a call of which no fact holds.

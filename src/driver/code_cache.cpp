@@ -3,10 +3,10 @@
 #include "base/counters.h"
 #include "base/digest.h"
 #include "base/interrupt.h"
+#include "base/thread_pool.h"
 #include "codegen/cpu/compile.h"
 #include "codegen/cuda/compile.h"
 #include "codegen/cuda/emit_kernel.h"
-#include "base/thread_pool.h"
 
 namespace supple {
 

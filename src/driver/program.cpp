@@ -9,6 +9,7 @@
 #include "driver/model_file.h"
 #include "driver/program_file.h"
 #include "passes/weights/pack_weights.h"
+#include "runtime/workspace.h"
 
 namespace supple {
 
@@ -36,7 +37,7 @@ void Program::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) con
   state_->run(inputs, outputs);
 }
 
-void Program::release_memory() const { state_->routine->release_memory(); }
+void Program::release_memory() const { Workspace::release(); }
 
 std::string Program::explain() const { return supple::explain(*state_); }
 
@@ -65,13 +66,19 @@ Options Program::options() const {
 Program load(const std::filesystem::path& path, const Options& options) {
   if (format_of(path) == Format::supple) {
     const Machine machine(options);
-    return Program(read_file(path, [&](const MappedFile& file) {
-      return at_place([&] { return "cannot load " + path.string(); },
-                      [&] {
-                        return open_program(saved::SavedProgram(file), machine, options,
-                                            path.filename());
-                      });
-    }));
+    const auto open = [&](const MappedFile& file) {
+      saved::SavedProgram program(file);
+      return program.is_outdated() || !options.precision.empty()
+                 ? compile_again(program, options, path.filename())
+                 : open_program(std::move(program), machine, options, path.filename());
+    };
+    return Program(read_file(
+        path,
+        [&](const MappedFile& file) {
+          return at_place([&] { return "cannot load " + path.string(); },
+                          [&] { return open(file); });
+        },
+        Sharing::with_other_processes));
   }
   onnx::Source metadata;
   Graph graph = read_model(path, &metadata);

@@ -1,12 +1,13 @@
 #include "driver/program_file.h"
 
+#include <algorithm>
 #include <charconv>
-#include <set>
 
 #include "driver/explain.h"
 #include "ir/parse.h"
 #include "ir/print.h"
 #include "ir/transplant.h"
+#include "passes/weights/pack_weights.h"
 #include "saved/records.h"
 
 namespace supple {
@@ -21,25 +22,31 @@ using Metadata = std::pair<std::pair<std::string, std::string>,
 std::vector<MappedFile> encode_program(const Graph& graph, const std::vector<std::string>& targets,
                                        const onnx::Source& metadata, const Options& options,
                                        const Program::State* compiled) {
-  std::set<Target> wanted;
-  for (const std::string& name : targets) wanted.insert(parse_target(name));
+  std::vector<Target> wanted;
+  for (const std::string& name : targets) {
+    if (std::ranges::count(wanted, parse_target(name)) == 0) wanted.push_back(parse_target(name));
+  }
   if (wanted.empty())
-    wanted.insert(compiled != nullptr ? compiled->machine.target : Machine(options).target);
+    wanted.push_back(compiled != nullptr ? compiled->machine.target : Machine(options).target);
+  // The first has the widest panels, which the graph and the other builds share.
+  std::ranges::sort(wanted, {}, [](Target target) {
+    return std::tuple(target.capability, -panel_width_of(target.isa), to_string(target));
+  });
 
   saved::ContainerWriter file;
   const auto store = [&](const Tensor& tensor) { return std::to_string(file.add(tensor)); };
-  saved::Contents contents{
-      .graph = file.add(print(graph, {true, store})),
-      .metadata =
-          file.add(saved::encode(Metadata({metadata.model_fields, metadata.graph_fields},
-                                          {metadata.notes.begin(), metadata.notes.end()})))};
+  saved::Contents contents{.metadata = file.add(saved::encode(
+                               Metadata({metadata.model_fields, metadata.graph_fields},
+                                        {metadata.notes.begin(), metadata.notes.end()})))};
   for (const Target target : wanted) {
     std::shared_ptr<Program::State> fresh;
-    if (compiled == nullptr || compiled->machine.target != target)
+    if (compiled == nullptr || compiled->machine.target != target || compiled->saved)
       fresh = compile(with_own_sizes(graph), Settings(options, target));
     const Program::State& state = fresh ? *fresh : *compiled;
-    contents.inputs = state.inputs;
-    contents.outputs = state.outputs;
+    if (contents.builds.empty()) contents.graph = file.add(print(state.graph, {true, store}));
+    const Program::State& signature = compiled != nullptr ? *compiled : state;
+    contents.inputs = signature.inputs;
+    contents.outputs = signature.outputs;
     contents.builds.push_back(saved::add_build(file, *state.routine, explain_plans(state)));
   }
   return saved::finish_program(file, contents);
@@ -58,6 +65,7 @@ std::shared_ptr<Program::State> compile_again(const saved::SavedProgram& program
   onnx::Source metadata;
   auto state = compile(saved_graph(program, &metadata), Settings(options), std::move(source));
   state->metadata = std::move(metadata);
+  state->inputs = program.contents.inputs;
   return state;
 }
 
@@ -68,12 +76,12 @@ Graph saved_graph(const saved::SavedProgram& program, onnx::Source* metadata) {
     std::tie(metadata->model_fields, metadata->graph_fields) = fields;
     metadata->notes = {notes.begin(), notes.end()};
   }
-  return parse(program.file.blob(program.contents.graph).bytes, "its graph",
-               [&](const std::string& name) {
-                 saved::BlobId id = -1;
-                 std::from_chars(name.data(), name.data() + name.size(), id);
-                 return program.file.blob(id);
-               });
+  return unpack_weights(parse(program.file.blob(program.contents.graph).bytes, "its graph",
+                              [&](const std::string& name) {
+                                saved::BlobId id = -1;
+                                std::from_chars(name.data(), name.data() + name.size(), id);
+                                return program.file.blob(id);
+                              }));
 }
 
 }  // namespace supple

@@ -16,7 +16,7 @@ std::vector<MappedFile> encode_program(const Graph& graph, const std::vector<std
 std::shared_ptr<Program::State> open_program(saved::SavedProgram program, const Machine& machine,
                                              const Options& options, std::string source);
 
-/// Its constants are views of the file. `metadata` may be null.
+/// Its weights are not packed. `metadata` may be null.
 Graph saved_graph(const saved::SavedProgram& program, onnx::Source* metadata);
 
 /// A program made from the file's graph, and not from its code.

@@ -10,7 +10,8 @@ Settings::Settings(const Options& options, std::optional<Target> target) : machi
   passes = {.disabled = options.disabled_passes,
             .dump_dir = environment.dump_dir,
             .panel_width = panel_width_of(machine.target.isa),
-            .is_for_gpu = machine.target.is_gpu()};
+            .is_for_gpu = machine.target.is_gpu(),
+            .precision = parse_precision(options.precision)};
   code = std::make_shared<CodeCache>(machine.target,
                                      DiskCache(environment.cache_dir, environment.cache_bytes));
 }

@@ -24,14 +24,14 @@ std::string_view describe(Boundary boundary) {
     case Boundary::recomputed:
       return "It is costly, and its reader would compute each element many times.";
     case Boundary::shared_product:
-      return "Several kernels read this product, so none can rewrite it in place.";
+      return "Several kernels read this product, so none can be its epilogue.";
     case Boundary::reader_reduces:
       return "Its reader has a reduction, and a product's epilogue sees only a tile at a time.";
-    case Boundary::reader_converts:
-      return "Its reader gives another dtype, so it cannot rewrite the product in place.";
+    case Boundary::reader_is_large:
+      return "Its reader touches more tensors than a product's epilogue may.";
     case Boundary::reader_rearranges:
       return "Its reader moves, repeats or drops elements, or has just one column, so it cannot "
-             "rewrite the product in place.";
+             "take the product a block at a time.";
     case Boundary::reader_is_taken: break;
   }
   return "Its reader is already the epilogue of another product.";

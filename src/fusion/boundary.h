@@ -23,7 +23,7 @@ enum class Boundary : std::uint8_t {
   recomputed,
   shared_product,
   reader_reduces,
-  reader_converts,
+  reader_is_large,
   reader_rearranges,
   reader_is_taken,
 };

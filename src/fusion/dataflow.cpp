@@ -6,6 +6,12 @@
 
 namespace supple {
 
+void Statement::rename(std::span<const Register> names) {
+  result = names[result];
+  for (Register& operand : operands) operand = names[operand];
+  if (guard) guard = names[*guard];
+}
+
 Expr Dataflow::new_variable(Expr extent_of_it) {
   return sizes->index(next_variable++, extent_of_it);
 }

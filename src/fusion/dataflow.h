@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "loops/loop_ir.h"
 #include "fusion/partition.h"
+#include "fusion/statement.h"
 
 namespace supple {
 
@@ -12,6 +12,9 @@ struct Failure {
   std::string place;
   std::optional<Expr> limit;  ///< The size that an index must be below; none for a division.
 };
+
+/// The most buffers in a library call's epilogue.
+inline constexpr size_t max_epilogue_buffers = 32;
 
 struct Dataflow {
   sym::Context* sizes = nullptr;

@@ -17,8 +17,7 @@ bool is_kernel(const Task& task) {
   return task.library == nullptr && task.flow && task.result.op() != Op::size;
 }
 
-/// What keeps the task's kernel from rewriting its buffer `position`, a matmul's result, in place
-/// and by blocks.
+/// What keeps the task's kernel from taking its buffer `position`, a product, a block at a time.
 std::optional<Boundary> obstacle_to_epilogue(const Task& task, int position) {
   const Dataflow& flow = *task.flow;
   const Value root = flow.buffers[0];
@@ -26,7 +25,7 @@ std::optional<Boundary> obstacle_to_epilogue(const Task& task, int position) {
   const Expr columns = product.shape().back();
   if (task.library != nullptr) return Boundary::reader_is_taken;
   if (!flow.inner.empty()) return Boundary::reader_reduces;
-  if (root.dtype() != product.dtype()) return Boundary::reader_converts;
+  if (flow.buffers.size() > max_epilogue_buffers) return Boundary::reader_is_large;
   const auto stays_in_place = [&](const Statement& statement) {
     const bool reads_product =
         statement.kind == Statement::Kind::load && statement.buffer == position;
@@ -38,6 +37,32 @@ std::optional<Boundary> obstacle_to_epilogue(const Task& task, int position) {
     return Boundary::reader_rearranges;
   }
   return std::nullopt;
+}
+
+/// Makes the kernel of `task`, which reads `product` as its buffer `position`, that one's epilogue.
+void attach(Task& product, Task& task, int position) {
+  Dataflow& flow = *task.flow;
+  task.library = std::exchange(product.library, nullptr);
+  task.call = std::move(product.call);
+  library::StridedView& result = task.call.result;
+  task.is_transient = task.result.dtype() != result.base.dtype();
+  if (!task.is_transient) {
+    flow.buffers[position] = result.base = task.result;
+    return;
+  }
+  const Expr stride = result.strides.end()[-2] = shortened(*task.call.transient_stride);
+  const Expr row = position_of(std::span(flow.outer).first(flow.outer.size() - 1));
+  for (Statement& statement : flow.statements) {
+    if (statement.kind == Statement::Kind::load && statement.buffer == position)
+      statement.expr = row * stride + flow.outer.back();
+  }
+}
+
+/// Whether the kernel `second` could be computed with each block of the epilogue of `first`.
+bool suits_epilogue(const Task& first, const Task& second) {
+  return first.library != nullptr && first.flow && second.flow->inner.empty() &&
+         !is_joined(second.result) && second.result.shape() == first.result.shape() &&
+         first.flow->buffers.size() + second.flow->buffers.size() <= max_epilogue_buffers;
 }
 
 bool intersect(const Values& a, const Values& b) {
@@ -66,6 +91,8 @@ class KernelMerger {
         // What it has become may suit another.
         return merge_with_earlier(can_sink ? second : first);
       }
+      if (can_rise && suits_epilogue(tasks_[first], tasks_[second]) && merge(first, second, false))
+        return;
       can_rise = can_rise && !intersect(uses.writes, uses_[second].reads);
       read_between.insert(read_between.end(), uses.reads.begin(), uses.reads.end());
     }
@@ -80,7 +107,6 @@ class KernelMerger {
   bool merge(int64_t first, int64_t second, bool sinks) {
     std::optional<Dataflow> flow = merge_flows(*tasks_[first].flow, *tasks_[second].flow);
     if (!flow) return false;
-    const Value result = tasks_[second].result;
     for (const int64_t old : {first, second}) {
       for (const Value value : std::exchange(uses_[old], {}).reads) --readers_[value];
       tasks_[old].flow.reset();
@@ -94,7 +120,8 @@ class KernelMerger {
     }
     flow->prune();
     const int64_t kept = sinks ? second : first;
-    tasks_[kept] = {.result = result, .flow = std::move(flow)};
+    if (tasks_[kept].library == nullptr) tasks_[kept].result = tasks_[second].result;
+    tasks_[kept].flow = std::move(flow);
     uses_[kept] = {tasks_[kept].reads(), tasks_[kept].writes()};
     for (const Value value : uses_[kept].reads) ++readers_[value];
     return true;
@@ -113,8 +140,7 @@ void attach_epilogues(std::vector<Task>& tasks, Storage& storage) {
   std::unordered_map<Value, Task*> products;
   for (Task& task : tasks) {
     for (const Value value : task.reads()) ++readers[value];
-    const Op op = task.result.op();
-    if ((op == Op::matmul || op == Op::convolve) && !storage.output_holding(task.result)) {
+    if (task.call.transient_stride && !storage.output_holding(task.result)) {
       products[task.result] = &task;
       // This stands if no generated kernel turns out to read it.
       storage.set_reason(task.result, Boundary::library_operand);
@@ -132,11 +158,7 @@ void attach_epilogues(std::vector<Task>& tasks, Storage& storage) {
         storage.set_reason(product->first, *obstacle);
         continue;
       }
-      Task& matmul = *product->second;
-      task.library = std::exchange(matmul.library, nullptr);
-      task.operands = std::move(matmul.operands);
-      task.has_packed_weights = matmul.has_packed_weights;
-      flow.buffers[position] = task.result;
+      attach(*product->second, task, position);
     }
   }
   std::erase_if(tasks, is_gone);

@@ -30,9 +30,9 @@ Expr recombined(Expr offset) {
 Storage::Storage(const Graph& graph) {
   store_outputs(graph);
   const std::vector<int> uses = count_uses(graph);
-  // Attention writes in the order that its one reader wants, so merging its heads costs nothing.
+  // Such an op writes in the order that its one reader wants: merging attention's heads is free.
   for (const Node& node : graph.nodes()) {
-    if (node.op != Op::permute || node.operands[0].op() != Op::attention) continue;
+    if (node.op != Op::permute || !library::writes_any_order(node.operands[0].op())) continue;
     const Value heads = node.operands[0];
     const Axes& order = node.attributes.axes;
     if (uses[heads.node().position] == 1 && order.back() == heads.rank() - 1)
@@ -89,17 +89,13 @@ std::optional<size_t> Storage::output_holding(Value value) const {
   return found == outputs_.end() ? std::nullopt : std::optional(found->second);
 }
 
-StridedView Storage::view(Value value, const Shape& shape) {
-  return view(
-      value, shape, [](const Shape& /*strides*/) { return true; }, first_axes(value.rank()));
-}
-
-StridedView Storage::view(Value value, const Shape& shape, FunctionRef<bool(const Shape&)> suit,
-                          const Axes& order) {
+library::StridedView Storage::view_that_suits(Value value, const Shape& shape, library::Reads reads,
+                                              FunctionRef<bool(const Shape&)> suit,
+                                              const Axes& order) {
   const Index variables = variables_for(value.graph().sizes(), shape);
   Index index = broadcast_index(variables, shape, value.shape());
   Value base = value;
-  while (!is_stored(base) && has_trait(base.op(), trait::view) &&
+  while (!is_stored(base) && library::viewed_by(base, reads) &&
          (base == value || !is_tangled(index))) {
     index = operand_index(base.node(), 0, index);
     base = base.operand(0);
@@ -119,17 +115,7 @@ StridedView Storage::view(Value value, const Shape& shape, FunctionRef<bool(cons
     return view(value, shape);
   }
   store(base, Boundary::library_operand);
-  return {base, rest, std::move(strides)};
-}
-
-std::optional<Expr> merged_stride(std::span<const Expr> shape, std::span<const Expr> strides) {
-  std::optional<Expr> stride;
-  for (size_t axis = shape.size(); axis-- > 0;) {
-    if (shape[axis] == 1) continue;
-    if (!stride) stride = strides[axis];
-    if (strides[axis] != *stride * element_count(shape.subspan(axis + 1))) return std::nullopt;
-  }
-  return stride.value_or(0);
+  return {base, rest, shape, std::move(strides)};
 }
 
 }  // namespace supple

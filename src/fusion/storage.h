@@ -7,23 +7,17 @@
 #include "fusion/boundary.h"
 #include "fusion/variables.h"
 #include "ir/index_map.h"
+#include "library/descriptor.h"
 
 namespace supple {
 
-/// A value seen as an offset and strides, in elements, into a value that is stored.
-struct StridedView {
-  Value base;
-  Expr offset;
-  Shape strides;
-};
-
-class Storage {
+class Storage final : public library::Layouts {
  public:
   /// Stores the graph's inputs, constants and outputs, and the results of its library ops.
   /// The graph must have its outputs isolated.
   explicit Storage(const Graph& graph);
 
-  [[nodiscard]] bool is_stored(Value value) const { return strides_.contains(value); }
+  [[nodiscard]] bool is_stored(Value value) const override { return strides_.contains(value); }
   /// Stores `value` in row-major order, unless it is stored already.
   void store(Value value, Boundary reason);
   /// Why a stored value is: the first reason that was found, unless `set_reason` has a better one.
@@ -34,13 +28,10 @@ class Storage {
   /// Which output's memory holds the value, if any does.
   [[nodiscard]] std::optional<size_t> output_holding(Value value) const;
 
-  /// `value`, broadcast to `shape`, as a library kernel can read it. Stores what that takes: the
-  /// value under the views if they can be written as strides, and else `value` itself.
-  StridedView view(Value value, const Shape& shape);
-  /// The same, but unless the strides suit, it stores `value` itself with its axes in `order`. A
-  /// value that is stored already keeps the strides that it has.
-  StridedView view(Value value, const Shape& shape, FunctionRef<bool(const Shape&)> suit,
-                   const Axes& order);
+  void store_operand(Value value) override { store(value, Boundary::library_operand); }
+  library::StridedView view_that_suits(Value value, const Shape& shape, library::Reads reads,
+                                       FunctionRef<bool(const Shape&)> suit,
+                                       const Axes& order) override;
 
  private:
   void store_outputs(const Graph& graph);
@@ -50,8 +41,5 @@ class Storage {
   std::unordered_map<Value, Boundary> reasons_;
   std::unordered_map<Value, size_t> outputs_;
 };
-
-/// Whether the axes of `shape` can be walked as one, by the last stride that matters.
-std::optional<Expr> merged_stride(std::span<const Expr> shape, std::span<const Expr> strides);
 
 }  // namespace supple

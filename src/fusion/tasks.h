@@ -2,29 +2,26 @@
 #pragma once
 
 #include "fusion/dataflow.h"
-#include "runtime/target.h"
+#include "library/descriptor.h"
 
 namespace supple {
 
-/// A library op, a generated kernel, or a matmul or a convolution with a kernel as its epilogue.
+/// A library call, a generated kernel, or a library call with a kernel as its epilogue.
 struct Task {
   Value result;  ///< A kernel may store others too, and this one may be a part of a cat.
   const Node* library = nullptr;
-  /// The library op's operands; absent ones have no base. Those of a matmul or an attention have
-  /// its result's leading axes, and an attention's result follows them.
-  std::vector<StridedView> operands;
-  bool has_packed_weights = false;
+  library::CallDraft call;  ///< The base of its result is the value whose memory it writes.
   std::optional<Dataflow> flow;
+  /// Whether the library's result is held only a block at a time, for the epilogue to read.
+  bool is_transient = false;
 
-  /// The stored values that it reads, other than its own result, and those that it writes.
+  /// The stored values that it reads, other than its own, and those that it writes.
   [[nodiscard]] Values reads() const;
   [[nodiscard]] Values writes() const;
 };
 
-/// Whether the node is a convolution with one filter for each channel.
-bool is_depthwise(const Node& node);
-
-/// Decides all that is stored, and returns the tasks in the order in which they run.
-std::vector<Task> make_tasks(const Graph& graph, Storage& storage, Target target);
+/// Decides all that is stored, and returns the tasks in the order in which they run. With no `isa`,
+/// they are for a GPU.
+std::vector<Task> make_tasks(const Graph& graph, Storage& storage, std::optional<Isa> isa);
 
 }  // namespace supple

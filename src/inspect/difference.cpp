@@ -47,7 +47,7 @@ Difference compare(std::span<const Tensor> actual, std::span<const Tensor> expec
     found.position = i;
     const bool has_16_bits = is_half(expected[i].dtype()) || (i < is_coarse.size() && is_coarse[i]);
     // Unless asked, rounding noise around zero is no measure.
-    compare_one(actual[i], expected[i], tolerance.value_or(has_16_bits ? 3e-2 : 1e-3),
+    compare_one(actual[i], expected[i], tolerance.value_or(has_16_bits ? coarse_tolerance : 1e-3),
                 tolerance ? 0 : 1e-3, found);
   }
   return found;

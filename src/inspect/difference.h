@@ -17,8 +17,10 @@ struct Difference {
   size_t position = 0;  ///< Of the tensor that has it.
 };
 
-/// Floats may differ by `tolerance` as such a share. With none it is 1e-3, or 3e-2 for a tensor
-/// that has 16 bits or `is_coarse`, and of a magnitude of 1e-3 at least. Types, integers,
+inline constexpr double coarse_tolerance = 3e-2;
+
+/// Floats may differ by `tolerance` as such a share. With none it is 1e-3, or the coarse one for a
+/// tensor that has 16 bits or `is_coarse`, and of a magnitude of 1e-3 at least. Types, integers,
 /// infinities and the places of NaN must be the same.
 Difference compare(std::span<const Tensor> actual, std::span<const Tensor> expected,
                    std::optional<double> tolerance = {}, const std::vector<bool>& is_coarse = {});

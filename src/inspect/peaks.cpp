@@ -5,8 +5,8 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "kernels/microkernels.h"
 #include "base/thread_pool.h"
+#include "kernels/gemm/driver.h"
 
 namespace supple::inspect {
 namespace {
@@ -28,6 +28,7 @@ double peak_operations(const Machine& machine) {
   constexpr int64_t repeats = 100;
   const Microkernels& kernels = microkernels_for(machine.target.isa);
   const int64_t width = kernels.panel_width;
+  const auto multiply_tiles = gemm::direct_kernel(DType::f32, f32_weights, {kernels})->multiply;
   const Tensor operand = Tensor::empty(DType::f32, {depth, std::max(rows, width)});
   std::fill_n(operand.data<float>(), operand.element_count(), 1.0F);
   // Far apart, so that no thread's prefetches take another's lines.
@@ -35,14 +36,8 @@ double peak_operations(const Machine& machine) {
   const Tensor results = Tensor::empty(DType::f32, {machine.threads, room});
   const auto multiply = [&](int64_t /*task*/, int thread) {
     for (int64_t turn = 0; turn < repeats; ++turn) {
-      kernels.multiply({{operand.data<float>(), depth, 1},
-                        operand.data<float>(),
-                        width,
-                        results.data<float>() + thread * room,
-                        width,
-                        rows,
-                        width,
-                        depth});
+      multiply_tiles({operand.data(), depth * 4, 4, operand.data(), width,
+                      results.data<float>() + thread * room, width, rows, width, depth});
     }
   };
   return static_cast<double>(2 * rows * depth * width * repeats) *

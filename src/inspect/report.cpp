@@ -42,14 +42,12 @@ Json describe_op(const Node& node) {
           {"origin", node.origin}};
 }
 
-std::vector<size_t> codes_of(const Step& step, const Target& target) {
+std::vector<size_t> codes_of(const Step& step) {
   std::vector<size_t> codes;
   for (const Part& part : step.parts) {
     if (const KernelWork* kernel = generated_part(part)) codes.push_back(kernel->code);
-    if (const auto* work = std::get_if<AttentionWork>(&part.work); work && target.is_gpu())
-      codes.push_back(work->code);
-    if (const auto* work = std::get_if<AxisWork>(&part.work))
-      codes.insert(codes.end(), work->codes.begin(), work->codes.end());
+    if (const auto* call = std::get_if<LibraryCall>(&part.work))
+      std::ranges::copy(call->arguments.gpu_codes, std::back_inserter(codes));
   }
   return codes;
 }
@@ -121,7 +119,7 @@ class ReportWriter {
       Json item = describe_kernel(note);
       item["number"] = i;
       const double seconds = found.seconds.empty() ? 0 : found.seconds[i];
-      for (const size_t code : codes_of(plan.steps[note.step], plan.target)) {
+      for (const size_t code : codes_of(plan.steps[note.step])) {
         item["codes"].push_back(code_ids[code]);
         codes_[code_ids[code]].seconds += seconds;
       }

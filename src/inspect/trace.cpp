@@ -11,9 +11,10 @@ namespace {
 
 /// All that a saved plan says of a step.
 std::string_view kind_of(const Step& step) {
-  constexpr std::array kinds = {"generated", "matmul", "convolve", "attention", "axis op", "size"};
-  static_assert(kinds.size() == std::variant_size_v<decltype(Part::work)>);
-  return kinds.at(step.parts.empty() ? 0 : step.parts.back().work.index());
+  if (step.parts.empty()) return "generated";
+  const auto& work = step.parts.back().work;
+  if (const auto* call = std::get_if<LibraryCall>(&work)) return call->kernel->name;
+  return std::holds_alternative<SizeWork>(work) ? "size" : "generated";
 }
 
 std::unordered_map<const Plan*, const Variant*> variants_by_plan(const Program& program) {

@@ -77,18 +77,10 @@ double SizedPlan::count(Value value) {
 }
 
 double SizedPlan::operations(const Node& node) {
-  const auto size = [&](size_t operand, int back) {
-    return static_cast<double>(dims(node.operands[operand].shape()).end()[-back]);
-  };
-  switch (node.op) {
-    case Op::matmul:
-    case Op::dense:
-    case Op::convolve: return 2 * count(node) * size(1, 2);
-    case Op::attention:
-      return 2 * count(node) / std::max(size(2, 1), 1.0) * size(1, 2) * (size(1, 1) + size(2, 1));
-    case Op::copy: return 0;
-    default: break;
-  }
+  const library::Descriptor* descriptor = library::descriptor_of(node.op);
+  if (descriptor != nullptr && descriptor->operations != nullptr)
+    return static_cast<double>(dims({descriptor->operations(node)})[0]);
+  if (node.op == Op::copy) return 0;
   if (has_trait(node.op, trait::reduction)) return count(node.operands[0]);
   const bool computes =
       has_trait(node.op, trait::elementwise) || has_trait(node.op, trait::library);
@@ -107,12 +99,13 @@ Work SizedPlan::work_of(const StepNote& note, const std::unordered_set<Value>& r
     needed[value] = count(value);
     if (reason == Boundary::output || read_later.contains(value)) add_bytes(value);
   }
+  for (const Node* node : note.nodes) work.operations += operations(*node);
   const std::vector<const Node*> nodes = nodes_with_views(note);
   for (const Node* node : nodes | std::views::reverse) {
-    work.operations += operations(*node);
     const bool picks = has_trait(node->op, trait::view) || node->op == Op::gather;
-    // A call reads either a convolution's filters or their transform, which is larger.
-    const size_t read_count = node->op == Op::convolve ? 3 : node->operands.size();
+    const library::Descriptor* descriptor = library::descriptor_of(node->op);
+    const size_t read_count = std::min(
+        node->operands.size(), descriptor != nullptr ? descriptor->counted_operands : SIZE_MAX);
     for (size_t i = 0; i < read_count; ++i) {
       const Value operand = node->operands[i];
       if (!operand) continue;
@@ -139,7 +132,7 @@ std::vector<const Node*> nodes_with_views(const StepNote& note) {
   for (const Node* node : note.nodes) {
     by_position[node->position] = node;
     for (Value operand : has_trait(node->op, trait::library) ? node->operands : Values()) {
-      while (operand && has_trait(operand.op(), trait::view) &&
+      while (operand && library::viewed_by(operand, library::Reads::halves_too) &&
              std::ranges::count(note.reads, operand) == 0) {
         by_position[operand.node().position] = &operand.node();
         operand = operand.operand(0);

@@ -25,6 +25,7 @@ struct Attributes {
   Device device;
   std::optional<Tensor> value;
   double scale = 1;
+  double cap = 0;
   double fill = 0;
   double epsilon = 0;
   double low = -std::numeric_limits<double>::infinity();
@@ -32,6 +33,7 @@ struct Attributes {
   bool keep_dims = false;
   bool wrap = false;
   bool approximate = false;
+  bool adds_fill = false;
   bool zero_masked = false;
   bool zero_nan = false;
   bool descending = false;
@@ -58,6 +60,7 @@ void for_each_attribute(Visit visit) {
   visit("device", &Attributes::device);
   visit("value", &Attributes::value);
   visit("scale", &Attributes::scale);
+  visit("cap", &Attributes::cap);
   visit("fill", &Attributes::fill);
   visit("epsilon", &Attributes::epsilon);
   visit("low", &Attributes::low);
@@ -65,6 +68,7 @@ void for_each_attribute(Visit visit) {
   visit("keep_dims", &Attributes::keep_dims);
   visit("wrap", &Attributes::wrap);
   visit("approximate", &Attributes::approximate);
+  visit("adds_fill", &Attributes::adds_fill);
   visit("zero_masked", &Attributes::zero_masked);
   visit("zero_nan", &Attributes::zero_nan);
   visit("descending", &Attributes::descending);

@@ -15,6 +15,17 @@ inline const Tensor* constant_of(Value value) {
   return tensor ? &*tensor : nullptr;
 }
 
+/// Whether the value is 16-bit floats as f32.
+inline bool is_widening(Value value) {
+  return value && value.op() == Op::cast && value.dtype() == DType::f32 &&
+         is_half(value.operand(0).dtype());
+}
+
+/// The tensor of a constant, or of the 16-bit one that the value widens; null for any other.
+inline const Tensor* stored_weight(Value value) {
+  return constant_of(is_widening(value) ? value.operand(0) : value);
+}
+
 /// The one element of a constant or a literal that has just one.
 inline std::optional<Number> single_number(Value value) {
   const Tensor* tensor = constant_of(value);

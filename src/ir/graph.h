@@ -152,6 +152,13 @@ std::string place_of(const Node& node);
 /// Throws if a graph of so many nodes is past the limit.
 void check_node_count(size_t count);
 
+/// Whether the node is a convolution with one filter for each channel.
+inline bool is_depthwise(const Node& node) {
+  const int64_t groups = node.attributes.groups;
+  return node.op == Op::convolve && groups > 1 && node.operands[0].shape().back() == groups &&
+         node.types[0].shape.back() == groups;
+}
+
 }  // namespace supple
 
 template <>

@@ -97,7 +97,9 @@ Index operand_index(const Node& node, size_t position, const Index& index) {
       return result;
     }
     case Op::from_panels:
-      return {sym::floor_div(index[1], from[2]), index[0], sym::mod(index[1], from[2])};
+      result = {sym::floor_div(index[1], from[2]), index[0], sym::mod(index[1], from[2])};
+      if (from.size() == 3) return result;
+      return {result[0], sym::floor_div(index[0], from[3]), result[2], sym::mod(index[0], from[3])};
     default: return broadcast_index(index, to, from);
   }
 }

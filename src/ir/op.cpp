@@ -19,7 +19,6 @@ std::vector<Parameter> parameters(std::string_view names) {
 OpInfo row(std::string_view name, unsigned traits, std::string_view operands,
            std::string_view attributes, TypeRule rule = TypeRule::same) {
   if (name.ends_with('_')) name.remove_suffix(1);  // The name is a C++ keyword.
-  if ((traits & (scatters | scans)) != 0) traits |= library;
   return {name, traits, parameters(operands), operands.ends_with('*'), parameters(attributes),
           rule};
 }

@@ -32,7 +32,7 @@ enum Trait : std::uint16_t {
   two_regions = 1 << 11,
   /// Runs once in each call, between kernels, whether or not anything reads its results.
   effect = 1 << 12,
-  scatters = 1 << 13,  ///< This and the next imply `library`.
+  scatters = 1 << 13,
   scans = 1 << 14,
   converts = 1 << 15,  ///< Gives its one operand in the result's dtype.
 };

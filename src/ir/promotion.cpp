@@ -18,10 +18,10 @@ bool all_scalars(std::span<const Value> operands) {
 }  // namespace
 
 DType promote(DType a, DType b) {
-  const auto [low, high] = std::minmax(a, b);
-  if (low == DType::u8 && high == DType::i8) return DType::i16;
-  if (low == DType::f16 && high == DType::bf16) return DType::f32;
-  return high;
+  const auto rank = [](DType dtype) { return std::pair(kind_of(dtype), size_of(dtype)); };
+  if (a == b || rank(a) != rank(b)) return rank(a) < rank(b) ? b : a;
+  // Neither holds the other: they are u8 and i8, or f16 and bf16.
+  return is_float(a) ? DType::f32 : DType::i16;
 }
 
 DType common_dtype(std::span<const Value> operands) {

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/index_error.h"
+#include "base/panels.h"
 #include "ir/arithmetic.h"
 #include "ir/promotion.h"
 
@@ -27,12 +28,9 @@ Tensor permute(const Tensor& x, const Axes& axes) {
   return x.view(shape, strides);
 }
 
-Tensor from_panels(const Tensor& panels, int64_t columns) {
-  const Dims& shape = panels.shape();
-  return slice(reshape(permute(panels, {1, 0, 2}), {shape[1], shape[0] * shape[2]}), 1, 0, columns);
-}
-
 Tensor elementwise(const Call& call) {
+  // Weights come this way, so it has to be quick.
+  if (call.node.op == Op::cast) return converted(call.operands[0], call.node.types[0].dtype);
   const Dims shape = call.dims(call.node.types[0].shape);
   std::vector<Tensor> operands;
   std::vector<DType> dtypes;
@@ -269,7 +267,7 @@ Tensor compute(const Call& call) {
       return slice(call.operands[0], at.axis, call.evaluate(at.start), call.evaluate(at.size),
                    at.step);
     case Op::broadcast: return broadcast(call.operands[0], call.dims(at.shape));
-    case Op::from_panels: return from_panels(call.operands[0], call.evaluate(at.size));
+    case Op::from_panels: return unpack_panels(call.operands[0], call.evaluate(at.size));
     case Op::pad: return pad(call);
     case Op::cat: return cat(call);
     case Op::gather: return gather(call);

@@ -108,11 +108,15 @@ Tensor attention(const Call& call) {
     const std::vector<double> query = elements_of<double>(q, row * depth, depth);
     const std::vector<double> bias = mask(3, row, 0);
     const std::vector<double> keep = mask(4, row, 1);
+    const std::vector<double> second_bias = mask(5, row, 0);
+    const std::vector<double> second_keep = mask(6, row, 1);
     std::vector<double> weights(keys);
     for (int64_t key = 0; key < keys; ++key) {
       double dot = 0;
       for (int64_t i = 0; i < depth; ++i) dot += query[i] * key_matrix[key * depth + i];
-      const double score = keep[key] != 0 ? dot * at.scale + bias[key] : at.fill;
+      double score = at.cap == 0 ? dot * at.scale : at.cap * std::tanh(dot * at.scale / at.cap);
+      score += bias[key] + second_bias[key];
+      if (keep[key] == 0 || second_keep[key] == 0) score = at.adds_fill ? score + at.fill : at.fill;
       weights[key] = as_real(convert(score, computed_in(q.dtype())));
     }
     softmax_in_place(weights, at);

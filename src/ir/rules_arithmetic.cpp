@@ -1,5 +1,6 @@
 // Inference for the ops that compute: elementwise ops, reductions, products and composites.
 #include <algorithm>
+#include <cmath>
 
 #include "ir/promotion.h"
 #include "ir/rules.h"
@@ -162,8 +163,11 @@ Types attention(Node& node) {
           q.type(), k.type());
   require(node, rows_of(k), Relation::equal, rows_of(v), "keys {} do not match values {}", k.type(),
           v.type());
-  for (const auto& [mask, dtype] :
-       {std::pair(node.operands[3], q.dtype()), std::pair(node.operands[4], DType::boolean)}) {
+  if (!(node.attributes.cap >= 0 && node.attributes.cap < HUGE_VALF))
+    fail("cannot cap scores at {}", node.attributes.cap);
+  for (size_t position = 3; position < node.operands.size(); ++position) {
+    const Value mask = node.operands[position];
+    const DType dtype = position % 2 == 1 ? q.dtype() : DType::boolean;
     if (!mask) continue;
     if (mask.dtype() != dtype) fail("the mask {} should be {}", mask.type(), dtype);
     require_expands(node, mask, with_matrix(batch, rows_of(q), rows_of(k)));

@@ -176,11 +176,12 @@ Types restride(Node& node) {
 
 Types panels(Node& node) {
   const Value x = node.operands[0];
-  if (x.rank() != 3) fail("needs [panel, k, width], not {}", x.type());
+  if (x.rank() != 3 && x.rank() != 4) fail("needs [panel, k, width], not {}", x.type());
   require_size(node, node.attributes.size);
   require(node, node.attributes.size, Relation::at_most, x.shape()[0] * x.shape()[2],
           "{} has too few columns", x.type());
-  return {x.type().with_shape({x.shape()[1], node.attributes.size})};
+  return {x.type().with_shape(
+      {x.shape()[1] * (x.rank() == 4 ? x.shape()[3] : 1), node.attributes.size})};
 }
 
 }  // namespace supple::rules

@@ -1,4 +1,4 @@
-// The instruction sets that kernels are built for.
+// What a CPU can do. Generated code needs an instruction set, and microkernels may use more.
 #pragma once
 
 #include <cstdint>
@@ -6,14 +6,33 @@
 
 namespace supple {
 
-enum class Isa : std::uint8_t {
-  avx2,    ///< x86-64-v3
-  avx512,  ///< x86-64-v4
-  neon,    ///< aarch64
-};
+/// A set of the bits in `feature`.
+using CpuFeatures = std::uint32_t;
+
+namespace feature {
+inline constexpr CpuFeatures none = 0;
+inline constexpr CpuFeatures avx2 = 1U << 0;    ///< With FMA and BMI2: x86-64-v3.
+inline constexpr CpuFeatures avx512 = 1U << 1;  ///< F, CD, BW, DQ and VL: x86-64-v4.
+inline constexpr CpuFeatures neon = 1U << 2;
+inline constexpr CpuFeatures avx_vnni = 1U << 3;
+inline constexpr CpuFeatures avx512_vnni = 1U << 4;
+inline constexpr CpuFeatures avx512_bf16 = 1U << 5;
+inline constexpr CpuFeatures amx = 1U << 6;  ///< Tiles of both bf16 and int8.
+inline constexpr CpuFeatures neon_dot = 1U << 7;
+}  // namespace feature
+
+constexpr bool has_all(CpuFeatures given, CpuFeatures wanted) { return (wanted & ~given) == 0; }
+
+/// An instruction set that code is generated for. Files hold these numbers.
+enum class Isa : std::uint8_t { avx2 = 0, avx512 = 1, neon = 2 };
 
 /// "avx2", "avx512" or "neon", as `SUPPLE_ISA` spells them.
 std::string_view to_string(Isa isa);
+
+constexpr CpuFeatures needs_of(Isa isa) {
+  if (isa == Isa::neon) return feature::neon;
+  return isa == Isa::avx512 ? feature::avx2 | feature::avx512 : feature::avx2;
+}
 
 /// The f32 lanes in one vector.
 constexpr int lanes_of(Isa isa) {
@@ -25,7 +44,13 @@ constexpr int lanes_of(Isa isa) {
 /// vectors of 16, or 6 x 4 of 32.
 constexpr int panel_width_of(Isa isa) { return lanes_of(isa) * (isa == Isa::avx2 ? 2 : 4); }
 
-/// The best set that this CPU has, up to `cap` if that is not empty. Throws if there is none.
-Isa best_isa(std::string_view cap = {});
+/// Those of this CPU that `cap`, a value of `SUPPLE_ISA`, allows. An empty one allows all.
+CpuFeatures host_features(std::string_view cap = {});
+
+/// The one with the widest vectors. Throws if the features suffice for none.
+Isa best_isa(CpuFeatures features = host_features());
+
+/// Of one core.
+std::int64_t level2_cache_bytes();
 
 }  // namespace supple

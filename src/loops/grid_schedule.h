@@ -1,6 +1,7 @@
 // Putting a dataflow's statements on a GPU's threads.
 #pragma once
 
+#include "loops/loop_ir.h"
 #include "loops/schedule.h"
 
 namespace supple {

@@ -117,12 +117,6 @@ class KernelPrinter {
 
 }  // namespace
 
-void Statement::rename(std::span<const Register> names) {
-  result = names[result];
-  for (Register& operand : operands) operand = names[operand];
-  if (guard) guard = names[*guard];
-}
-
 std::string to_string(const Kernel& kernel) {
   if (const auto& builtin = kernel.builtin)
     return strformat("builtin {} {} {}\n", builtin->name, builtin->dtype, builtin->op);

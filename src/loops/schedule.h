@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fusion/dataflow.h"
+#include "loops/loop_ir.h"
 
 namespace supple {
 

@@ -204,7 +204,7 @@ bool is_small(Value value) {
 
 }  // namespace
 
-std::optional<Tensor> fold(const Node& node) { return fold_with_depth(node, 0); }
+std::optional<Tensor> fold(const Node& node, int depth) { return fold_with_depth(node, depth); }
 
 std::optional<Expr> known_integer(Value value, const Shape& index) {
   return ElementReader(value.graph()).read(value, index);

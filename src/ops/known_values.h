@@ -9,7 +9,8 @@ namespace supple::ops {
 
 /// The node's one result, if it is a primitive on constants and computing it now is worth it:
 /// the result is small, or no larger than the operands.
-std::optional<Tensor> fold(const Node& node);
+/// Its operands may be `depth` such nodes away from constants.
+std::optional<Tensor> fold(const Node& node, int depth = 0);
 
 /// The elements of a small integer or bool tensor as size expressions, in row-major order, if they
 /// follow from sizes and constants alone. It may record checks that keep the answer exact.

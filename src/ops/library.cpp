@@ -1,6 +1,7 @@
 #include "ops/library.h"
 
 #include <cmath>
+#include <utility>
 
 #include "ir/promotion.h"
 #include "ops/expand.h"
@@ -24,9 +25,8 @@ Values widened_operands(const Node& node) {
 
 Value attention_by(Value (*product)(Value, Value), const Values& operands, const Attributes& at) {
   Graph& graph = operands[0].graph();
-  Value scores = product(operands[0], transpose(operands[1])) * at.scale;
-  if (operands[3]) scores = scores + operands[3];
-  if (operands[4]) scores = where(operands[4], scores, literal(graph, at.fill));
+  const Value scores =
+      AttentionMasks(operands, at).scores(product(operands[0], transpose(operands[1])), at);
   Value weights = expand_softmax(scores, -1);
   if (at.zero_masked) {
     const Value is_masked = binary(Op::eq, reduce(Op::reduce_max, scores, {-1}), -INFINITY);
@@ -74,8 +74,30 @@ Value widened_library_op(Value value) {
       return value.dtype() == DType::f64
                  ? attention_by(matmul_by_sums, node.operands, node.attributes)
                  : apply(node.op, widened_operands(node), node.attributes);
-    default: return apply(node.op, {widest_of_kind(value.operand(0))}, node.attributes);
+    default: break;
   }
+  const bool walks_axis = has_trait(node.op, trait::scans) || node.op == Op::argsort;
+  return walks_axis ? apply(node.op, {widest_of_kind(value.operand(0))}, node.attributes) : Value();
+}
+
+AttentionMasks::AttentionMasks(const Values& operands, const Attributes& at) {
+  const auto join_into = [](Value& mask, Op joiner, Value more) {
+    if (more) mask = mask ? apply(joiner, {mask, more}) : more;
+  };
+  for (const size_t position : {3, 5}) {
+    join_into(bias, Op::add, operands[position]);
+    join_into(keep, Op::bit_and, operands[position + 1]);
+  }
+  if (keep && at.adds_fill)
+    join_into(bias, Op::add,
+              where(std::exchange(keep, {}), full(widen(operands[0]), {}, 0.0), at.fill));
+}
+
+Value AttentionMasks::scores(Value products, const Attributes& at) const {
+  Value result = at.scale != 1 ? products * at.scale : products;
+  if (at.cap != 0) result = tanh(result / at.cap) * at.cap;
+  if (bias) result = result + bias;
+  return keep ? where(keep, result, at.fill) : result;
 }
 
 Value attention_by_products(const Node& attention) {

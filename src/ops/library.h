@@ -9,6 +9,17 @@ namespace supple::ops {
 /// suits them as it is.
 Value widened_library_op(Value value);
 
+/// An attention's masks as one of each kind. Either may be absent.
+struct AttentionMasks {
+  AttentionMasks(const Values& operands, const Attributes& at);
+
+  /// Scales, caps and masks the products of queries with keys.
+  [[nodiscard]] Value scores(Value products, const Attributes& at) const;
+
+  Value bias;
+  Value keep;  ///< Where it is false, the score is `fill`.
+};
+
 /// Attention as two products and a softmax, in the dtype that it is computed in.
 Value attention_by_products(const Node& attention);
 

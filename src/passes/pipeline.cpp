@@ -8,37 +8,39 @@
 #include "base/files.h"
 #include "ir/print.h"
 #include "ir/verify.h"
-#include "passes/simplify/eliminate_common_subexpressions.h"
-#include "passes/simplify/eliminate_trivial_split.h"
 #include "passes/export/expand_attention.h"
+#include "passes/export/raise_convolutions.h"
+#include "passes/export/split_heads_once.h"
+#include "passes/gpu/fuse_epilogues.h"
+#include "passes/gpu/lower_gpu_library_ops.h"
+#include "passes/gpu/narrow_products.h"
+#include "passes/gpu/transpose_filters.h"
 #include "passes/lower/expand_composites.h"
 #include "passes/lower/expand_convolutions.h"
-#include "passes/simplify/fold_constants.h"
-#include "passes/simplify/fold_convolution_scales.h"
-#include "passes/simplify/fold_views.h"
-#include "passes/gpu/fuse_epilogues.h"
+#include "passes/lower/factor_masks.h"
 #include "passes/lower/group_query_heads.h"
 #include "passes/lower/isolate_outputs.h"
 #include "passes/lower/keep_channels_last.h"
 #include "passes/lower/lower_convolutions.h"
-#include "passes/gpu/lower_gpu_library_ops.h"
 #include "passes/lower/lower_library_ops.h"
+#include "passes/lower/sink_into_pieces.h"
+#include "passes/simplify/eliminate_common_subexpressions.h"
+#include "passes/simplify/eliminate_trivial_split.h"
+#include "passes/simplify/fold_constants.h"
+#include "passes/simplify/fold_convolution_scales.h"
+#include "passes/simplify/fold_views.h"
 #include "passes/simplify/merge_sibling_matmuls.h"
-#include "passes/gpu/narrow_products.h"
-#include "passes/weights/pack_weights.h"
-#include "passes/export/raise_convolutions.h"
 #include "passes/simplify/recognize_attention.h"
 #include "passes/simplify/recognize_gelu.h"
 #include "passes/simplify/recognize_layer_norm.h"
 #include "passes/simplify/remove_dead_code.h"
 #include "passes/simplify/remove_empty.h"
 #include "passes/simplify/simplify_arithmetic.h"
-#include "passes/lower/sink_into_pieces.h"
-#include "passes/weights/snapshot_constants.h"
-#include "passes/export/split_heads_once.h"
-#include "passes/weights/transform_filters.h"
-#include "passes/gpu/transpose_filters.h"
 #include "passes/simplify/unpack_static_lists.h"
+#include "passes/weights/lower_precision.h"
+#include "passes/weights/pack_weights.h"
+#include "passes/weights/snapshot_constants.h"
+#include "passes/weights/transform_filters.h"
 #include "passes/weights/widen_products.h"
 
 namespace supple {
@@ -71,6 +73,7 @@ constexpr std::array passes = {
     Pass{"expand-attention", plain<expand_attention>, required},
     Pass{"expand-composites", plain<expand_composites>, required},
     Pass{"expand-convolutions", plain<expand_convolutions>, required},
+    Pass{"factor-masks", plain<factor_masks>, optional},
     Pass{"fold-constants", plain<fold_constants>, optional},
     Pass{"fold-convolution-scales", plain<fold_convolution_scales>, optional},
     Pass{"fold-views", plain<fold_views>, optional},
@@ -81,6 +84,7 @@ constexpr std::array passes = {
     Pass{"lower-convolutions", plain<lower_convolutions>, optional},
     Pass{"lower-gpu-library-ops", plain<lower_gpu_library_ops>, required},
     Pass{"lower-library-ops", plain<lower_library_ops>, required},
+    Pass{"lower-precision", plain<lower_precision>, required},
     Pass{"merge-sibling-matmuls", plain<merge_sibling_matmuls>, optional},
     Pass{"narrow-products", plain<narrow_products>, optional},
     Pass{"pack-weights", pack, optional},
@@ -126,6 +130,17 @@ const Pass& find_pass(std::string_view name) {
 
 }  // namespace
 
+Precision parse_precision(std::string_view name) {
+  for (const Precision precision : {Precision::unchanged, Precision::bf16}) {
+    if (to_string(precision) == name) return precision;
+  }
+  fail("there is no precision {}; there is \"bf16\"", quote(name));
+}
+
+std::string_view to_string(Precision precision) {
+  return precision == Precision::bf16 ? "bf16" : "";
+}
+
 std::vector<std::string> pass_names() {
   std::vector<std::string> names;
   for (const Pass& pass : passes) names.emplace_back(pass.name);
@@ -168,7 +183,11 @@ Graph Pipeline::run(Graph graph, const std::vector<std::string>& names) {
   return graph;
 }
 
-Graph Pipeline::simplify(Graph graph) { return run(std::move(graph), simplifying); }
+Graph Pipeline::simplify(Graph graph) {
+  graph = run(std::move(graph), simplifying);
+  return options_.precision == Precision::unchanged ? std::move(graph)
+                                                    : run(std::move(graph), {"lower-precision"});
+}
 
 Graph Pipeline::prepare_export(Graph graph) {
   return run(std::move(graph), {"unpack-static-lists", "split-heads-once", "raise-convolutions",
@@ -190,12 +209,13 @@ Graph Pipeline::prepare_weights(Graph graph) {
 }
 
 Graph Pipeline::lower(const Graph& graph) {
-  return run(
+  Graph lowered = run(
       remove_dead_code(graph),
       {"remove-empty", "expand-convolutions",
        options_.is_for_gpu ? "lower-gpu-library-ops" : "lower-library-ops", "expand-composites",
-       "keep-channels-last", "fold-constants", "fold-views", "eliminate-common-subexpressions",
-       "sink-into-pieces", "snapshot-constants", "isolate-outputs"});
+       "keep-channels-last", "fold-constants", "fold-views", "eliminate-common-subexpressions"});
+  if (!options_.is_for_gpu) lowered = run(std::move(lowered), {"factor-masks"});
+  return run(std::move(lowered), {"sink-into-pieces", "snapshot-constants", "isolate-outputs"});
 }
 
 void Pipeline::dump(const Graph& graph, std::string_view pass, double milliseconds) {

@@ -9,6 +9,12 @@
 
 namespace supple {
 
+enum class Precision : std::uint8_t { unchanged, bf16 };
+
+/// An empty name is `unchanged`. Throws on one that is unknown.
+Precision parse_precision(std::string_view name);
+std::string_view to_string(Precision precision);
+
 struct PipelineOptions {
   /// Optional passes to leave out.
   std::vector<std::string> disabled;
@@ -19,6 +25,7 @@ struct PipelineOptions {
   /// Whether a list stays whole if its length changes from call to call.
   bool keeps_dynamic_lists = false;
   bool is_for_gpu = false;
+  Precision precision = Precision::unchanged;  ///< What `simplify` lowers products to.
 };
 
 /// The names of all passes.

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "runtime/launch.h"
 #include "sym/context.h"
 #include "sym/prove.h"
 
@@ -12,8 +11,6 @@ namespace {
 
 /// All of a chain's buffers are alive together.
 constexpr size_t max_tasks = 24;
-/// A small matmul's right operand has at most this many elements, so it stays in cache.
-constexpr int64_t max_small_matrix = 1 << 15;
 constexpr int64_t min_constant_rows = 16;
 
 /// Whether each value of `leading` touches only its own equal share of the buffer.
@@ -44,23 +41,20 @@ Walk walk_of_kernel(const Dataflow& flow) {
   return walk;
 }
 
-Walk walk_of_matmul(const Task& task) {
-  const Shape& shape = task.library->types[0].shape;
-  const Expr depth = task.library->operands[0].shape().back();
-  const Index index = variables_for(task.result.graph().sizes(), joined({shape, Shape{depth}}));
-  const auto rows_end = index.end() - 2;
+Walk walk_of_call(const Task& task) {
+  const Shape& shape = task.call.result.shape;
   const auto leading =
-      std::find_if(index.begin(), rows_end, [](Expr variable) { return variable != 0; });
-  if (leading == rows_end || (depth * shape.back()).range().high > max_small_matrix) return {1};
-  Walk walk{sym::extent_of(*leading)};
-  for (size_t side = 0; side < 2; ++side) {
-    const StridedView& operand = task.operands[side];
-    Index place(index.begin(), rows_end + 1);
-    place.end()[side == 0 ? -1 : -2] = index.back();
+      std::find_if(shape.begin(), shape.end() - 1, [](Expr size) { return size != 1; });
+  if (leading == shape.end() - 1) return {1};
+  const auto axis = static_cast<size_t>(leading - shape.begin());
+  Walk walk{shortened(*leading)};
+  for (const library::StridedView& operand : task.call.operands) {
+    const Index index = variables_for(task.result.graph().sizes(), operand.shape);
     Expr offset = operand.offset;
-    for (size_t axis = 0; axis < place.size(); ++axis)
-      offset = offset + place[axis] * operand.strides[axis];
-    if (!stays_in_share(offset, *leading, operand.base)) walk.scattered.push_back(operand.base);
+    for (size_t i = 0; i < index.size(); ++i) offset = offset + index[i] * operand.strides[i];
+    const bool has_axis = &operand == task.call.operands.data() || axis + 2 < shape.size();
+    if (!has_axis || !stays_in_share(offset, index[axis], operand.base))
+      walk.scattered.push_back(operand.base);
   }
   if (!task.flow) return walk;
   // The epilogue's rows are the product's, so its shares are too, if it can be cut as finely.
@@ -71,8 +65,7 @@ Walk walk_of_matmul(const Task& task) {
 }
 
 Walk walk_of(const Task& task) {
-  if (task.library != nullptr)
-    return task.library->op == Op::matmul ? walk_of_matmul(task) : Walk{1};
+  if (task.library != nullptr) return task.call.has_independent_rows ? walk_of_call(task) : Walk{1};
   return task.flow ? walk_of_kernel(*task.flow) : Walk{1};
 }
 
@@ -135,7 +128,7 @@ size_t count_pieces(std::span<const Task> tasks) {
   return count;
 }
 
-/// Finds the runs of convolutions that `try_bands` takes.
+/// Finds the runs of library calls that `try_bands` takes.
 class BandFinder {
  public:
   BandFinder(std::span<const Task> tasks, const Storage& storage) : storage_(storage) {
@@ -146,35 +139,22 @@ class BandFinder {
 
   /// How many tasks at the front make such a run; 0 if none do.
   [[nodiscard]] size_t count(std::span<const Task> tasks) const {
-    const size_t middle =
-        tasks.size() > 1 && is_dense(tasks[0]) && feeds(tasks[0], tasks[1]) ? 1 : 0;
-    if (!is_planar(tasks[middle]) || !is_depthwise(*tasks[middle].library)) return 0;
-    const bool projects = middle + 1 < tasks.size() && is_pointwise(tasks[middle + 1]) &&
+    using Role = library::BandRole;
+    const bool can_lead =
+        tasks[0].call.band_role == Role::first || tasks[0].call.band_role == Role::pointwise;
+    const size_t middle = tasks.size() > 1 && can_lead && feeds(tasks[0], tasks[1]) ? 1 : 0;
+    if (tasks[middle].call.band_role != Role::windowed) return 0;
+    const bool projects = middle + 1 < tasks.size() &&
+                          tasks[middle + 1].call.band_role == Role::pointwise &&
                           feeds(tasks[middle], tasks[middle + 1]);
     return projects ? middle + 2 : 2 * middle;
   }
 
  private:
-  static bool is_planar(const Task& task) {
-    return task.library != nullptr && task.library->op == Op::convolve &&
-           task.library->attributes.shape.size() == 2 &&
-           (!task.flow || task.flow->buffers.size() <= max_moved_buffers);
-  }
-
-  /// Bands never use Winograd's method, and which way a call goes must not change its bits.
-  static bool is_dense(const Task& task) {
-    return is_planar(task) && task.library->attributes.groups == 1 && !task.operands[3].base;
-  }
-
-  static bool is_pointwise(const Task& task) {
-    if (!is_dense(task)) return false;
-    const Attributes& at = task.library->attributes;
-    return at.shape == Shape{1, 1} && at.strides == at.shape && at.pads == Shape(4, 0);
-  }
-
   /// Whether the second's input is the first's result, which nothing else needs.
   [[nodiscard]] bool feeds(const Task& first, const Task& second) const {
-    return is_planar(second) && second.library->operands[0] == first.result &&
+    return second.call.band_role != library::BandRole::none && !first.is_transient &&
+           second.library->operands[0] == first.result && first.writes() == Values{first.result} &&
            first.result.shape() == first.library->types[0].shape &&
            readers_.at(first.result) == 1 && !storage_.output_holding(first.result);
   }

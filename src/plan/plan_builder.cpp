@@ -2,24 +2,10 @@
 
 #include <algorithm>
 
-#include "plan/signature.h"
 #include "ir/constant.h"
+#include "plan/signature.h"
 
 namespace supple {
-namespace {
-
-AxisOptions::Combine combine_of(Op combiner) {
-  using Combine = AxisOptions::Combine;
-  switch (combiner) {
-    case Op::add: return Combine::add;
-    case Op::mul: return Combine::multiply;
-    case Op::min: return Combine::min;
-    case Op::max: return Combine::max;
-    default: return Combine::replace;
-  }
-}
-
-}  // namespace
 
 PlanBuilder::PlanBuilder(const Graph& graph, Target target) : graph_(graph), storage_(graph) {
   plan().target = target;
@@ -27,7 +13,8 @@ PlanBuilder::PlanBuilder(const Graph& graph, Target target) : graph_(graph), sto
 
 Blueprint PlanBuilder::build() {
   plan_signature(graph_, plan());
-  const std::vector<Task> tasks = make_tasks(graph_, storage_, plan().target);
+  const std::vector<Task> tasks = make_tasks(
+      graph_, storage_, plan().target.is_gpu() ? std::nullopt : std::optional(plan().target.isa));
   for (const Task& task : tasks) std::ranges::copy(task.reads(), std::inserter(read_, read_.end()));
   for (const Chain& chain : chains_of(tasks)) {
     scratch_bytes_ = 0;
@@ -75,7 +62,7 @@ Buffer PlanBuilder::new_buffer(Value value, BufferId id) {
   }
   if (const auto output = storage_.output_holding(value))
     return {Buffer::Home::output, *output, slot(bytes)};
-  return arena_buffer(id, bytes);
+  return arena_buffer(id, transient_.contains(value) ? 0 : bytes);
 }
 
 Buffer PlanBuilder::arena_buffer(BufferId id, Expr bytes) {
@@ -83,35 +70,21 @@ Buffer PlanBuilder::arena_buffer(BufferId id, Expr bytes) {
   return {Buffer::Home::arena, blueprint_.lifetimes.size() - 1, slot(bytes)};
 }
 
-Strided PlanBuilder::strided(const StridedView& view) {
-  return {buffer(view.base), slot(view.offset), slots(view.strides)};
-}
-
-std::optional<Strided> PlanBuilder::optional_strided(const StridedView& view) {
-  return view.base ? std::optional(strided(view)) : std::nullopt;
+Operand PlanBuilder::operand(const library::StridedView& view) {
+  return {buffer(view.base), view.base.dtype(),   slot(view.offset),
+          slots(view.shape), slots(view.strides), view.format};
 }
 
 void PlanBuilder::add_parts(const Task& task, std::vector<Part>& parts) {
-  if (task.library == nullptr && task.result.op() != Op::size) {
-    SUPPLE_ASSERT(task.flow);
-    return add_alternatives(*task.flow, parts);
-  }
-  const Slot count = slot(element_count(task.result.shape()));
-  if (task.result.op() == Op::size) {
+  if (task.library != nullptr) {
+    const Expr extent = task.call.extent.value_or(element_count(task.result.shape()));
+    parts.push_back({library_call(task), slot(extent)});
+  } else if (task.result.op() == Op::size) {
     parts.push_back({SizeWork{slot(task.result.attributes().size), buffer(task.result),
                               read_.contains(task.result)},
-                     count});
-  } else if (task.library->op == Op::matmul || task.library->op == Op::dense) {
-    parts.push_back({matmul_work(task), count});
-  } else if (task.library->op == Op::convolve) {
-    parts.push_back({convolution_work(task), count});
-  } else if (task.library->op == Op::attention) {
-    parts.push_back({attention_work(task), count});
+                     slot(1)});
   } else {
-    // Positions along an empty axis are all out of range, which a scatter must report.
-    const Value last = task.library->operands[has_trait(task.library->op, trait::scatters) ? 1 : 0];
-    const Expr given = task.library->op == Op::argsort ? 0 : element_count(last.shape());
-    parts.push_back({axis_work(task), slot(element_count(task.result.shape()) + given)});
+    add_alternatives(task.flow.value(), parts);
   }
 }
 
@@ -151,103 +124,20 @@ KernelWork PlanBuilder::kernel_work(const Dataflow& flow, Kernel kernel, BufferI
   return call;
 }
 
-MatmulWork PlanBuilder::matmul_work(const Task& task) {
-  Shape rows = task.library->types[0].shape;
-  const Expr columns = rows.back();
-  rows.pop_back();
-  StridedView lhs = task.operands[0];
-  StridedView rhs = task.operands[1];
-  // With one right operand for the whole batch, evenly spaced rows make one tall matrix.
-  const bool is_shared =
-      std::all_of(rhs.strides.begin(), rhs.strides.end() - 2, [](Expr s) { return s == 0; });
-  if (const std::optional<Expr> stride = merged_stride(rows, lhs.strides); stride && is_shared) {
-    rows = {element_count(rows)};
-    lhs.strides = {*stride, lhs.strides.back()};
-    rhs.strides.erase(rhs.strides.begin(), rhs.strides.end() - 2);
-  }
-  MatmulWork work{.batch = slots(std::span(rows).first(rows.size() - 1)),
-                  .rows = slot(rows.back()),
-                  .columns = slot(columns),
-                  .depth = slot(task.library->operands[0].shape().back()),
-                  .lhs = strided(lhs),
-                  .rhs = strided(rhs),
-                  .rhs_is_packed = task.has_packed_weights,
-                  .result = buffer(task.result)};
-  complete(work, task);
-  return work;
-}
-
-ConvolutionWork PlanBuilder::convolution_work(const Task& task) {
-  const Node& node = *task.library;
-  const Attributes& at = node.attributes;
-  const Shape& input = node.operands[0].shape();
-  const Shape& output = node.types[0].shape;
-  ConvolutionWork work{.images = slot(input[0]),
-                       .channels = slot(input.back()),
-                       .filter_count = slot(output.back()),
-                       .groups = at.groups,
-                       .x = strided(task.operands[0]),
-                       .filters = strided(task.operands[1]),
-                       .is_packed = task.has_packed_weights,
-                       .is_depthwise = is_depthwise(node),
-                       .low = static_cast<float>(at.low),
-                       .high = static_cast<float>(at.high),
-                       .result = buffer(task.result)};
-  for (size_t i = 0; i < at.shape.size(); ++i) {
-    work.axes.push_back({slot(input[1 + i]), slot(output[1 + i]), slot(at.shape[i]),
-                         slot(at.strides[i]), slot(at.dilations[i]), slot(at.pads[i])});
-  }
-  complete(work, task);
-  return work;
-}
-
-AttentionWork PlanBuilder::attention_work(const Task& task) {
-  const Shape& shape = task.result.shape();
-  const Shape& keys = task.library->operands[1].shape();
-  const Attributes& at = task.library->attributes;
-  AttentionWork work{.batch = slots(std::span(shape).first(shape.size() - 2)),
-                     .queries = slot(shape.end()[-2]),
-                     .keys = slot(keys.end()[-2]),
-                     .depth = slot(keys.back()),
-                     .width = slot(shape.back()),
-                     .q = strided(task.operands[0]),
-                     .k = strided(task.operands[1]),
-                     .v = strided(task.operands[2]),
-                     .bias = optional_strided(task.operands[3]),
-                     .keep = optional_strided(task.operands[4]),
-                     .result = strided(task.operands[5]),
-                     .options = {static_cast<float>(at.scale), static_cast<float>(at.fill),
-                                 at.zero_masked, at.zero_nan}};
-  complete(work, task);
-  return work;
-}
-
-AxisWork PlanBuilder::axis_work(const Task& task) {
-  const Node& node = *task.library;
-  const Attributes& at = node.attributes;
-  const std::span<const Expr> shape = node.operands[0].shape();
-  AxisWork work{
-      .options = {.dtype = node.operands[0].dtype(), .descending = at.descending, .wrap = at.wrap},
-      .outer = slot(element_count(shape.first(at.axis))),
-      .length = slot(shape[at.axis]),
-      .inner = slot(element_count(shape.subspan(at.axis + 1))),
-      .count = slot(at.size),
-      .source = buffer(task.operands[0].base),
-      .result = buffer(task.result),
-      .place = place_of(node)};
-  if (node.op == Op::argsort) {
-    work.options.kind = AxisOptions::Kind::sort;
-  } else {
-    work.options.combine = combine_of(combiner_of(node.op));
-  }
-  if (has_trait(node.op, trait::scatters)) {
-    work.options.kind = AxisOptions::Kind::scatter;
-    work.updates = buffer(task.operands[1].base);
-    work.positions = buffer(task.operands[2].base);
-    work.count = slot(node.operands[2].shape()[0]);
-  }
-  complete(work, task);
-  return work;
+LibraryCall PlanBuilder::library_call(const Task& task) {
+  const library::CallDraft& draft = task.call;
+  if (task.is_transient) transient_.insert(draft.result.base);
+  LibraryCall call{&find_library_kernel(draft.kernel)};
+  Arguments& arguments = call.arguments;
+  for (const library::StridedView& view : draft.operands)
+    arguments.operands.push_back(view.base ? std::optional(operand(view)) : std::nullopt);
+  arguments.result = operand(draft.result);
+  arguments.is_transient = task.is_transient;
+  arguments.sizes = slots(draft.sizes);
+  arguments.attributes = draft.attributes;
+  if (draft.index_limit) arguments.failure = {place_of(*task.library), slot(*draft.index_limit)};
+  complete(call, task);
+  return call;
 }
 
 }  // namespace supple

@@ -21,16 +21,12 @@ class PlanBuilder {
   /// `partials` is the buffer between the two halves of a reduction.
   virtual void add_kernels(const Alternative& alternative, BufferId partials,
                            std::vector<Part>& parts) = 0;
-  // Each fills in the fields that differ between back ends.
-  virtual void complete(MatmulWork& work, const Task& task) = 0;
-  virtual void complete(ConvolutionWork& work, const Task& task) = 0;
-  virtual void complete(AttentionWork& work, const Task& task) = 0;
-  virtual void complete(AxisWork& work, const Task& task) = 0;
+  /// Adds what only this back end has.
+  virtual void complete(LibraryCall& call, const Task& task) = 0;
 
   Slot slot(Expr size) { return plan().sizes.slot(size); }
   /// The buffer of a stored value, which the step being planned keeps alive.
   BufferId buffer(Value value);
-  std::optional<Strided> optional_strided(const StridedView& view);
   void need_scratch(Expr bytes) { scratch_bytes_ = sym::max(scratch_bytes_, bytes); }
   /// The kernel's position among the distinct ones.
   size_t number_of(Kernel kernel);
@@ -42,19 +38,17 @@ class PlanBuilder {
   std::vector<Slot> slots(std::span<const Expr> sizes);
   Buffer new_buffer(Value value, BufferId id);
   Buffer arena_buffer(BufferId id, Expr bytes);
-  Strided strided(const StridedView& view);
+  Operand operand(const library::StridedView& view);
   void add_parts(const Task& task, std::vector<Part>& parts);
   void add_alternatives(const Dataflow& flow, std::vector<Part>& parts);
-  MatmulWork matmul_work(const Task& task);
-  ConvolutionWork convolution_work(const Task& task);
-  AttentionWork attention_work(const Task& task);
-  AxisWork axis_work(const Task& task);
+  LibraryCall library_call(const Task& task);
 
   const Graph& graph_;
   Storage storage_;
   Blueprint blueprint_;
   Expr scratch_bytes_;  ///< Of the step being planned.
   std::unordered_set<Value> read_;
+  std::unordered_set<Value> transient_;  ///< Their buffers are empty.
   std::unordered_map<Value, BufferId> buffers_;
   std::unordered_map<std::string, size_t> kernel_numbers_;
 };

@@ -1,17 +1,13 @@
 // A CPU's plan: tasks run in chains, products have generated epilogues, and threads need scratch.
 #include "plan/plan_builder.h"
-#include "runtime/attention.h"
-#include "runtime/axis_ops.h"
-#include "kernels/gemm/matmul.h"
-#include "kernels/conv/winograd.h"
+#include "runtime/launch.h"
 
 namespace supple {
 namespace {
 
 class CpuPlanBuilder : public PlanBuilder {
  public:
-  CpuPlanBuilder(const Graph& graph, Target target)
-      : PlanBuilder(graph, target), isa_(target.isa) {}
+  using PlanBuilder::PlanBuilder;
 
  private:
   std::vector<Chain> chains_of(std::span<const Task> tasks) override {
@@ -24,31 +20,9 @@ class CpuPlanBuilder : public PlanBuilder {
                      slot(alternative.flow.extent), alternative.is_half});
   }
 
-  void complete(MatmulWork& work, const Task& task) override {
-    if (!task.has_packed_weights) need_scratch(matmul_scratch_bytes(isa_));
-    work.epilogue = epilogue_of(task);
-  }
-
-  void complete(ConvolutionWork& work, const Task& task) override {
-    work.bias = optional_strided(task.operands[2]);
-    work.epilogue = epilogue_of(task);
-    need_scratch(convolution_scratch_bytes(isa_, element_count(task.library->attributes.shape)));
-    if (const Value points = task.operands[3].base) {
-      work.transformed = buffer(points);
-      work.tile_side = points.shape()[1] == 36 ? 6 : 4;
-      need_scratch(winograd_scratch_bytes(isa_, work.tile_side, points.shape()[2].constant()));
-    }
-  }
-
-  void complete(AttentionWork& /*work*/, const Task& task) override {
-    need_scratch(attention_scratch_bytes(isa_, task.library->operands[1].shape().back(),
-                                         task.result.shape().back()));
-  }
-
-  void complete(AxisWork& work, const Task& task) override {
-    if (work.options.kind == AxisOptions::Kind::sort)
-      need_scratch(
-          sort_scratch_bytes(task.library->operands[0].shape()[task.library->attributes.axis]));
+  void complete(LibraryCall& call, const Task& task) override {
+    static_assert(max_epilogue_buffers <= max_moved_buffers);
+    if (task.flow) call.epilogue = scheduled(*task.flow, Lanes::across_rows);
   }
 
   KernelWork scheduled(const Dataflow& flow, Lanes lanes, BufferId partials = 0) {
@@ -56,12 +30,6 @@ class CpuPlanBuilder : public PlanBuilder {
     need_scratch(sym::select(flow.extent, kernel.scratch_bytes, 0));
     return kernel_work(flow, std::move(kernel), partials);
   }
-
-  std::optional<KernelWork> epilogue_of(const Task& task) {
-    return task.flow ? std::optional(scheduled(*task.flow, Lanes::across_rows)) : std::nullopt;
-  }
-
-  Isa isa_;
 };
 
 }  // namespace

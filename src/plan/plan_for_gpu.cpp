@@ -24,38 +24,12 @@ class GpuPlanBuilder : public PlanBuilder {
       parts.push_back({kernel_work(alternative.flow, std::move(kernel), partials), slot(extent)});
   }
 
-  void complete(MatmulWork& work, const Task& task) override {
-    const Attributes& at = task.library->attributes;
-    work.dtype = task.library->operands[0].dtype();
-    work.result_dtype = task.result.dtype();
-    work.bias = optional_strided(task.operands[2]);
-    SUPPLE_ASSERT(!at.relu);
-    if (at.gelu) work.activation = Activation::gelu;
+  void complete(LibraryCall& call, const Task& task) override {
+    for (const library::Builtin& kernel : task.call.gpu_kernels)
+      call.arguments.gpu_codes.push_back(builtin(kernel));
   }
 
-  void complete(ConvolutionWork& work, const Task& task) override {
-    work.dtype = task.result.dtype();
-  }
-
-  void complete(AttentionWork& work, const Task& task) override {
-    work.dtype = task.result.dtype();
-    work.code = builtin({"attend", work.dtype});
-  }
-
-  void complete(AxisWork& work, const Task& task) override {
-    const DType dtype = work.options.dtype;
-    switch (work.options.kind) {
-      case AxisOptions::Kind::sort: work.codes = {builtin({"merge_runs", dtype})}; break;
-      case AxisOptions::Kind::scan:
-        work.codes = {builtin({"scan", dtype, combiner_of(task.library->op)})};
-        break;
-      case AxisOptions::Kind::scatter:
-        work.codes = {builtin({"check_positions"}), builtin({"merge_runs", DType::i64}),
-                      builtin({"scatter", dtype, combiner_of(task.library->op)})};
-    }
-  }
-
-  size_t builtin(Builtin kernel) { return number_of({.builtin = kernel}); }
+  size_t builtin(library::Builtin kernel) { return number_of({.builtin = kernel}); }
 };
 
 }  // namespace

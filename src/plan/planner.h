@@ -3,10 +3,10 @@
 
 #include <vector>
 
+#include "ir/graph.h"
 #include "loops/loop_ir.h"
 #include "plan/memory_plan.h"
 #include "plan/step_note.h"
-#include "ir/graph.h"
 #include "runtime/plan.h"
 
 namespace supple {

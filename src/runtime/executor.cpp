@@ -7,29 +7,18 @@
 #include "base/memory.h"
 #include "runtime/bind.h"
 #include "runtime/gpu_plan_runner.h"
-#include "runtime/steps.h"
+#include "runtime/workspace.h"
 
 namespace supple {
 
-struct Executor::Workspace {
-  explicit Workspace(const Plan& plan) : frame(plan), offsets(plan.arena.size()) {}
-
-  std::byte* reserve(int64_t bytes) {
-    if (!memory || bytes > capacity) {
-      memory.reset();
-      // Pages cost nothing until touched, and the slack spares a growing stream of shapes.
-      capacity = checked_add(bytes, bytes / 4);
-      memory = allocate_pages(capacity);
-    }
-    return memory.get();
-  }
+/// What a call works out. They are kept for the next one.
+struct Executor::Tables {
+  explicit Tables(const Plan& plan) : frame(plan), offsets(plan.arena.size()) {}
 
   Frame frame;
   std::vector<int64_t> offsets;
-  std::shared_ptr<std::byte> memory;
-  int64_t capacity = 0;
   std::vector<Tensor> spare_tensors;
-  std::unique_ptr<Workspace> next;
+  std::unique_ptr<Tables> next;
 };
 
 namespace {
@@ -42,7 +31,10 @@ int64_t staged_bytes(const Tensor& input) {
 }  // namespace
 
 Executor::Executor(Plan plan, std::vector<std::string> images, const Machine& machine)
-    : plan_(std::move(plan)), images_(std::move(images)), threads_(machine.threads) {
+    : plan_(std::move(plan)),
+      images_(std::move(images)),
+      threads_(machine.threads),
+      cpu_{microkernels_for(plan_.target.isa), machine.features} {
   if (plan_.target.is_gpu()) {
     gpu_ = std::make_unique<cuda::PlanRunner>(plan_, images_, machine);
   } else {
@@ -50,7 +42,7 @@ Executor::Executor(Plan plan, std::vector<std::string> images, const Machine& ma
   }
 }
 
-Executor::~Executor() = default;
+Executor::~Executor() { Workspace::release(this); }
 
 bool Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Misfit misfit) const {
   Call call(*this);
@@ -59,47 +51,41 @@ bool Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Mi
   return true;
 }
 
-void Executor::release_memory() const {
-  std::unique_ptr<Workspace> idle;
-  if (const std::lock_guard lock(mutex_); idle_) idle = std::move(idle_);
-  while (idle) idle = std::move(idle->next);
-}
-
 Executor::Call::Call(const Executor& executor) : executor_(executor) {
   if (const std::lock_guard lock(executor.mutex_); executor.idle_) {
-    workspace_ = std::move(executor.idle_);
-    executor.idle_ = std::move(workspace_->next);
+    tables_ = std::move(executor.idle_);
+    executor.idle_ = std::move(tables_->next);
   }
-  if (!workspace_) workspace_ = std::make_unique<Workspace>(executor.plan_);
+  if (!tables_) tables_ = std::make_unique<Tables>(executor.plan_);
 }
 
 Executor::Call::~Call() {
   const std::lock_guard lock(executor_.mutex_);
-  workspace_->next = std::move(executor_.idle_);
-  executor_.idle_ = std::move(workspace_);
+  tables_->next = std::move(executor_.idle_);
+  executor_.idle_ = std::move(tables_);
 }
 
 bool Executor::Call::bind(std::span<const Tensor> inputs, Misfit misfit) {
-  if (try_bind_sizes(executor_.plan_, inputs, workspace_->frame.values)) return true;
-  if (misfit == Misfit::raise) bind_sizes(executor_.plan_, inputs, workspace_->frame.values);
+  if (try_bind_sizes(executor_.plan_, inputs, tables_->frame.values)) return true;
+  if (misfit == Misfit::raise) bind_sizes(executor_.plan_, inputs, tables_->frame.values);
   return false;
 }
 
-std::span<const int64_t> Executor::Call::values() const { return workspace_->frame.values; }
+std::span<const int64_t> Executor::Call::values() const { return tables_->frame.values; }
 
-std::vector<Tensor>& Executor::Call::spare_tensors() { return workspace_->spare_tensors; }
+std::vector<Tensor>& Executor::Call::spare_tensors() { return tables_->spare_tensors; }
 
 Dims Executor::Call::output_shape(size_t position) const {
-  return workspace_->frame.dims(executor_.plan_.outputs[position].shape);
+  return tables_->frame.dims(executor_.plan_.outputs[position].shape);
 }
 
 Executor::Call::Layout Executor::Call::lay_out(std::span<const Tensor> inputs) {
   const Plan& plan = executor_.plan_;
-  const Frame& frame = workspace_->frame;
-  Layout layout{scratch_bytes(plan, frame)};
-  layout.arena_start = checked_mul(layout.scratch_each, executor_.threads_);
+  const Frame& frame = tables_->frame;
+  Layout layout{scratch_bytes(plan, frame, executor_.cpu_)};
+  layout.arena_start = checked_mul(layout.scratch.total(), executor_.threads_);
   layout.end = layout.staging_start =
-      checked_add(layout.arena_start, lay_out_arena(plan, frame.values, workspace_->offsets));
+      checked_add(layout.arena_start, lay_out_arena(plan, frame.values, tables_->offsets));
   for (const Tensor& input : inputs) layout.end = checked_add(layout.end, staged_bytes(input));
   return layout;
 }
@@ -109,8 +95,7 @@ int64_t Executor::Call::workspace_bytes(std::span<const Tensor> inputs) {
 }
 
 void Executor::Call::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
-  if (executor_.gpu_)
-    return executor_.gpu_->run(workspace_->frame, workspace_->offsets, inputs, outputs);
+  if (executor_.gpu_) return executor_.gpu_->run(tables_->frame, tables_->offsets, inputs, outputs);
   const std::vector<Port>& ports = executor_.plan_.outputs;
   for (size_t i = 0; i < ports.size(); ++i)
     outputs[i] = Tensor::empty(ports[i].info.dtype, output_shape(i));
@@ -119,13 +104,13 @@ void Executor::Call::run(std::span<const Tensor> inputs, std::span<Tensor> outpu
 
 void Executor::Call::run_into(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
   const Plan& plan = executor_.plan_;
-  Workspace& workspace = *workspace_;
-  Frame& frame = workspace.frame;
+  Frame& frame = tables_->frame;
   const auto [scratch, arena_start, staging_start, total] = lay_out(inputs);
-  std::byte* memory = workspace.reserve(total);
+  const Workspace workspace(total, &executor_);
+  std::byte* memory = workspace.data();
 
   for (size_t position = 0; position < plan.arena.size(); ++position) {
-    frame.buffers[plan.arena[position].buffer] = memory + arena_start + workspace.offsets[position];
+    frame.buffers[plan.arena[position].buffer] = memory + arena_start + tables_->offsets[position];
   }
   std::byte* staging = memory + staging_start;
   for (size_t id = 0; id < plan.buffers.size(); ++id) {
@@ -144,8 +129,7 @@ void Executor::Call::run_into(std::span<const Tensor> inputs, std::span<const Te
       case Buffer::Home::output: frame.buffers[id] = outputs[position].data();
     }
   }
-  run_steps(plan, executor_.code_, frame,
-            {microkernels_for(plan.target.isa), executor_.threads_, memory, scratch});
+  run_steps(plan, executor_.code_, frame, executor_.cpu_, executor_.threads_, memory, scratch);
 }
 
 }  // namespace supple

@@ -8,7 +8,7 @@
 
 #include "runtime/executable_code.h"
 #include "runtime/machine.h"
-#include "runtime/plan.h"
+#include "runtime/steps.h"
 
 namespace supple {
 namespace cuda {
@@ -18,10 +18,9 @@ class PlanRunner;
 /// What to do with inputs that do not fit a program: of another dtype, rank or size.
 enum class Misfit : std::uint8_t { raise, decline };
 
-/// Any number of threads may call `run` at once. Each borrows a workspace that grows to the largest
-/// call it has served, so a warm call allocates only its outputs.
+/// Any number of threads may call `run` at once. A warm call allocates only its outputs.
 class Executor {
-  struct Workspace;
+  struct Tables;
 
  public:
   /// One call, for those who need its sizes before they decide to run it.
@@ -49,7 +48,7 @@ class Executor {
    private:
     /// In bytes. The threads' scratch comes first, then the arena, then copies of strided inputs.
     struct Layout {
-      int64_t scratch_each = 0;
+      ScratchBytes scratch;
       int64_t arena_start = 0;
       int64_t staging_start = 0;
       int64_t end = 0;
@@ -58,7 +57,7 @@ class Executor {
     Layout lay_out(std::span<const Tensor> inputs);
 
     const Executor& executor_;
-    std::unique_ptr<Workspace> workspace_;
+    std::unique_ptr<Tables> tables_;
   };
 
   /// Takes an image for each of the plan's kernels. Nothing touches a GPU before the first call.
@@ -69,11 +68,9 @@ class Executor {
   bool run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
            Misfit misfit = Misfit::raise) const;
 
-  /// Frees the workspaces that no call is using.
-  void release_memory() const;
-
   [[nodiscard]] const Plan& plan() const { return plan_; }
   [[nodiscard]] const std::vector<std::string>& images() const { return images_; }
+  [[nodiscard]] const Cpu& cpu() const { return cpu_; }
   [[nodiscard]] const ExecutableCode& code() const { return code_; }
 
  private:
@@ -82,8 +79,9 @@ class Executor {
   ExecutableCode code_;                    ///< For a CPU.
   std::unique_ptr<cuda::PlanRunner> gpu_;  ///< For a GPU.
   int threads_;
+  Cpu cpu_;
   mutable std::mutex mutex_;
-  mutable std::unique_ptr<Workspace> idle_;  ///< The head of a list.
+  mutable std::unique_ptr<Tables> idle_;  ///< The head of a list.
 };
 
 }  // namespace supple

@@ -1,21 +1,17 @@
 #include "runtime/gpu_steps.h"
 
 #include <algorithm>
-#include <list>
 
 #include "base/number.h"
-#include "kernels/cuda/attention.h"
-#include "kernels/cuda/axis_ops.h"
-#include "kernels/cuda/convolution.h"
-#include "kernels/cuda/matmul.h"
+#include "kernels/cuda/faults.h"
 #include "runtime/step_timer.h"
 
 namespace supple::cuda {
 namespace {
 
-class StepRunner {
+class GpuStepRunner {
  public:
-  StepRunner(Frame& frame, Queue& queue) : frame_(frame), queue_(queue), faults_(queue) {}
+  GpuStepRunner(Frame& frame, Queue& queue) : frame_(frame), queue_(queue), faults_(queue) {}
 
   void run(const Plan& plan) {
     const auto enqueue = [&](const Step& step) {
@@ -32,7 +28,7 @@ class StepRunner {
     } else {
       std::ranges::for_each(plan.steps, enqueue);
     }
-    faults_.throw_if_failed(frame_);
+    faults_.throw_if_failed(frame_.values);
   }
 
   void operator()(const KernelWork& work) {
@@ -48,53 +44,8 @@ class StepRunner {
     });
   }
 
-  void operator()(const MatmulWork& work) {
-    const Tensor bias =
-        work.bias ? tensor(*work.bias, work.result_dtype, {value(work.columns)}) : Tensor();
-    multiply(queue_, tensor(work.lhs, work.dtype, matrices(work.batch, work.rows, work.depth)),
-             tensor(work.rhs, work.dtype, matrices(work.batch, work.depth, work.columns)),
-             work.bias ? &bias : nullptr, work.activation,
-             dense(work.result, work.result_dtype, matrices(work.batch, work.rows, work.columns)));
-  }
-
-  void operator()(const ConvolutionWork& work) {
-    Dims input = {value(work.images)};
-    Dims output = input;
-    Window window{.groups = work.groups};
-    int64_t depth = value(work.channels) / work.groups;
-    for (const ConvolutionWork::Axis& axis : work.axes) {
-      input.push_back(value(axis.input));
-      output.push_back(value(axis.output));
-      window.shape.push_back(value(axis.size));
-      window.strides.push_back(value(axis.stride));
-      window.dilations.push_back(value(axis.dilation));
-      window.pads.push_back(value(axis.before));
-      depth *= value(axis.size);
-    }
-    input.push_back(value(work.channels));
-    output.push_back(value(work.filter_count));
-    const Tensor columns = tensor(work.filters, work.dtype, {depth, value(work.filter_count)});
-    convolve(
-        queue_, tensor(work.x, work.dtype, input),
-        columns.view({columns.shape()[1], depth}, {columns.strides()[1], columns.strides()[0]}),
-        window, dense(work.result, work.dtype, output));
-  }
-
-  void operator()(const AttentionWork& work) {
-    const auto operand = [&](const Strided& strided, Slot rows, Slot columns) {
-      return tensor(strided, work.dtype, matrices(work.batch, rows, columns));
-    };
-    attend(queue_,
-           {operand(work.q, work.queries, work.depth), operand(work.k, work.keys, work.depth),
-            operand(work.v, work.keys, work.width),
-            work.bias ? std::optional(operand(*work.bias, work.queries, work.keys)) : std::nullopt,
-            operand(work.result, work.queries, work.width), work.options.scale},
-           work.code);
-  }
-
-  void operator()(const AxisWork& work) {
-    run_axis_op(queue_, axis_job(work, frame_), work.codes, faults_,
-                failures_.emplace_back(KernelFailure{work.place, work.length}));
+  void operator()(const LibraryCall& call) {
+    call.kernel->on_gpu(Invocation(call.arguments, frame_.values, frame_.buffers), queue_, faults_);
   }
 
   void operator()(const SizeWork& work) {
@@ -106,30 +57,15 @@ class StepRunner {
  private:
   [[nodiscard]] int64_t value(Slot slot) const { return frame_.values[slot]; }
 
-  [[nodiscard]] Dims matrices(std::span<const Slot> batch, Slot rows, Slot columns) const {
-    Dims shape = frame_.dims(batch);
-    shape.push_back(value(rows));
-    shape.push_back(value(columns));
-    return shape;
-  }
-
-  [[nodiscard]] Tensor dense(BufferId buffer, DType dtype, const Dims& shape) const {
-    return Tensor::borrow(dtype, shape, frame_.buffers[buffer], {}, queue_.gpu().device);
-  }
-
-  [[nodiscard]] Tensor tensor(const Strided& operand, DType dtype, const Dims& shape) const {
-    return dense(operand.buffer, dtype, {})
-        .view(shape, frame_.dims(operand.strides), value(operand.offset));
-  }
-
   Frame& frame_;
   Queue& queue_;
-  std::list<KernelFailure> failures_;
   FaultWatch faults_;
 };
 
 }  // namespace
 
-void run_steps(const Plan& plan, Frame& frame, Queue& queue) { StepRunner(frame, queue).run(plan); }
+void run_steps(const Plan& plan, Frame& frame, Queue& queue) {
+  GpuStepRunner(frame, queue).run(plan);
+}
 
 }  // namespace supple::cuda

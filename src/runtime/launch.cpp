@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/index_error.h"
-
 namespace supple {
 namespace {
 
@@ -57,12 +55,7 @@ bool Launcher::call_once(const KernelWork& kernel, KernelRange range, void* cons
 }
 
 void Launcher::throw_if_failed() const {
-  if (first_fault_) throw_failure(*first_fault_->failure, first_fault_->value, frame_);
-}
-
-void throw_failure(const KernelFailure& failure, int64_t value, const Frame& frame) {
-  if (!failure.limit) fail("{}: integer division by zero", failure.place);
-  fail_at(failure.place, bad_index(value, frame.values[*failure.limit]));
+  if (first_fault_) throw_failure(*first_fault_->failure, first_fault_->value, frame_.values);
 }
 
 }  // namespace supple

@@ -8,10 +8,8 @@
 
 namespace supple {
 
+/// The most buffers in an epilogue that reads its product from another address than its buffer's.
 inline constexpr size_t max_moved_buffers = 32;
-
-/// `value` is the index that was at fault.
-[[noreturn]] void throw_failure(const KernelFailure& failure, int64_t value, const Frame& frame);
 
 /// Serves the kernels of one step. Threads may use it at once.
 class Launcher {

@@ -2,10 +2,10 @@
 
 #include "base/environment.h"
 #include "base/fail.h"
-#include "runtime/cpus.h"
+#include "base/thread_pool.h"
 #include "kernels/cuda/driver.h"
 #include "kernels/cuda/memory.h"
-#include "base/thread_pool.h"
+#include "runtime/cpus.h"
 
 namespace supple {
 
@@ -17,7 +17,8 @@ Machine::Machine(const Options& options)
     fail("threads must be from 1 to {}, not {}", max_threads, threads);
   if (threads == 0) threads = available_cpus();
   if (!device.is_gpu()) {
-    target.isa = best_isa(environment.isa);
+    features = host_features(environment.isa);
+    target.isa = best_isa(features);
     return;
   }
   at_place([&] { return strformat("the device {} is not available", device); },

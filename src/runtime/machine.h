@@ -18,6 +18,7 @@ struct Machine {
 
   Device device;
   Target target;
+  CpuFeatures features = feature::none;  ///< Those that library kernels may use.
   int threads = 1;
   int asked_threads = 0;  ///< By the options.
   /// The copies on the GPU of the constants that a program's plans share.

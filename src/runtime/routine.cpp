@@ -101,14 +101,4 @@ void Routine::check_fit(std::span<const Tensor> inputs) const {
   Executor::Call(*blocks[0]->plans().back()).bind(inputs, Misfit::raise);
 }
 
-void Routine::release_memory() const {
-  for (const auto& block : blocks) block->release_memory();
-  for (const Stage& stage : stages) {
-    if (const auto* loop = std::get_if<action::Loop>(&stage.action)) loop->body->release_memory();
-    if (const auto* branch = std::get_if<action::Branch>(&stage.action)) {
-      for (const auto& region : branch->regions) region->release_memory();
-    }
-  }
-}
-
 }  // namespace supple

@@ -18,8 +18,6 @@ class Runnable {
                    Misfit misfit) const = 0;
   /// The plans to save. The first that takes a call serves it, and the last takes any valid one.
   [[nodiscard]] virtual std::vector<const Executor*> plans() const = 0;
-  /// Frees the workspaces that no call is using.
-  virtual void release_memory() const = 0;
 };
 
 struct Routine;
@@ -87,8 +85,6 @@ struct Routine {
   bool run(std::span<const Tensor> inputs, std::span<Tensor> results, Misfit misfit) const;
   /// Throws what a call would if the inputs do not fit, and runs nothing.
   void check_fit(std::span<const Tensor> inputs) const;
-  /// Of its blocks and its regions.
-  void release_memory() const;
 
   /// The first takes the routine's inputs, and is the first stage. With no stages, it is all there
   /// is.

@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "runtime/executable_code.h"
-#include "kernels/matrices.h"
 #include "runtime/plan.h"
 
 namespace supple {
@@ -26,10 +25,20 @@ struct Frame {
   std::vector<int64_t> kernel_sizes;
 };
 
-/// The scratch bytes that each thread needs, as a multiple of the alignment.
-int64_t scratch_bytes(const Plan& plan, const Frame& frame);
+/// What each thread needs, as multiples of the alignment. The two kinds lie side by side, since an
+/// epilogue runs while its library kernel does.
+struct ScratchBytes {
+  [[nodiscard]] int64_t total() const { return checked_add(generated, library); }
 
-/// Throws if a kernel meets a bad index or divides an integer by zero.
-void run_steps(const Plan& plan, const ExecutableCode& code, Frame& frame, const Workers& workers);
+  int64_t generated = 0;
+  int64_t library = 0;
+};
+
+ScratchBytes scratch_bytes(const Plan& plan, const Frame& frame, const Cpu& cpu);
+
+/// `scratch` has `bytes` for each thread. Throws if a kernel meets a bad index or divides an
+/// integer by zero.
+void run_steps(const Plan& plan, const ExecutableCode& code, Frame& frame, const Cpu& cpu,
+               int threads, std::byte* scratch, ScratchBytes bytes);
 
 }  // namespace supple

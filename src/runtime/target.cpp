@@ -7,9 +7,9 @@
 namespace supple {
 
 bool Target::runs_on(Target machine) const {
-  if ((isa == Isa::neon) != (machine.isa == Isa::neon)) return false;
   // A cubin runs on the later minor versions of its own major version.
-  return capability / 10 == machine.capability / 10 && *this <= machine;
+  return has_all(needs_of(machine.isa), needs_of(isa)) &&
+         capability / 10 == machine.capability / 10 && capability <= machine.capability;
 }
 
 std::string to_string(Target target) {

@@ -17,8 +17,7 @@ struct Target {
   [[nodiscard]] bool is_gpu() const { return capability != 0; }
   /// Whether its code runs on a machine whose own target is `machine`.
   [[nodiscard]] bool runs_on(Target machine) const;
-  /// Of those that run on one machine, the greatest is the best.
-  auto operator<=>(const Target&) const = default;
+  bool operator==(const Target&) const = default;
 };
 
 /// "x86-64-v3", "x86-64-v4", "aarch64" or one such as "sm_90".

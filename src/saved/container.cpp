@@ -66,6 +66,12 @@ BlobId ContainerWriter::add(const Tensor& tensor) {
 
 BlobId ContainerWriter::add(std::string bytes) { return add(in_memory(std::move(bytes))); }
 
+std::optional<BlobId> ContainerWriter::find(const Tensor& tensor) const {
+  const auto found =
+      by_digest_.find(digest(std::string_view(tensor.data<char>(), tensor.byte_count())));
+  return found != by_digest_.end() ? std::optional(found->second) : std::nullopt;
+}
+
 std::vector<MappedFile> ContainerWriter::finish(BlobId root) const {
   static constexpr std::array<char, buffer_alignment> padding{};
   const std::string index = encode(std::pair(entries_, root));
@@ -90,6 +96,7 @@ Container::Container(MappedFile file) : file_(std::move(file)) {
     fail("this is version {} of the format, and this Supple reads up to {}", header.version,
          format_version);
   }
+  version_ = header.version;
   const std::string stated(header.index_digest.data(), header.index_digest.size());
   std::tie(entries_, root_) = decode<std::pair<std::vector<BlobEntry>, BlobId>>(
       checked(file_.bytes, {header.index_offset, header.index_size, stated}));

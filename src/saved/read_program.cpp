@@ -3,8 +3,8 @@
 
 #include "base/memory.h"
 #include "base/panels.h"
-#include "saved/schema.h"
 #include "base/thread_pool.h"
+#include "saved/schema.h"
 
 namespace supple::saved {
 namespace {
@@ -24,10 +24,6 @@ class SavedBlock : public Runnable {
     std::vector<const Executor*> found;
     for (const auto& plan : plans_) found.push_back(plan.get());
     return found;
-  }
-
-  void release_memory() const override {
-    for (const auto& plan : plans_) plan->release_memory();
   }
 
  private:
@@ -66,6 +62,16 @@ class RoutineDecoder : public Decoder<RoutineDecoder> {
     executor = std::make_unique<Executor>(std::move(plan), std::move(images), machine_);
   }
 
+  void get(const LibraryKernel*& kernel) { kernel = &find_library_kernel(next<std::string>()); }
+
+  void get(const WeightFormat*& format) {
+    const auto name = next<std::string>();
+    if (name.empty()) return;
+    const auto* found = std::ranges::find(weight_formats, name, &WeightFormat::name);
+    if (found == weight_formats.end()) fail("there is no weight format {}", quote(name));
+    format = *found;
+  }
+
   void get(Tensor& tensor) {
     const auto position = next<size_t>();
     expect(position < weights_.size());
@@ -85,34 +91,27 @@ Tensor mapped(const Container& file, BlobId id, DType dtype, const Dims& shape) 
   return tensor;
 }
 
-/// `room` has the weight's type, and memory for it if it is to be packed.
-Tensor read_weight(const Container& file, const Weight& weight, const Tensor& room) {
-  if (!weight.columns) return mapped(file, weight.blob, weight.dtype, room.shape());
-  RoutineDecoder::expect(room.rank() >= 3 && room.element_count() > 0);
-  const int64_t width = weight.shape.back();
-  const Dims shape = {room.element_count() / weight.shape[0] / width, *weight.columns};
-  const Tensor matrix = mapped(file, weight.blob, weight.dtype, shape);
-  RoutineDecoder::expect(panel_shape(shape, width)[0] == weight.shape[0]);
-  pack_panels(matrix, Tensor::borrow(weight.dtype, panel_shape(shape, width), room.data()));
-  return room;
+Tensor read_weight(const Container& file, const Weight& weight) {
+  RoutineDecoder::expect(is_dtype(static_cast<int64_t>(weight.dtype)));
+  const std::span<const int64_t> shapes = weight.panel_shapes;
+  if (shapes.empty()) return mapped(file, weight.blob, weight.dtype, Dims(weight.shape));
+  RoutineDecoder::expect(shapes.size() == 6 && shapes[1] == shapes[4] &&
+                         std::ranges::min(shapes) > 0);
+  const Tensor stored = mapped(file, weight.blob, weight.dtype, Dims(shapes.last(3)));
+  const int64_t bytes = Tensor::borrow(weight.dtype, Dims(weight.shape), nullptr).byte_count();
+  RoutineDecoder::expect(
+      Tensor::borrow(weight.dtype, Dims(shapes.first(3)), nullptr).byte_count() == bytes &&
+      bytes <= stored.byte_count());
+  const std::shared_ptr<std::byte> memory = allocate_pages(bytes);
+  change_panel_width(stored, Tensor::borrow(weight.dtype, Dims(shapes.first(3)), memory.get()));
+  return Tensor::borrow(weight.dtype, Dims(weight.shape), memory.get(), memory);
 }
 
 std::vector<Tensor> read_weights(const Container& file, BlobId list, int threads) {
   const auto weights = decode<std::vector<Weight>>(file.blob(list).bytes);
-  std::vector<int64_t> offsets = {0};
-  for (const Weight& weight : weights) {
-    RoutineDecoder::expect(weight.dtype <= all_dtypes.back());
-    const int64_t bytes = Tensor::borrow(weight.dtype, Dims(weight.shape), nullptr).byte_count();
-    offsets.push_back(checked_add(offsets.back(), weight.columns ? aligned_size(bytes) : 0));
-  }
-  const std::shared_ptr<std::byte> packed = allocate_pages(offsets.back());
   std::vector<Tensor> tensors(weights.size());
-  parallel_try(std::ssize(weights), threads, [&](int64_t i) {
-    const Weight& weight = weights[i];
-    tensors[i] = read_weight(
-        file, weight,
-        Tensor::borrow(weight.dtype, Dims(weight.shape), packed.get() + offsets[i], packed));
-  });
+  parallel_try(std::ssize(weights), threads,
+               [&](int64_t i) { tensors[i] = read_weight(file, weights[i]); });
   return tensors;
 }
 
@@ -122,10 +121,12 @@ SavedProgram::SavedProgram(MappedFile bytes)
     : file(std::move(bytes)), contents(decode<Contents>(file.root().bytes)) {}
 
 const Build* SavedProgram::find(Target machine) const {
+  if (is_outdated()) return nullptr;
   const Build* best = nullptr;
   for (const Build& build : contents.builds) {
     const Target target = parse_target(build.target);
-    if (target.runs_on(machine) && (best == nullptr || parse_target(best->target) < target))
+    // Of two that run here, the better needs all that the other does.
+    if (target.runs_on(machine) && (best == nullptr || parse_target(best->target).runs_on(target)))
       best = &build;
   }
   return best;
@@ -133,6 +134,12 @@ const Build* SavedProgram::find(Target machine) const {
 
 const Build& SavedProgram::choose(Target machine) const {
   if (const Build* best = find(machine)) return *best;
+  if (is_outdated()) {
+    fail(
+        "it is version {} of the format, whose code this runtime does not run: update it with "
+        "`supple convert OLD.supple NEW.supple --target {}`",
+        file.version(), machine);
+  }
   fail(
       "it has code for {}, and none that runs on {}: load it on another device, or add the code "
       "with `supple convert --target {}`",

@@ -6,6 +6,8 @@
 
 #include <bit>
 #include <optional>
+#include <protozero/buffer_string.hpp>
+#include <protozero/varint.hpp>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -29,13 +31,10 @@ class Encoder {
   std::string take() { return std::move(bytes_); }
 
   void put(Whole auto value) {
-    const auto number = static_cast<int64_t>(value);
-    // The sign goes in the lowest bit, and then seven bits in each byte.
-    auto bits = static_cast<std::uint64_t>(number) << 1 ^ static_cast<std::uint64_t>(number >> 63);
-    for (; bits >= 0x80; bits >>= 7) bytes_ += static_cast<char>(bits | 0x80);
-    bytes_ += static_cast<char>(bits);
+    protozero::add_varint_to_buffer(&bytes_,
+                                    protozero::encode_zigzag64(static_cast<int64_t>(value)));
   }
-  void put(float value) { put(std::bit_cast<std::uint32_t>(value)); }
+  void put(double value) { put(std::bit_cast<int64_t>(value)); }
   void put(const std::string& text) {
     put(text.size());
     bytes_ += text;
@@ -90,17 +89,16 @@ class Decoder {
 
   template <Whole Type>
   void get(Type& value) {
-    std::uint64_t bits = 0;
-    for (int shift = 0;; shift += 7) {
-      expect(!rest_.empty() && shift < 64);
-      const auto byte = static_cast<unsigned char>(rest_.front());
-      rest_.remove_prefix(1);
-      bits |= std::uint64_t{byte & 0x7fU} << shift;
-      if (byte < 0x80) break;
+    const char* position = rest_.data();
+    try {
+      const std::uint64_t bits = protozero::decode_varint(&position, position + rest_.size());
+      value = static_cast<Type>(protozero::decode_zigzag64(bits));
+    } catch (const protozero::exception&) {
+      expect(false);
     }
-    value = static_cast<Type>(bits >> 1 ^ -(bits & 1));
+    rest_.remove_prefix(position - rest_.data());
   }
-  void get(float& value) { value = std::bit_cast<float>(next<std::uint32_t>()); }
+  void get(double& value) { value = std::bit_cast<double>(next<int64_t>()); }
   void get(std::string& text) { text = counted_bytes(); }
   template <class Item>
   void get(std::vector<Item>& items) {

@@ -33,11 +33,13 @@ std::vector<MappedFile> finish_program(ContainerWriter& file, const Contents& co
 struct SavedProgram {
   explicit SavedProgram(MappedFile bytes);
 
+  /// Whether only its graph is of use.
+  [[nodiscard]] bool is_outdated() const { return file.version() < oldest_runnable_version; }
   /// The best that the machine can run, or null.
   [[nodiscard]] const Build* find(Target machine) const;
   /// The same, but throws, saying what is missing.
   [[nodiscard]] const Build& choose(Target machine) const;
-  /// Fills in a program that has only its machine. Weights that need no packing stay mapped.
+  /// Fills in a program that has only its machine. Its weights stay mapped.
   void load(Callable& program) const;
 
   Container file;

@@ -1,6 +1,4 @@
-// What a `.supple` file holds of each struct, in order. Files outlive releases, so a field, a
-// choice of a variant or a value of an enum is only ever appended, and `format_version` then goes
-// up.
+// What a `.supple` file holds of each struct, in order. docs/format.md says how it may change.
 #pragma once
 
 #include "runtime/routine.h"
@@ -19,33 +17,14 @@ auto fields(saved::Is<KernelWork> auto& x) {
   return std::tie(x.code, x.buffers, x.sizes, x.rows, x.columns, x.cell_work, x.failures,
                   x.arguments, x.has_rows, x.is_tiled, x.grid);
 }
-auto fields(saved::Is<Strided> auto& x) { return std::tie(x.buffer, x.offset, x.strides); }
-auto fields(saved::Is<MatmulWork> auto& x) {
-  return std::tie(x.batch, x.rows, x.columns, x.depth, x.lhs, x.rhs, x.rhs_is_packed, x.result,
-                  x.epilogue, x.dtype, x.result_dtype, x.bias, x.activation);
+auto fields(saved::Is<Operand> auto& x) {
+  return std::tie(x.buffer, x.dtype, x.offset, x.shape, x.strides, x.format);
 }
-auto fields(saved::Is<ConvolutionWork::Axis> auto& x) {
-  return std::tie(x.input, x.output, x.size, x.stride, x.dilation, x.before);
+auto fields(saved::Is<Arguments> auto& x) {
+  return std::tie(x.operands, x.result, x.is_transient, x.sizes, x.attributes, x.failure,
+                  x.gpu_codes);
 }
-auto fields(saved::Is<ConvolutionWork> auto& x) {
-  return std::tie(x.axes, x.images, x.channels, x.filter_count, x.groups, x.x, x.filters,
-                  x.is_packed, x.is_depthwise, x.bias, x.low, x.high, x.transformed, x.tile_side,
-                  x.result, x.epilogue, x.dtype);
-}
-auto fields(saved::Is<ScoreOptions> auto& x) {
-  return std::tie(x.scale, x.fill, x.zero_masked, x.zero_nan);
-}
-auto fields(saved::Is<AttentionWork> auto& x) {
-  return std::tie(x.batch, x.queries, x.keys, x.depth, x.width, x.q, x.k, x.v, x.bias, x.keep,
-                  x.result, x.options, x.dtype, x.code);
-}
-auto fields(saved::Is<AxisOptions> auto& x) {
-  return std::tie(x.kind, x.combine, x.dtype, x.descending, x.wrap);
-}
-auto fields(saved::Is<AxisWork> auto& x) {
-  return std::tie(x.options, x.outer, x.length, x.inner, x.count, x.source, x.positions, x.updates,
-                  x.result, x.place, x.codes);
-}
+auto fields(saved::Is<LibraryCall> auto& x) { return std::tie(x.kernel, x.arguments, x.epilogue); }
 auto fields(saved::Is<SizeWork> auto& x) { return std::tie(x.size, x.result, x.is_read); }
 auto fields(saved::Is<Part> auto& x) { return std::tie(x.work, x.extent, x.runs_alone); }
 auto fields(saved::Is<Step> auto& x) {
@@ -90,11 +69,12 @@ struct Weight {
   DType dtype = DType::f32;
   std::vector<int64_t> shape;
   BlobId blob = 0;
-  /// If set, the weight is panels, and the blob holds the matrix of so many columns to pack.
-  std::optional<int64_t> columns;
+  /// If not empty, the weight is panels, and the blob holds another target's, which are wider.
+  /// These are the panels, the rows and the elements in a row, first of its own and then of those.
+  std::vector<int64_t> panel_shapes;
 };
 
-auto fields(Is<Weight> auto& x) { return std::tie(x.dtype, x.shape, x.blob, x.columns); }
+auto fields(Is<Weight> auto& x) { return std::tie(x.dtype, x.shape, x.blob, x.panel_shapes); }
 auto fields(Is<Build> auto& x) { return std::tie(x.target, x.explanation, x.weights, x.routine); }
 auto fields(Is<Contents> auto& x) {
   return std::tie(x.inputs, x.outputs, x.graph, x.metadata, x.builds);

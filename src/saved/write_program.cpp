@@ -1,6 +1,5 @@
 // From a routine to the blobs of a `.supple` file.
 #include <algorithm>
-#include <cstring>
 #include <map>
 
 #include "base/panels.h"
@@ -9,19 +8,19 @@
 namespace supple::saved {
 namespace {
 
-/// The matrix that packs to just these panels, if there is one with so many columns.
-std::optional<Tensor> matrix_of(const Tensor& weight, int64_t columns) {
-  if (weight.rank() < 3 || weight.element_count() == 0) return std::nullopt;
-  const int64_t count = weight.shape()[0];
-  const int64_t width = weight.shape().end()[-1];
-  if (divide_up(columns, width) != count) return std::nullopt;
-  const Dims shape = {count, weight.element_count() / count / width, width};
-  const Tensor matrix =
-      unpack_panels(Tensor::borrow(weight.dtype(), shape, weight.data()), columns);
-  const Tensor again = Tensor::empty(weight.dtype(), shape);
-  pack_panels(matrix, again);
-  if (std::memcmp(again.data(), weight.data(), weight.byte_count()) != 0) return std::nullopt;
-  return matrix;
+/// Finds the same panels in the widest form, which another target's build may have stored.
+std::optional<Weight> find_wider(const ContainerWriter& file, const Tensor& panels,
+                                 const WeightFormat& format, Isa isa) {
+  const int64_t own = panel_width_of(isa) * format.word_terms;
+  const int64_t wider = panel_width_of(Isa::avx512) * format.word_terms;
+  if (own == wider || panels.element_count() == 0) return std::nullopt;
+  const int64_t count = panels.shape()[0];
+  const int64_t rows = panels.element_count() / count / own;
+  const Tensor wide = Tensor::empty(panels.dtype(), {divide_up(count * own, wider), rows, wider});
+  change_panel_width(Tensor::borrow(panels.dtype(), {count, rows, own}, panels.data()), wide);
+  const std::optional<BlobId> blob = file.find(wide);
+  if (!blob) return std::nullopt;
+  return Weight{.blob = *blob, .panel_shapes = {count, rows, own, wide.shape()[0], rows, wider}};
 }
 
 class RoutineEncoder : public Encoder<RoutineEncoder> {
@@ -55,34 +54,32 @@ class RoutineEncoder : public Encoder<RoutineEncoder> {
     put(entry->second);
   }
 
-  /// Panels are stored unpacked, so that the graph and all targets share one copy.
-  std::vector<Weight> store_weights() {
+  void put(const LibraryKernel* kernel) { put(std::string(kernel->name)); }
+  void put(const WeightFormat* format) { put(std::string(format != nullptr ? format->name : "")); }
+
+  std::vector<Weight> store_weights(Isa isa) {
     std::vector<Weight> weights;
     for (const Tensor& tensor : tensors_) {
-      const int64_t columns = panel_columns_[tensor.data()];
-      const std::optional<Tensor> matrix = matrix_of(tensor, columns);
-      weights.push_back({tensor.dtype(),
-                         {tensor.shape().begin(), tensor.shape().end()},
-                         file_.add(matrix.value_or(tensor)),
-                         matrix ? std::optional(columns) : std::nullopt});
+      const WeightFormat* format = panel_formats_[tensor.data()];
+      const auto wider = format != nullptr ? find_wider(file_, tensor, *format, isa) : std::nullopt;
+      Weight& weight = weights.emplace_back(wider ? *wider : Weight{.blob = file_.add(tensor)});
+      weight.dtype = tensor.dtype();
+      weight.shape = {tensor.shape().begin(), tensor.shape().end()};
     }
     return weights;
   }
 
  private:
   void note_panels(const Plan& plan) {
-    const auto note = [&](BufferId id, Slot columns) {
-      panel_columns_[plan.constants[plan.buffers[id].position].data()] =
-          plan.sizes.blank_values()[columns];
-    };
     for (const Step& step : plan.steps) {
       for (const Part& part : step.parts) {
-        const auto* matmul = std::get_if<MatmulWork>(&part.work);
-        if (matmul != nullptr && matmul->rhs_is_packed) note(matmul->rhs.buffer, matmul->columns);
-        const auto* convolution = std::get_if<ConvolutionWork>(&part.work);
-        if (convolution == nullptr) continue;
-        if (convolution->is_packed) note(convolution->filters.buffer, convolution->filter_count);
-        if (convolution->transformed) note(*convolution->transformed, convolution->filter_count);
+        const auto* call = std::get_if<LibraryCall>(&part.work);
+        if (call == nullptr) continue;
+        for (const std::optional<Operand>& operand : call->arguments.operands) {
+          if (operand && operand->format != nullptr)
+            panel_formats_[plan.constants[plan.buffers[operand->buffer].position].data()] =
+                operand->format;
+        }
       }
     }
   }
@@ -90,7 +87,7 @@ class RoutineEncoder : public Encoder<RoutineEncoder> {
   ContainerWriter& file_;
   std::vector<Tensor> tensors_;
   std::map<std::pair<std::byte*, std::string>, size_t> positions_;
-  std::map<std::byte*, int64_t> panel_columns_;
+  std::map<std::byte*, const WeightFormat*> panel_formats_;
 };
 
 }  // namespace
@@ -98,9 +95,10 @@ class RoutineEncoder : public Encoder<RoutineEncoder> {
 Build add_build(ContainerWriter& file, const Routine& routine, std::string explanation) {
   RoutineEncoder encoder(file);
   encoder.put(routine);
-  return {.target = to_string(routine.blocks[0]->plans()[0]->plan().target),
+  const Target target = routine.blocks[0]->plans()[0]->plan().target;
+  return {.target = to_string(target),
           .explanation = file.add(std::move(explanation)),
-          .weights = file.add(encode(encoder.store_weights())),
+          .weights = file.add(encode(encoder.store_weights(target.isa))),
           .routine = file.add(encoder.take())};
 }
 

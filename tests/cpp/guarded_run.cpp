@@ -42,8 +42,9 @@ Tensors run_guarded(const Executor& executor, const Tensors& inputs, Guard guard
     outputs[buffer.position] =
         Tensor::borrow(port.info.dtype, frame.dims(port.shape), block.get(), block);
   }
-  const auto scratch = guarded(scratch_bytes(plan, frame), guard);
-  run_steps(plan, executor.code(), frame, {microkernels_for(plan.target.isa), 1, scratch.get(), 0});
+  const ScratchBytes bytes = scratch_bytes(plan, frame, executor.cpu());
+  const auto scratch = guarded(bytes.total(), guard);
+  run_steps(plan, executor.code(), frame, executor.cpu(), 1, scratch.get(), bytes);
   return outputs;
 }
 

@@ -8,8 +8,8 @@
 #include "ir/parse.h"
 #include "ir/print.h"
 #include "ir/verify.h"
-#include "passes/simplify/fold_views.h"
 #include "passes/pipeline.h"
+#include "passes/simplify/fold_views.h"
 #include "passes/simplify/simplify_arithmetic.h"
 #include "support.h"
 

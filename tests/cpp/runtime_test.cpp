@@ -5,10 +5,10 @@
 #include <thread>
 
 #include "base/files.h"
+#include "base/thread_pool.h"
 #include "plan/memory_plan.h"
 #include "runtime/bind.h"
 #include "runtime/cpus.h"
-#include "base/thread_pool.h"
 #include "support.h"
 #include "sym/context.h"
 

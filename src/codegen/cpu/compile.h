@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "loops/loop_ir.h"
 #include "kernels/cpu.h"
+#include "loops/loop_ir.h"
 
 namespace supple {
 

@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "base/fail.h"
-#include "runtime/kernel_abi.h"
 #include "base/math_coefficients.h"
+#include "runtime/kernel_abi.h"
 
 namespace supple {
 

@@ -201,7 +201,7 @@ class KernelEmitter {
   StatementWriter out_;
 };
 
-std::string emit_builtin(const Builtin& builtin) {
+std::string emit_builtin(const library::Builtin& builtin) {
   const std::string combined = builtin.op == Op::copy ? "b" : strformat("op::{}(a, b)", builtin.op);
   return strformat(
       "using Element = {};\ntemplate <class T> T combine(T a, T b) {{ return {}; }}\n#include "

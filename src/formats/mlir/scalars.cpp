@@ -78,7 +78,7 @@ Name converted(Writer& out, const Name& x, DType from, DType to) {
   };
   if ((is_half(from) && to != DType::f32) || (is_half(to) && from != DType::f32))
     return via(DType::f32);
-  if (is_float(from) && to < DType::i32) return via(DType::i32);
+  if (is_float(from) && !is_float(to) && size_of(to) < 4) return via(DType::i32);
   const bool widens = size_of(to) > size_of(from) || from == DType::boolean;
   std::string_view op = is_unsigned(from) ? "extui" : "extsi";
   if (is_float(from) && is_float(to)) {

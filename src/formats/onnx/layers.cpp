@@ -71,13 +71,15 @@ Values Attention::stages() const {
 
 Value Attention::result() const {
   const Expr heads = q.shape()[1];
-  if (softcap > 0 || sinks)
-    return cast(matmul(stages()[3], widen(repeat_heads(v, heads))), q.dtype());
+  if (sinks) return cast(matmul(stages()[3], widen(repeat_heads(v, heads))), q.dtype());
   const Attention plain = scaled(*this);
   return apply(
       Op::attention,
       {plain.q, repeat_heads(k, heads), cast(repeat_heads(v, heads), q.dtype()), bias, keep},
-      {.scale = plain.scale.value_or(1), .fill = fill, .zero_masked = true});
+      {.scale = plain.scale.value_or(1),
+       .cap = std::max(softcap, 0.0),
+       .fill = fill,
+       .zero_masked = true});
 }
 
 Value rotate(Value x, Value cosines, Value sines, bool is_interleaved) {

@@ -1,17 +1,19 @@
-#include "runtime/attention.h"
-
+// Attention on a CPU. It takes keys a tile at a time, with an online softmax, so the scores never
+// reach memory. The operands and attributes are the op's, and the result's rows are contiguous.
 #include <algorithm>
 #include <array>
 #include <cmath>
 
 #include "base/thread_pool.h"
+#include "kernels/gemm/driver.h"
+#include "kernels/table.h"
 
 namespace supple {
 namespace {
 
 /// The scores of a block of queries with a tile of keys are made and used while they are in cache.
 constexpr int64_t block_queries = 24;
-constexpr int64_t tile_keys = depth_block;
+constexpr int64_t tile_keys = gemm::depth_block;
 /// The blocks that share one packing of each tile.
 constexpr int64_t max_blocks = 32;
 /// With no more queries than this, as in decoding, keys and values are read where they lie.
@@ -19,36 +21,47 @@ constexpr int64_t max_unpacked_queries = 3;
 /// With fewer keys than this, looking for masked ones takes longer than it saves.
 constexpr int64_t min_skipping_keys = 64;
 
-/// Where each part of a thread's scratch starts, in floats. `Size` is a number or an expression.
-template <class Size>
-struct ScratchLayout {
-  ScratchLayout(int64_t lanes, Size depth, Size width)
-      : keys(block_queries * (tile_keys + lanes)),
-        values(keys + tile_keys * depth),
-        end(values + tile_keys * (width + lanes)) {}
+struct Attention {
+  Attention(const Invocation& invocation, const Cpu& cpu)
+      : call(invocation),
+        queries(call.extent(call.operand(0), -2)),
+        keys(call.extent(call.operand(1), -2)),
+        depth(call.extent(call.operand(0), -1)),
+        width(call.extent(call.operand(2), -1)),
+        scores_start(gemm::scratch_bytes(cpu)),
+        keys_start(scores_start + block_queries * (tile_keys + cpu.kernels.lanes) * 4),
+        values_start(keys_start + tile_keys * depth * 4),
+        scratch_end(values_start + tile_keys * (width + cpu.kernels.lanes) * 4) {}
 
-  Size keys;  ///< The scores come first.
-  Size values;
-  Size end;
+  const Invocation& call;
+  int64_t queries;
+  int64_t keys;
+  int64_t depth;  ///< Of a query or a key.
+  int64_t width;  ///< Of a value.
+  // The parts of a thread's scratch memory, in bytes. The driver's comes first.
+  int64_t scores_start;
+  int64_t keys_start;
+  int64_t values_start;
+  int64_t scratch_end;
+  ScoreOptions options;
 };
 
 /// Some blocks of one head's queries.
 class Share {
  public:
-  Share(const Attention& job, const Microkernels& kernels, int64_t head, float* scratch)
+  Share(const Attention& job, const Cpu& cpu, int64_t head, std::byte* scratch)
       : job_(job),
-        kernels_(kernels),
-        q_(job.q.at(job.batch, head)),
-        k_(job.k.at(job.batch, head)),
-        v_(job.v.at(job.batch, head)),
-        result_(job.result.at(job.batch, head)),
-        masks_{job.bias.at(job.batch, head), job.keep.at(job.batch, head), job.options},
-        scores_(scratch),
-        keys_(scratch + ScratchLayout<int64_t>(kernels.lanes, job.depth, job.width).keys),
-        values_(scratch + ScratchLayout<int64_t>(kernels.lanes, job.depth, job.width).values),
-        is_packed_(job.queries > max_unpacked_queries || q_.column_stride != 1 ||
-                   k_.column_stride != 1 || v_.column_stride != 1 ||
-                   job.width % kernels.lanes != 0) {}
+        cpu_(cpu),
+        kernels_(cpu.kernels),
+        q_(operand(0, head)),
+        k_(operand(1, head)),
+        v_(operand(2, head)),
+        biases_{operand(3, head), operand(5, head)},
+        keeps_{operand(4, head), operand(6, head)},
+        result_(job.call.matrix(&job.call.result(), head).as<float>()),
+        scratch_(scratch),
+        scores_(reinterpret_cast<float*>(scratch + job.scores_start)),
+        is_packed_(job.queries > max_unpacked_queries || !is_plain(q_) || !is_plain(k_)) {}
 
   void run(int64_t first_block, int64_t blocks) {
     std::array<KeyRange, max_blocks> ranges;
@@ -62,12 +75,12 @@ class Share {
     int64_t tile = all.begin / tile_keys * tile_keys;
     do {
       const int64_t count = std::min(tile_keys, all.end - tile);
-      if (is_packed_) pack(tile, count);
+      take_tile(tile, count);
       for (int64_t i = 0; i < blocks; ++i) {
         const auto [begin, end] = ranges[i];
         if (begin >= tile + tile_keys || (end <= tile && job_.keys > 0)) continue;
         attend(first_block + i, &running_[i * block_queries],
-               {tile, count, std::min(count, end - tile), begin >= tile});
+               {tile, std::min(count, end - tile), begin >= tile});
       }
       tile += tile_keys;
     } while (tile < all.end);
@@ -77,8 +90,7 @@ class Share {
  private:
   struct Tile {
     int64_t first = 0;
-    int64_t packed = 0;  ///< How many keys are packed, and how many of those the block needs.
-    int64_t needed = 0;
+    int64_t needed = 0;     ///< How many of its keys the block needs.
     bool is_first = false;  ///< For the block.
   };
 
@@ -86,8 +98,21 @@ class Share {
     return std::min(block_queries, job_.queries - block * block_queries);
   }
 
+  [[nodiscard]] Matrix operand(size_t position, int64_t head) const {
+    return job_.call.matrix(job_.call.find(position), head);
+  }
+
+  static bool is_plain(const Matrix& matrix) {
+    return matrix.dtype == DType::f32 && matrix.column_stride == 1;
+  }
+
   [[nodiscard]] Masks masks_from(int64_t row, int64_t key) const {
-    return {from_corner(masks_.bias, row, key), from_corner(masks_.keep, row, key), masks_.options};
+    Masks masks{.options = job_.options};
+    for (size_t i = 0; i < 2; ++i) {
+      masks.biases[i] = biases_[i].from(row, key).as<float>();
+      masks.keeps[i] = keeps_[i].from(row, key).as<std::uint8_t>();
+    }
+    return masks;
   }
 
   [[nodiscard]] float* result_row(int64_t row) const {
@@ -96,63 +121,51 @@ class Share {
 
   KeyRange needed_keys(int64_t block) {
     const KeyRange all{0, job_.keys};
-    const bool is_masked = masks_.bias.data != nullptr || masks_.keep.data != nullptr;
+    const bool is_masked =
+        std::ranges::any_of(biases_, &Matrix::data) || std::ranges::any_of(keeps_, &Matrix::data);
     if (!is_masked || !is_packed_ || job_.keys < min_skipping_keys) return all;
     const int64_t row = block * block_queries;
     const KeyRange open = kernels_.open_keys(masks_from(row, 0), rows_of(block), job_.keys);
     if (open.begin < tile_keys && open.end == job_.keys) return all;
     // An infinity or a NaN reaches the result even from behind a mask.
-    if (!is_moderate_) {
-      is_moderate_ = kernels_.is_moderate(k_, job_.keys, job_.depth) &&
-                     kernels_.is_moderate(v_, job_.keys, job_.width);
-    }
-    return *is_moderate_ &&
-                   kernels_.is_moderate(from_corner(q_, row, 0), rows_of(block), job_.depth)
-               ? open
-               : all;
-  }
-
-  /// Visits the panels of `total` columns that hold the first `needed`.
-  template <class Visit>
-  void for_each_panel(int64_t total, int64_t needed, Visit visit) const {
-    const int64_t width = kernels_.panel_width;
-    for (int64_t column = 0; column < needed; column += width)
-      visit(column, std::min(width, needed - column), padded(std::min(width, total - column)));
+    const auto is_moderate = [&](const Matrix& matrix, int64_t rows, int64_t columns) {
+      return kernels_.is_moderate(matrix.as<void>(), matrix.dtype, rows, columns);
+    };
+    if (!is_moderate_)
+      is_moderate_ =
+          is_moderate(k_, job_.keys, job_.depth) && is_moderate(v_, job_.keys, job_.width);
+    return *is_moderate_ && is_moderate(q_.from(row, 0), rows_of(block), job_.depth) ? open : all;
   }
 
   [[nodiscard]] int64_t padded(int64_t count) const {
     return (count + kernels_.lanes - 1) & -kernels_.lanes;
   }
 
-  void pack(int64_t first, int64_t count) const {
-    const MatrixView<float> transposed{k_.data, k_.column_stride, k_.row_stride};
-    for_each_panel(count, count, [&](int64_t column, int64_t columns, int64_t stride) {
-      kernels_.pack(from_corner(transposed, 0, first + column), job_.depth, columns,
-                    keys_ + column * job_.depth, stride);
-    });
-    for_each_panel(job_.width, job_.width, [&](int64_t column, int64_t columns, int64_t stride) {
-      kernels_.pack(from_corner(v_, first, column), count, columns, values_ + column * count,
-                    stride);
-    });
+  void take_tile(int64_t first, int64_t count) {
+    values_ = {v_.from(first, 0)};
+    if (!is_packed_) return;
+    keys_ =
+        gemm::pack(k_.from(first, 0).transposed(), gemm::format_for(q_, k_.dtype, job_.depth, cpu_),
+                   job_.depth, count, scratch_ + job_.keys_start, cpu_, scratch_);
+    values_ = gemm::pack(values_.matrix, f32_weights, count, job_.width,
+                         scratch_ + job_.values_start, cpu_, scratch_);
   }
 
   void score(int64_t row, int64_t rows, const Tile& tile, int64_t stride) const {
-    if (!is_packed_) {
-      for (int64_t i = 0; i < rows; ++i) {
-        kernels_.score_keys(from_corner(q_, row + i, 0).data, from_corner(k_, tile.first, 0),
-                            tile.needed, job_.depth, scores_ + i * stride);
-      }
-      return;
+    if (is_packed_) {
+      return gemm::multiply({.lhs = q_.from(row, 0),
+                             .rhs = keys_,
+                             .rows = rows,
+                             .depth = job_.depth,
+                             .column_end = padded(tile.needed),
+                             .sums = scores_,
+                             .sums_stride = stride},
+                            cpu_, scratch_);
     }
-    for_each_panel(tile.packed, tile.needed, [&](int64_t column, int64_t columns, int64_t step) {
-      int64_t done = 0;
-      do {
-        kernels_.multiply({from_corner(q_, row, done), keys_ + column * job_.depth + done * step,
-                           step, scores_ + column, stride, rows, padded(columns),
-                           std::min(depth_block, job_.depth - done), done > 0});
-        done += depth_block;
-      } while (done < job_.depth);
-    });
+    for (int64_t i = 0; i < rows; ++i) {
+      kernels_.score_keys(q_.from(row + i, 0).as<float>().data, k_.from(tile.first, 0).as<float>(),
+                          tile.needed, job_.depth, scores_ + i * stride);
+    }
   }
 
   void attend(int64_t block, RunningSoftmax* running, const Tile& tile) const {
@@ -167,20 +180,15 @@ class Share {
     if (!tile.is_first)
       kernels_.scale_rows(result_row(row), result_.row_stride, rows, job_.width,
                           corrections.data());
-    for_each_panel(job_.width, job_.width, [&](int64_t column, int64_t columns, int64_t step) {
-      const MatrixView<float> values = is_packed_
-                                           ? MatrixView<float>{values_ + column * tile.packed, step}
-                                           : from_corner(v_, tile.first, column);
-      kernels_.multiply({{scores_, stride, 1},
-                         values.data,
-                         values.row_stride,
-                         result_row(row) + column,
-                         result_.row_stride,
-                         rows,
-                         columns,
-                         tile.needed,
-                         !tile.is_first});
-    });
+    gemm::multiply({.lhs = {scratch_ + job_.scores_start, DType::f32, stride, 1},
+                    .rhs = values_,
+                    .rows = rows,
+                    .depth = tile.needed,
+                    .column_end = job_.width,
+                    .sums = result_row(row),
+                    .sums_stride = result_.row_stride,
+                    .accumulate = !tile.is_first},
+                   cpu_, scratch_);
   }
 
   void normalize(int64_t block, const RunningSoftmax* running) const {
@@ -197,29 +205,34 @@ class Share {
   }
 
   const Attention& job_;
+  const Cpu& cpu_;
   const Microkernels& kernels_;
-  MatrixView<float> q_;
-  MatrixView<float> k_;
-  MatrixView<float> v_;
+  Matrix q_;
+  Matrix k_;
+  Matrix v_;
+  std::array<Matrix, 2> biases_;
+  std::array<Matrix, 2> keeps_;
   MatrixView<float> result_;
-  Masks masks_;
+  std::byte* scratch_;
   float* scores_;
-  float* keys_;
-  float* values_;
+  gemm::RightOperand keys_;  ///< Of the current tile, as are the values.
+  gemm::RightOperand values_;
   bool is_packed_;
   std::optional<bool> is_moderate_;  ///< Of the keys and values, once it matters.
   std::array<RunningSoftmax, max_blocks * block_queries> running_;
 };
 
-}  // namespace
-
-sym::Expr attention_scratch_bytes(Isa isa, sym::Expr depth, sym::Expr width) {
-  return ScratchLayout<sym::Expr>(lanes_of(isa), depth, width).end * size_of(DType::f32);
-}
-
-void run_attention(const Attention& job, const Workers& workers) {
-  const int64_t heads = product_of(job.batch);
-  const int64_t lanes = workers.microkernels.lanes;
+void run_attention(const Invocation& call, const Workers& workers) {
+  Attention job(call, workers);
+  const auto real = [&](std::string_view name) { return static_cast<float>(call.attribute(name)); };
+  job.options = {real("scale"),
+                 real("cap"),
+                 real("fill"),
+                 real("adds_fill") != 0,
+                 real("zero_masked") != 0,
+                 real("zero_nan") != 0};
+  const int64_t heads = call.matrix_count(call.result());
+  const int64_t lanes = workers.kernels.lanes;
   // Packing a head costs about as much as 16 queries, and the softmax as much as 32 columns.
   const double work =
       static_cast<double>(heads * (job.queries + 16)) *
@@ -231,10 +244,16 @@ void run_attention(const Attention& job, const Workers& workers) {
                                     divide_up(blocks, max_blocks), blocks);
   parallel_for(heads * shares, threads, [&](int64_t task, int thread) {
     const int64_t first = blocks * (task % shares) / shares;
-    Share(job, workers.microkernels, task / shares,
-          reinterpret_cast<float*>(workers.scratch_of(thread)))
+    Share(job, workers, task / shares, workers.scratch_of(thread))
         .run(first, blocks * (task % shares + 1) / shares - first);
   });
 }
+
+}  // namespace
+
+extern const CpuKernel attention_on_cpu = {
+    .run = run_attention, .scratch_bytes = [](const Invocation& call, const Cpu& cpu) {
+      return Attention(call, cpu).scratch_end;
+    }};
 
 }  // namespace supple

@@ -1,19 +1,22 @@
-#include "runtime/axis_ops.h"
+// What scans, sorts and scatters share. They walk an axis in order, which generated kernels cannot.
+//
+// Their operands are row-major [outer, length, inner] arrays of i64, f32 or f64.
+#pragma once
 
 #include <algorithm>
-#include <array>
 #include <cmath>
-#include <cstring>
 
-#include "base/index_error.h"
 #include "base/thread_pool.h"
+#include "kernels/table.h"
 
-namespace supple {
-namespace {
+namespace supple::axis {
 
-using Combine = AxisOptions::Combine;
+/// The attribute `combine`. Files hold these numbers.
+enum class Combine : std::uint8_t { replace = 0, add = 1, multiply = 2, min = 3, max = 4 };
 
-constexpr int64_t strip = 64;
+inline Combine combine_of(const Invocation& call) {
+  return static_cast<Combine>(static_cast<int>(call.attribute("combine")));
+}
 
 /// Integers wrap around.
 template <Combine How, class Number>
@@ -26,125 +29,41 @@ Number combined(Number a, Number b) {
   return b;
 }
 
-/// Calls `work(outer position, first inner position, how many)` on strips that share nothing.
-template <class Work>
-void for_each_strip(const AxisJob& job, int threads, Work work) {
-  const int64_t strips = divide_up(job.inner, strip);
-  parallel_for(job.outer * strips, threads, [&](int64_t task, int /*thread*/) {
-    const int64_t first = task % strips * strip;
-    work(task / strips, first, std::min(strip, job.inner - first));
-  });
-}
-
-template <Combine How, class Element>
-void scan(const AxisJob& job, int threads) {
-  using Total = std::conditional_t<std::is_integral_v<Element>, int64_t, double>;
-  const auto* source = static_cast<const Element*>(job.source);
-  auto* result = static_cast<Element*>(job.result);
-  for_each_strip(job, threads, [&](int64_t outer, int64_t first, int64_t count) {
-    std::array<Total, strip> totals;
-    totals.fill(How == Combine::multiply ? 1 : 0);
-    for (int64_t step = 0; step < job.length; ++step) {
-      const int64_t offset = (outer * job.length + step) * job.inner + first;
-      for (int64_t i = 0; i < count; ++i) {
-        totals[i] = combined<How, Total>(totals[i], source[offset + i]);
-        result[offset + i] = static_cast<Element>(totals[i]);
-      }
-    }
-  });
-}
-
-template <Combine How, class Element>
-void scatter(const AxisJob& job, int threads) {
-  auto* result = static_cast<Element*>(job.result);
-  std::memcpy(result, job.source, job.outer * job.length * job.inner * sizeof(Element));
-  for_each_strip(job, threads, [&](int64_t outer, int64_t first, int64_t count) {
-    const Element* from =
-        static_cast<const Element*>(job.updates) + outer * job.count * job.inner + first;
-    for (int64_t update = 0; update < job.count; ++update, from += job.inner) {
-      const int64_t given = job.positions[update];
-      const int64_t position = given < 0 ? given + job.length : given;
-      Element* to = result + (outer * job.length + position) * job.inner + first;
-      for (int64_t i = 0; i < count; ++i) to[i] = combined<How>(to[i], from[i]);
-    }
-  });
-}
-
-/// NaN is the largest number, and equal numbers keep their order.
-template <class Element>
-void sort(const AxisJob& job, const Workers& workers, int threads) {
-  struct Entry {
-    Element key;
-    int64_t position;
-  };
-  const auto below = [](Element a, Element b) {
-    return a < b || (std::isnan(b) && !std::isnan(a));
-  };
-  const auto before = [&](const Entry& a, const Entry& b) {
-    if (below(a.key, b.key)) return !job.options.descending;
-    return below(b.key, a.key) ? job.options.descending : a.position < b.position;
-  };
-  parallel_for(job.outer * job.inner, threads, [&](int64_t task, int thread) {
-    const int64_t outer = task / job.inner;
-    const int64_t inner = task % job.inner;
-    const Element* keys = static_cast<const Element*>(job.source) + outer * job.length * job.inner;
-    auto* entries = reinterpret_cast<Entry*>(workers.scratch_of(thread));
-    for (int64_t i = 0; i < job.length; ++i) entries[i] = {keys[i * job.inner + inner], i};
-    if (job.count < job.length / 4) {
-      std::partial_sort(entries, entries + job.count, entries + job.length, before);
-    } else {
-      std::sort(entries, entries + job.length, before);
-    }
-    int64_t* result = static_cast<int64_t*>(job.result) + outer * job.count * job.inner;
-    for (int64_t i = 0; i < job.count; ++i) result[i * job.inner + inner] = entries[i].position;
-  });
-}
-
-template <class Element>
-void run_on(const AxisJob& job, const Workers& workers) {
-  const auto work = static_cast<double>(job.outer * job.inner * std::max(job.length, job.count));
-  const int threads = threads_for(work, workers.threads);
-  if (job.options.kind == AxisOptions::Kind::sort) return sort<Element>(job, workers, threads);
-  const bool scans = job.options.kind == AxisOptions::Kind::scan;
-  switch (job.options.combine) {
-    case Combine::add:
-      return (scans ? scan<Combine::add, Element> : scatter<Combine::add, Element>)(job, threads);
-    case Combine::multiply:
-      return (scans ? scan<Combine::multiply, Element>
-                    : scatter<Combine::multiply, Element>)(job, threads);
-    case Combine::min: return scatter<Combine::min, Element>(job, threads);
-    case Combine::max: return scatter<Combine::max, Element>(job, threads);
-    case Combine::replace: return scatter<Combine::replace, Element>(job, threads);
+/// Calls `visit` with a zero of the type of the first operand's elements.
+void with_element(const Invocation& call, auto visit) {
+  switch (call.operand(0).dtype) {
+    case DType::f32: return visit(float{});
+    case DType::f64: return visit(double{});
+    default: SUPPLE_ASSERT(call.operand(0).dtype == DType::i64);
   }
+  visit(int64_t{});
 }
 
-}  // namespace
+/// The shape of the first operand.
+struct Lines {
+  static constexpr int64_t strip = 64;
 
-AxisJob axis_job(const AxisWork& work, const Frame& frame) {
-  return {work.options,
-          frame.values[work.outer],
-          frame.values[work.length],
-          frame.values[work.inner],
-          frame.values[work.count],
-          frame.buffers[work.source],
-          reinterpret_cast<const int64_t*>(frame.buffers[work.positions]),
-          frame.buffers[work.updates],
-          frame.buffers[work.result]};
-}
+  explicit Lines(const Invocation& call)
+      : outer(call.extent(call.operand(0), 0)),
+        length(call.extent(call.operand(0), 1)),
+        inner(call.extent(call.operand(0), 2)) {}
 
-void run_axis_op(const AxisJob& job, const Workers& workers) {
-  if (job.options.kind == AxisOptions::Kind::scatter) {
-    for (const int64_t position : std::span(job.positions, job.count)) {
-      if (position >= job.length || position < (job.options.wrap ? -job.length : 0))
-        throw bad_index(position, job.length);
-    }
+  [[nodiscard]] int threads(int64_t steps, const Workers& workers) const {
+    return threads_for(static_cast<double>(outer * inner * steps), workers.threads);
   }
-  if (job.outer * job.length * job.inner == 0) return;
-  switch (job.options.dtype) {
-    case DType::f32: return run_on<float>(job, workers);
-    case DType::f64: return run_on<double>(job, workers);
-    default: return run_on<int64_t>(job, workers);
-  }
-}
 
-}  // namespace supple
+  /// Calls `work(outer position, first inner position, how many)` on strips that share nothing.
+  void for_each_strip(int threads, auto work) const {
+    const int64_t strips = divide_up(inner, strip);
+    parallel_for(outer * strips, threads, [&](int64_t task, int /*thread*/) {
+      const int64_t first = task % strips * strip;
+      work(task / strips, first, std::min(strip, inner - first));
+    });
+  }
+
+  int64_t outer;
+  int64_t length;
+  int64_t inner;
+};
+
+}  // namespace supple::axis

@@ -1,8 +1,9 @@
-#include "kernels/conv/bands.h"
-
+// Running a depthwise convolution and its neighbours a few rows at a time, so that the wide
+// tensors between them never leave the cache.
 #include <algorithm>
 
 #include "base/thread_pool.h"
+#include "kernels/conv/convolution.h"
 
 namespace supple {
 namespace {
@@ -14,10 +15,9 @@ constexpr int64_t min_share_rows = 14;
 
 class Bands {
  public:
-  Bands(std::span<const Convolution> jobs, const Workers& workers, FinishBand finish)
+  Bands(std::span<const Convolution> jobs, const Workers& workers)
       : jobs_(jobs),
         workers_(workers),
-        finish_(finish),
         middle_(jobs[0].is_depthwise ? 0 : 1),
         down_(jobs[middle_].windows.axes[1]),
         across_(jobs[middle_].windows.axes[2]),
@@ -57,11 +57,11 @@ class Bands {
       const int64_t first = row * across_.output;
       const bool is_last = middle_ + 1 == jobs_.size();
       if (!is_last) depthwise.result += (thread * band_rows_ * across_.output - first) * channels_;
-      compute(middle_, depthwise, first, count * across_.output, thread);
+      compute(depthwise, first, count * across_.output, thread);
       if (!is_last) {
         Convolution pointwise = jobs_.back();
         pointwise.windows.x = depthwise.result;
-        compute(middle_ + 1, pointwise, first, count * across_.output, thread);
+        compute(pointwise, first, count * across_.output, thread);
       }
       row += count;
     }
@@ -75,23 +75,19 @@ class Bands {
       const int64_t count = std::min(end - begin, ring_rows_ - place);
       const int64_t first = (image * down_.input + begin) * across_.input;
       job.result = ring + (place * across_.input - first) * channels_;
-      compute(0, job, first, count * across_.input, thread);
+      compute(job, first, count * across_.input, thread);
       begin += count;
     }
     return begin;
   }
 
-  void compute(size_t position, const Convolution& job, int64_t first, int64_t pixels,
-               int thread) const {
-    const KernelRange block{first, first + pixels, 0, job.filter_count,
-                            workers_.scratch_of(thread)};
-    convolve_block(job, workers_.microkernels, block, middle_ > 0 ? ring_rows_ : 0);
-    finish_(position, block, job.result);
+  void compute(const Convolution& job, int64_t first, int64_t pixels, int thread) const {
+    convolve_block(job, {first, first + pixels, 0, job.filter_count}, workers_, thread,
+                   middle_ > 0 ? ring_rows_ : 0);
   }
 
   std::span<const Convolution> jobs_;
   const Workers& workers_;
-  FinishBand finish_;
   size_t middle_;  ///< The depthwise one, whose axes and channels follow.
   const WindowAxis& down_;
   const WindowAxis& across_;
@@ -102,8 +98,9 @@ class Bands {
 
 }  // namespace
 
-bool try_bands(std::span<const Convolution> jobs, const Workers& workers, FinishBand finish) {
-  const Bands bands(jobs, workers, finish);
+bool try_convolution_bands(std::span<const Invocation> calls, const Workers& workers) {
+  const std::array jobs = {Convolution(calls[0]), Convolution(calls[1]), Convolution(calls.back())};
+  const Bands bands({jobs.data(), calls.size()}, workers);
   const int threads = workers.threads;
   if (!bands.pays(threads)) return false;
   const int64_t rows = bands.rows();

@@ -3,19 +3,18 @@
 #include <algorithm>
 #include <ranges>
 
-#include "kernels/gemm/matmul.h"
-#include "base/thread_pool.h"
 #include "kernels/conv/winograd.h"
+#include "kernels/table.h"
 
 namespace supple {
 namespace {
 
 /// The pixels whose windows are copied out at once, and the columns that one task may have.
-constexpr int64_t max_block_pixels = 120;
+constexpr int64_t max_block_pixels = gemm::max_rows;
 constexpr int64_t max_block_columns = 512;
 /// A line of patches is a little longer than its contents, which spreads lines over the cache's
 /// sets and leaves room for the end of a vector.
-constexpr int64_t patch_floats = (max_block_pixels + 24) * (depth_block + 16);
+constexpr int64_t patch_bytes = (max_block_pixels + 24) * (gemm::depth_block + 16) * 4;
 constexpr int64_t depthwise_block_floats = 1 << 14;
 
 /// Whether the input is already a matrix with a row for each window.
@@ -30,152 +29,158 @@ bool needs_no_copy(const Convolution& job) {
   return job.windows.channel_step == 1 && (job.images == 1 || job.windows.image_step == step);
 }
 
+bool gathers_rows(const Windows& windows) {
+  return windows.channel_step == 1 && windows.channels >= min_vector_channels;
+}
+
 /// A part of the matrix that has each window of one group as a row.
-MatrixView<float> patches_of(const Windows& windows, const Microkernels& kernels, Patches patches) {
-  if (windows.channel_step == 1 && windows.channels >= min_vector_channels) {
-    patches.stride = round_up(patches.terms, 32) + 16;
+Matrix patches_of(const Windows& windows, const Microkernels& kernels, Patches patches) {
+  const auto* start = static_cast<const std::byte*>(patches.to);
+  if (gathers_rows(windows)) {
+    const int64_t line = 64 / size_of(windows.dtype);
+    patches.stride = round_up(patches.terms, 2 * line) + line;
     kernels.gather_rows(windows, patches);
-    return {patches.to, patches.stride, 1};
+    return {start, windows.dtype, patches.stride, 1};
   }
   patches.stride = max_block_pixels + 24;
   kernels.gather_columns(windows, patches);
-  return {patches.to, 1, patches.stride};
+  return {start, DType::f32, 1, patches.stride};
 }
 
 /// The block lies within one group.
-void multiply_patches(const Convolution& job, const Microkernels& kernels,
-                      const KernelRange& block) {
-  const int64_t width = kernels.panel_width;
-  const int64_t depth = job.depth();
+void multiply_patches(const Convolution& job, const ResultBlock& block, float* origin,
+                      const Cpu& cpu, std::byte* scratch) {
   Windows windows = job.windows;
   windows.channels /= job.groups;
-  windows.x += block.column_begin / (job.filter_count / job.groups) * windows.channels *
-               windows.channel_step;
-  const bool in_place = needs_no_copy(job);
-  const bool is_large = depth * job.filter_count * 64 > level2_cache_bytes();
-  auto* const panel = static_cast<float*>(block.scratch);
-  PanelProduct product{
-      .b_stride = width, .c_stride = job.filter_count, .rows = block.row_end - block.row_begin};
-  int64_t done = 0;
-  do {
-    product.depth = std::min(depth_block, depth - done);
-    product.accumulate = done > 0;
-    if (in_place) {
-      product.a = from_corner<float>({windows.x, windows.axes[2].step, 1}, block.row_begin, done);
-    } else if (depth > 0) {
-      product.a = patches_of(
-          windows, kernels,
-          {block.row_begin, product.rows, done, product.depth, panel + depth_block * width});
-    }
-    for (int64_t column = block.column_begin; column < block.column_end; column += width) {
-      product.columns = std::min(width, block.column_end - column);
-      product.c = job.result + block.row_begin * job.filter_count + column;
-      if (job.is_packed) {
-        const auto panel_at = [&](int64_t first, int64_t term) {
-          return job.filters.data + first * depth + term * width;
-        };
-        product.b = panel_at(column, done);
-        const float* next = column + width < block.column_end
-                                ? panel_at(column + width, done)
-                                : panel_at(block.column_begin, done + product.depth);
-        product.next_b = is_large ? next : nullptr;
-      } else {
-        product.b_stride = round_up(product.columns, kernels.lanes);
-        kernels.pack(from_corner(job.filters, done, column), product.depth, product.columns, panel,
-                     product.b_stride);
-        product.b = panel;
-      }
-      const Finish finish = from_column(job.finish, column);
-      product.finish = done + product.depth == depth ? &finish : nullptr;
-      kernels.multiply(product);
-    }
-    done += product.depth;
-  } while (done < depth);
+  const int64_t group = block.column_begin / (job.filter_count / job.groups);
+  const Matrix pixels = Matrix{static_cast<const std::byte*>(windows.x), windows.dtype,
+                               windows.axes[2].step, windows.channel_step}
+                            .from(0, group * windows.channels);
+  windows.x = pixels.data;
+  const auto copy = [&](int64_t first, int64_t count) {
+    return patches_of(
+        windows, cpu.kernels,
+        {block.row_begin, block.rows(), first, count, scratch + gemm::scratch_bytes(cpu)});
+  };
+  const FunctionRef<Matrix(int64_t, int64_t)> gather = copy;
+  gemm::multiply({.lhs = pixels.from(block.row_begin, 0),
+                  .gather = needs_no_copy(job) ? nullptr : &gather,
+                  .rhs = job.filters,
+                  .rows = block.rows(),
+                  .depth = job.depth(),
+                  .column_begin = block.column_begin,
+                  .column_end = block.column_end,
+                  .sums = origin + block.row_begin * job.filter_count,
+                  .sums_stride = job.filter_count,
+                  .finish = &job.finish},
+                 cpu, scratch);
 }
 
-/// How the result is cut into tasks.
-struct Blocks {
-  int64_t row_blocks = 1;
-  int64_t column_blocks = 1;  ///< 1 if there are several groups.
-};
+/// The most pixels that are computed before their epilogue runs.
+int64_t piece_pixels(const Convolution& job) {
+  return job.is_depthwise ? divide_up(2 * depthwise_block_floats, job.filter_count)
+                          : max_block_pixels;
+}
 
-Blocks count_blocks(const Convolution& job, int64_t panels, int64_t panel_width, int threads) {
+/// Scratch memory holds this much for the method, and then a piece of a transient result.
+int64_t method_bytes(const Convolution& job, const Cpu& cpu) {
+  return job.is_depthwise ? round_up(job.taps() * static_cast<int64_t>(sizeof(Tap)), 64)
+                          : gemm::scratch_bytes(cpu) + patch_bytes;
+}
+
+/// How many parts to cut the rows and the columns into.
+std::pair<int64_t, int64_t> count_parts(const Convolution& job, int64_t panel_width, int threads) {
   const int64_t pixels = job.pixels();
-  if (job.is_depthwise) {
-    const int64_t blocks = divide_up(pixels * job.filter_count, depthwise_block_floats);
-    return {std::min(pixels, round_up(blocks, threads))};
-  }
-  Blocks blocks{divide_up(pixels, max_block_pixels),
-                divide_up(panels * panel_width, max_block_columns)};
-  if (job.groups > 1) {
-    blocks = {std::min(pixels, round_up(blocks.row_blocks, threads))};
-  } else if (blocks.row_blocks < threads && (panels >= 2L * threads || pixels <= 2 * tile_rows)) {
-    // The filters are the larger operand, so each thread should read only its share.
-    const int64_t wanted = divide_up(threads, blocks.row_blocks);
-    blocks.column_blocks = std::min(panels, round_up(blocks.column_blocks, wanted));
-  } else {
-    blocks.row_blocks = std::min(pixels, round_up(blocks.row_blocks, threads));
-  }
-  return blocks;
+  const int64_t rows = job.is_depthwise
+                           ? divide_up(pixels * job.filter_count, depthwise_block_floats)
+                           : divide_up(pixels, max_block_pixels);
+  const int64_t even_rows = std::min(pixels, round_up(rows, threads));
+  if (job.groups > 1) return {even_rows, 1};
+  const int64_t panels = divide_up(job.filter_count, panel_width);
+  const int64_t columns = divide_up(panels * panel_width, max_block_columns);
+  if (rows >= threads || (panels < 2L * threads && pixels > 2 * tile_rows))
+    return {even_rows, columns};
+  // The filters are the larger operand, so each thread should read only its share.
+  return {rows, std::min(panels, round_up(columns, divide_up(threads, rows)))};
+}
+
+void run_convolution(const Invocation& call, const Workers& workers) {
+  const Convolution job(call);
+  if (try_winograd(job, workers)) return;
+  const int threads = job.threads(workers);
+  const int64_t width = workers.kernels.panel_width;
+  const auto [rows, columns] = count_parts(job, width, threads);
+  gemm::for_each_block(1, {job.pixels(), rows}, {job.filter_count, columns, width}, threads,
+                       [&](int64_t /*matrix*/, const ResultBlock& block, int thread) {
+                         convolve_block(job, block, workers, thread);
+                       });
+}
+
+int64_t convolution_scratch_bytes(const Invocation& call, const Cpu& cpu) {
+  const Convolution job(call);
+  const int64_t sums = call.arguments().is_transient ? piece_pixels(job) * job.filter_count * 4 : 0;
+  return std::max(method_bytes(job, cpu) + sums, winograd_scratch_bytes(job, cpu));
 }
 
 }  // namespace
 
-sym::Expr convolution_scratch_bytes(Isa isa, sym::Expr taps) {
-  return sym::max(matmul_scratch_bytes(isa) + patch_floats * size_of(DType::f32),
-                  taps * static_cast<int64_t>(sizeof(Tap)));
-}
+extern const CpuKernel convolution_on_cpu = {.run = run_convolution,
+                                             .scratch_bytes = convolution_scratch_bytes,
+                                             .try_bands = try_convolution_bands};
 
-int threads_for(const Convolution& job, const Workers& workers) {
-  return threads_for_products(1, job.pixels(), job.filter_count, job.depth(), workers);
-}
-
-void convolve_block(const Convolution& job, const Microkernels& kernels, const KernelRange& block,
-                    int64_t ring_rows) {
-  const int64_t pixels = block.row_end - block.row_begin;
-  if (job.is_depthwise) {
-    kernels.depthwise(
-        job.windows,
-        {job.filters.data, job.filters.row_stride, job.finish, block.row_begin, pixels, ring_rows,
-         job.result + block.row_begin * job.filter_count, static_cast<Tap*>(block.scratch)});
-    return;
+Convolution::Convolution(const Invocation& invocation) : call(&invocation) {
+  const Operand& x = call->operand(0);
+  const Operand& weights = call->operand(1);
+  windows = {call->data(x), x.dtype, call->stride(x, 0), call->extent(x, -1), call->stride(x, -1)};
+  const int64_t rank = std::ssize(x.shape) - 2;
+  for (int64_t i = 0; i < rank; ++i) {
+    windows.axes[3 - rank + i] = {call->extent(x, 1 + i), call->extent(call->result(), 1 + i),
+                                  call->size(4 * i),      call->size(4 * i + 1),
+                                  call->size(4 * i + 2),  call->size(4 * i + 3),
+                                  call->stride(x, 1 + i)};
   }
-  const int64_t parts = divide_up(pixels, max_block_pixels);
-  for (int64_t part = 0; part < parts; ++part) {
-    KernelRange piece = block;
-    piece.row_begin = block.row_begin + pixels * part / parts;
-    piece.row_end = block.row_begin + pixels * (part + 1) / parts;
-    multiply_patches(job, kernels, piece);
-  }
+  images = call->extent(x, 0);
+  filter_count = call->extent(weights, 1);
+  groups = static_cast<int64_t>(call->attribute("groups"));
+  const int64_t filter_bytes = depth() * filter_count * size_of(weights.dtype);
+  filters = {call->matrix(&weights), weights.format, depth(), 0,
+             filter_bytes * 16 > level2_cache_bytes()};
+  is_depthwise = call->attribute("depthwise") != 0;
+  finish = {call->find(2) != nullptr ? call->data<float>(call->operand(2)) : nullptr,
+            static_cast<float>(call->attribute("low")),
+            static_cast<float>(call->attribute("high"))};
+  if (!call->arguments().is_transient) result = call->data<float>(call->result());
 }
 
-void run_convolution(const Convolution& job, const Workers& workers,
-                     FunctionRef<void(KernelRange)> finish) {
-  const Microkernels& kernels = workers.microkernels;
-  if (prefers_winograd(job, kernels) && try_winograd(job, workers, finish)) return;
-  const int threads = threads_for(job, workers);
-  const int64_t groups = job.is_depthwise ? 1 : job.groups;
-  const int64_t columns = job.filter_count / groups;
-  const int64_t panels = divide_up(columns, kernels.panel_width);
-  const Blocks blocks = count_blocks(job, panels, kernels.panel_width, threads);
-  const int64_t pixels = job.pixels();
-  const auto first_column = [&](int64_t block) {
-    return std::min(panels * block / blocks.column_blocks * kernels.panel_width, columns);
-  };
-  parallel_for(blocks.row_blocks * blocks.column_blocks, threads, [&](int64_t task, int thread) {
-    const int64_t row_block = task / blocks.column_blocks;
-    const int64_t column_block = task % blocks.column_blocks;
-    KernelRange block{pixels * row_block / blocks.row_blocks,
-                      pixels * (row_block + 1) / blocks.row_blocks, 0, 0,
-                      workers.scratch_of(thread)};
-    for (int64_t group = 0; group < groups; ++group) {
-      block.column_begin = group * columns + first_column(column_block);
-      block.column_end = group * columns + first_column(column_block + 1);
-      convolve_block(job, kernels, block);
+void convolve_block(const Convolution& job, const ResultBlock& block, const Workers& workers,
+                    int thread, int64_t ring_rows) {
+  std::byte* const scratch = workers.scratch_of(thread);
+  const gemm::Cut cut{block.rows(), divide_up(block.rows(), piece_pixels(job))};
+  for (int64_t part = 0; part < cut.parts; ++part) {
+    const ResultBlock piece{block.row_begin + cut.start(part),
+                            block.row_begin + cut.start(part + 1), block.column_begin,
+                            block.column_end};
+    float* const origin =
+        job.call->arguments().is_transient
+            ? gemm::origin_for(*job.call, piece, scratch + method_bytes(job, workers))
+            : job.result;
+    if (job.is_depthwise) {
+      const MatrixView<float> filters = job.filters.matrix.as<float>();
+      workers.kernels.depthwise(
+          job.windows,
+          {filters.data, filters.row_stride, job.finish, piece.row_begin, piece.rows(), ring_rows,
+           origin + piece.row_begin * job.filter_count, reinterpret_cast<Tap*>(scratch)});
+    } else {
+      const gemm::Cut groups{block.column_end - block.column_begin, job.groups};
+      for (int64_t group = 0; group < job.groups; ++group) {
+        multiply_patches(job,
+                         {piece.row_begin, piece.row_end, block.column_begin + groups.start(group),
+                          block.column_begin + groups.start(group + 1)},
+                         origin, workers, scratch);
+      }
     }
-    if (groups > 1) block.column_begin = 0;
-    finish(block);
-  });
+    job.call->finish(piece, thread, origin);
+  }
 }
 
 }  // namespace supple

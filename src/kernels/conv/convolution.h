@@ -1,27 +1,15 @@
-// Threaded f32 convolutions, with channels last.
+// Convolutions on a CPU, with channels last.
+//
+// The operands are those of the `convolve` op. The sizes are each spatial axis's window size,
+// stride, dilation and leading zeros.
 #pragma once
 
-#include "base/function_ref.h"
-#include "runtime/kernel_abi.h"
-#include "kernels/matrices.h"
-#include "sym/expr.h"
+#include "kernels/gemm/driver.h"
 
 namespace supple {
 
-/// The operands and attributes are those of the `convolve` op.
 struct Convolution {
-  Windows windows;  ///< Its channels are those of all the groups.
-  int64_t images = 0;
-  int64_t filter_count = 0;
-  int64_t groups = 1;
-  MatrixView<float> filters;
-  bool is_packed = false;     ///< Whether `filters.data` is stored as [panel, depth, panel width].
-  bool is_depthwise = false;  ///< Then the channels of the input and the filters are contiguous.
-  Finish finish;
-  /// The filters at Winograd's points, as [panel, point, channel, panel width], if there are any.
-  const float* transformed = nullptr;
-  int64_t tile_side = 0;    ///< The square root of the number of points.
-  float* result = nullptr;  ///< Row-major: a row of filters for each pixel.
+  explicit Convolution(const Invocation& invocation);
 
   [[nodiscard]] int64_t pixels() const {
     return images * windows.axes[0].output * windows.axes[1].output * windows.axes[2].output;
@@ -31,22 +19,29 @@ struct Convolution {
   }
   /// The products in each element of the result.
   [[nodiscard]] int64_t depth() const { return taps() * (windows.channels / groups); }
+  [[nodiscard]] int threads(const Workers& workers) const {
+    return gemm::threads_for_products(1, pixels(), filter_count, depth(), workers);
+  }
+
+  const Invocation* call;
+  Windows windows;  ///< Its channels are those of all the groups.
+  int64_t images = 0;
+  int64_t filter_count = 0;
+  int64_t groups = 1;
+  gemm::RightOperand filters;
+  bool is_depthwise = false;  ///< Then the input and the filters are f32, with contiguous channels.
+  Finish finish;
+  float* result = nullptr;  ///< A row of filters for each pixel. It is null if that is transient.
 };
 
-/// The scratch bytes that each thread needs, but for Winograd's method.
-sym::Expr convolution_scratch_bytes(Isa isa, sym::Expr taps);
+/// Computes a block of the result and runs its epilogue, on this thread alone. With several groups,
+/// the block has all the columns. `ring_rows` is as in `Depthwise`.
+void convolve_block(const Convolution& job, const ResultBlock& block, const Workers& workers,
+                    int thread, int64_t ring_rows = 0);
 
-/// Calls `finish` on each block of the result while it is still in cache. It may compute a block
-/// and finish it a second time. The result must not be empty.
-void run_convolution(const Convolution& job, const Workers& workers,
-                     FunctionRef<void(KernelRange)> finish);
-
-/// Computes a block of the result on this thread alone, with the block's scratch. A depthwise
-/// convolution's block has all the columns, and `ring_rows` is as in `Depthwise`.
-void convolve_block(const Convolution& job, const Microkernels& kernels, const KernelRange& block,
-                    int64_t ring_rows = 0);
-
-/// How many of the workers' threads the job is worth.
-int threads_for(const Convolution& job, const Workers& workers);
+/// `CpuKernel::try_bands`. The calls are a depthwise convolution in two dimensions, with one that
+/// makes its input, a pointwise one that reads its result, or both. Only the last one's result is
+/// left whole: the memory of the others holds each thread's band.
+bool try_convolution_bands(std::span<const Invocation> calls, const Workers& workers);
 
 }  // namespace supple

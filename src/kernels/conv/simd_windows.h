@@ -44,12 +44,17 @@ struct Pixel {
   int64_t image;
 };
 
-HWY_INLINE void copy_or_clear(const float* from, bool copies, float* to, int64_t count) {
+HWY_INLINE void copy_or_clear(const void* source, bool copies, void* target, int64_t count) {
+  const auto* from = static_cast<const float*>(source);
+  auto* to = static_cast<float*>(target);
   for (int64_t i = 0; i < count; i += lanes)
     hn::StoreU(copies ? load_up_to(from + i, count - i) : hn::Zero(floats), floats, to + i);
 }
 
 inline void gather_rows(const Windows& windows, const Patches& patches) {
+  // Two 16-bit channels are moved as one float.
+  const int64_t halving = windows.dtype == DType::f32 ? 0 : 1;
+  const int64_t bytes = 4 >> halving;
   const WindowAxis* axes = windows.axes;
   const int64_t first_tap = quotient(patches.first_term, windows.channels);
   const int64_t first_line = quotient(first_tap, axes[2].size);
@@ -68,7 +73,9 @@ inline void gather_rows(const Windows& windows, const Patches& patches) {
         offset += position * axes[axis].step;
       }
       const int64_t count = least(windows.channels - channel, patches.terms - done);
-      copy_or_clear(windows.x + offset, inside, patches.to + row * patches.stride + done, count);
+      copy_or_clear(static_cast<const char*>(windows.x) + offset * bytes, inside,
+                    static_cast<char*>(patches.to) + (row * patches.stride + done) * bytes,
+                    count >> halving);
       done += count;
       for (int axis = 2; axis >= 0 && ++tap[axis] == axes[axis].size; --axis) tap[axis] = 0;
     }
@@ -117,8 +124,8 @@ HWY_INLINE void gather_tap_column(const Windows& windows, const Patches& patches
   int64_t term = tap * channels - patches.first_term;
   for (int64_t plane = 0; plane < axes[0].size; ++plane) {
     const int64_t z = pixel.source(0, plane);
-    const float* image =
-        windows.x + pixel.image * windows.image_step + z * axes[0].step + start * axes[2].step;
+    const float* image = static_cast<const float*>(windows.x) + pixel.image * windows.image_step +
+                         z * axes[0].step + start * axes[2].step;
     for (int64_t line = 0; line < axes[1].size; ++line, term += axes[2].size * channels) {
       const int64_t y = pixel.source(1, line);
       const bool inside = pixel.is_inside(0, z) && pixel.is_inside(1, y);
@@ -137,7 +144,8 @@ inline void gather_columns(const Windows& windows, const Patches& patches) {
   for (int64_t done = 0; done < patches.pixels;) {
     const int64_t count = least(least(lanes, pixel.left_in_row()), patches.pixels - done);
     for (int64_t tap = 0; tap < windows.axes[2].size; ++tap)
-      gather_tap_column(windows, patches, pixel, count, tap, patches.to + done);
+      gather_tap_column(windows, patches, pixel, count, tap,
+                        static_cast<float*>(patches.to) + done);
     done += count;
     pixel.advance(count);
   }
@@ -215,8 +223,9 @@ inline void depthwise(const Windows& windows, const Depthwise& job) {
     const bool is_interior = pixel.source(2, 0) >= 0 && room >= 0;
     int64_t count = is_interior ? quotient(room, along.stride) + 1 : 1;
     count = least(least(count, pixel.left_in_row()), job.pixels - done);
-    PixelRun run{windows.x + pixel.image * windows.image_step, along.step * along.stride,
-                 list_taps(windows, job, pixel), job.result + done * windows.channels};
+    PixelRun run{static_cast<const float*>(windows.x) + pixel.image * windows.image_step,
+                 along.step * along.stride, list_taps(windows, job, pixel),
+                 job.result + done * windows.channels};
     for (int64_t left = count; left > 0;) {
       // The last two runs share what is left, as a short one waits on its own sums.
       const int64_t pixels = left > max_run ? least(left / 2, max_run) : left;

@@ -1,8 +1,8 @@
-// Winograd's transforms of one tile of inputs and of outputs, a vector of channels at a time.
+// Winograd's transforms of filters, inputs and outputs, a vector of channels at a time.
 #pragma once
 
 #include "base/winograd.h"
-#include "kernels/microkernels.h"
+#include "kernels/gemm/simd_multiply.h"
 #include "kernels/simd/vectors.h"
 
 namespace supple::HWY_NAMESPACE {
@@ -57,19 +57,19 @@ HWY_INLINE void from_points(Vector (&m)[6]) {
   m[3] = plus(plus(m[5], near * near * near, near_odd), far * far * far, far_odd);
 }
 
-template <int Side, bool IsWhole>
+template <DType Type, int Side, bool IsWhole>
 HWY_INLINE void transform_input_vector(const InputTile& tile, int64_t channel) {
   const int64_t count = IsWhole ? lanes : tile.channels - channel;
   Vector halfway[Side][Side];
   Vector line[Side];
 #pragma GCC unroll 6
   for (int y = 0; y < Side; ++y) {
-    const float* from = tile.x + y * tile.row_step + channel;
+    const auto* from = static_cast<const Stored<Type>*>(tile.x) + y * tile.row_step + channel;
     const bool has_row = IsWhole || (y >= tile.top && y < tile.bottom);
 #pragma GCC unroll 6
     for (int x = 0; x < Side; ++x, from += tile.column_step) {
       const bool inside = IsWhole || (has_row && x >= tile.left && x < tile.right);
-      line[x] = inside ? load_up_to(from, count) : hn::Zero(floats);
+      line[x] = inside ? widen_up_to<Type>(from, count) : hn::Zero(floats);
     }
     to_points(line);
 #pragma GCC unroll 6
@@ -88,15 +88,15 @@ HWY_INLINE void transform_input_vector(const InputTile& tile, int64_t channel) {
   }
 }
 
-template <int Side>
+template <DType Type, int Side>
 void transform_input_of(const InputTile tile) {
   int64_t channel = 0;
   if (tile.top <= 0 && tile.left <= 0 && tile.bottom >= Side && tile.right >= Side) {
     for (; channel + lanes <= tile.channels; channel += lanes)
-      transform_input_vector<Side, true>(tile, channel);
+      transform_input_vector<Type, Side, true>(tile, channel);
   }
   for (; channel < tile.channels; channel += lanes)
-    transform_input_vector<Side, false>(tile, channel);
+    transform_input_vector<Type, Side, false>(tile, channel);
 }
 
 template <int Side>
@@ -139,8 +139,62 @@ bool transform_output_of(const OutputTile tile) {
   return hn::AllFalse(floats, hn::IsNaN(zeros));
 }
 
+template <class Arithmetic, int Side>
+void transform_filters_of(const FilterTile tile) {
+  constexpr int64_t line_bytes = panel_width * Arithmetic::word_bytes;
+  const int64_t tap_bytes = tile.channels / Arithmetic::word_terms * line_bytes;
+  const int64_t point_stride = tile.count * panel_width;
+  static constexpr winograd::TapFactors<Side> factors;
+  Vector across[3];
+  for (int x = 0; x < 3; ++x)
+    across[x] = hn::Set(floats, static_cast<float>(factors.at[tile.point_column][x]));
+  const char* words = static_cast<const char*>(tile.panel) +
+                      tile.first_channel / Arithmetic::word_terms * line_bytes;
+  for (int64_t channel = 0; channel < tile.count; channel += Arithmetic::word_terms) {
+    for (int v = 0; v < panel_vectors; ++v, words += lanes * Arithmetic::word_bytes) {
+#pragma GCC unroll 2
+      for (int part = 0; part < Arithmetic::parts; ++part) {
+        Vector rows[3];
+#pragma GCC unroll 3
+        for (int y = 0; y < 3; ++y) {
+          const auto tap = [&](int x) {
+            return Arithmetic::load(words + (3 * y + x) * tap_bytes, part);
+          };
+          rows[y] =
+              hn::MulAdd(across[2], tap(2), hn::MulAdd(across[1], tap(1), across[0] * tap(0)));
+        }
+        const auto times = [&](int point, int y) {
+          return rows[y] * hn::Set(floats, static_cast<float>(factors.at[point][y]));
+        };
+        float* to = tile.to + (channel + part) * panel_width + v * lanes;
+        hn::StoreU(times(0, 0), floats, to);
+        // The points between the first and the last come in pairs of opposite sign.
+#pragma GCC unroll 2
+        for (int point = 1; point < Side - 1; point += 2) {
+          const auto& [top, middle, bottom] = factors.at[point];
+          const Vector even = plus(times(point, 0), static_cast<float>(bottom), rows[2]);
+          hn::StoreU(plus(even, static_cast<float>(middle), rows[1]), floats,
+                     to + point * point_stride);
+          hn::StoreU(plus(even, static_cast<float>(-middle), rows[1]), floats,
+                     to + (point + 1) * point_stride);
+        }
+        hn::StoreU(rows[2], floats, to + (Side - 1) * point_stride);
+      }
+    }
+  }
+}
+
+/// `FormatKernels::transform_filters`, by an arithmetic whose loads give f32.
+template <class Arithmetic>
+void transform_filters(const FilterTile& tile) {
+  tile.side == 6 ? transform_filters_of<Arithmetic, 6>(tile)
+                 : transform_filters_of<Arithmetic, 4>(tile);
+}
+
 inline void transform_input(const InputTile& tile) {
-  tile.side == 6 ? transform_input_of<6>(tile) : transform_input_of<4>(tile);
+  with_float_type(tile.dtype, [&](auto type) {
+    tile.side == 6 ? transform_input_of<type(), 6>(tile) : transform_input_of<type(), 4>(tile);
+  });
 }
 
 inline bool transform_output(const OutputTile& tile) {

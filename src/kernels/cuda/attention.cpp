@@ -1,30 +1,40 @@
-#include "kernels/cuda/attention.h"
-
+// Attention on 16-bit floats: through cuDNN, or a kernel of our own for the calls that it declines.
 #include <algorithm>
 
 #include "base/integers.h"
 #include "kernels/cuda/dnn_graph.h"
 #include "kernels/cuda/recipes.h"
+#include "kernels/table.h"
 
 namespace supple::cuda {
 namespace {
 
 using Sizes = DnnGraph::Sizes;
 
-struct Operand {
+/// Each tensor is [batch, heads, rows, columns], with any strides.
+struct Attention {
+  Tensor q;
+  Tensor k;
+  Tensor v;
+  std::optional<Tensor> bias;
+  Tensor result;
+  float scale = 1;
+};
+
+struct DnnOperand {
   Sizes shape{};
   Sizes strides{};
 
-  auto operator<=>(const Operand&) const = default;
+  auto operator<=>(const DnnOperand&) const = default;
 };
 
 struct AttentionProblem {
   DType dtype = DType::f16;
-  Operand q;
-  Operand k;
-  Operand v;
-  std::optional<Operand> bias;
-  Operand result;
+  DnnOperand q;
+  DnnOperand k;
+  DnnOperand v;
+  std::optional<DnnOperand> bias;
+  DnnOperand result;
 
   auto operator<=>(const AttentionProblem&) const = default;
 };
@@ -37,10 +47,10 @@ struct Known {
 
 /// Nothing unless its rows are contiguous and aligned. It may repeat along the batch and head
 /// axes, from `first_repeated` on.
-std::optional<Operand> as_operand(const Tensor& tensor, size_t first_repeated) {
+std::optional<DnnOperand> as_operand(const Tensor& tensor, size_t first_repeated) {
   const int64_t unit = dnn_alignment / size_of(tensor.dtype());
   if (tensor.strides()[3] != 1 || !is_aligned(tensor.data(), dnn_alignment)) return std::nullopt;
-  Operand operand{{1, 1, 1, tensor.shape()[3]}, {0, 0, 0, 1}};
+  DnnOperand operand{{1, 1, 1, tensor.shape()[3]}, {0, 0, 0, 1}};
   int64_t span = round_up(operand.shape[3], unit);
   for (size_t axis = 3; axis-- > 0;) {
     const int64_t stride = tensor.strides()[axis];
@@ -57,18 +67,18 @@ std::optional<Operand> as_operand(const Tensor& tensor, size_t first_repeated) {
 std::optional<AttentionProblem> problem_of(const Attention& job) {
   // cuDNN's versions differ in what they allow of a single query or key.
   if (job.q.shape()[2] <= 1 || job.k.shape()[2] <= 1) return std::nullopt;
-  const std::optional<Operand> q = as_operand(job.q, 2);
-  const std::optional<Operand> k = as_operand(job.k, 1);
-  const std::optional<Operand> v = as_operand(job.v, 1);
-  const std::optional<Operand> bias = job.bias ? as_operand(*job.bias, 0) : std::nullopt;
-  const std::optional<Operand> result = as_operand(job.result, 2);
+  const std::optional<DnnOperand> q = as_operand(job.q, 2);
+  const std::optional<DnnOperand> k = as_operand(job.k, 1);
+  const std::optional<DnnOperand> v = as_operand(job.v, 1);
+  const std::optional<DnnOperand> bias = job.bias ? as_operand(*job.bias, 0) : std::nullopt;
+  const std::optional<DnnOperand> result = as_operand(job.result, 2);
   if (!q || !k || !v || !result || (job.bias && !bias)) return std::nullopt;
   return AttentionProblem{job.q.dtype(), *q, *k, *v, bias, *result};
 }
 
 /// cuDNN knows this very sequence of ops as flash attention.
 void describe(DnnGraph& graph, AttentionProblem problem) {
-  const auto stored = [&](const Operand& operand) {
+  const auto stored = [&](const DnnOperand& operand) {
     return graph.stored(problem.dtype, operand.shape, operand.strides);
   };
   const auto& [batch, heads, queries, depth] = problem.q.shape;
@@ -129,7 +139,17 @@ AttentionShape::Strides strides_of(const Tensor& tensor) {
 
 }  // namespace
 
-void attend(Queue& queue, const Attention& job, size_t code) {
+void run_attention(const Invocation& call, Queue& queue, FaultWatch& /*faults*/) {
+  const auto tensor = [&](const Operand& operand) {
+    return call.tensor(operand, queue.gpu().device);
+  };
+  const Attention job{
+      tensor(call.operand(0)),
+      tensor(call.operand(1)),
+      tensor(call.operand(2)),
+      call.find(3) != nullptr ? std::optional(tensor(call.operand(3))) : std::nullopt,
+      tensor(call.result()),
+      static_cast<float>(call.attribute("scale"))};
   const std::optional<AttentionProblem> problem = problem_of(job);
   if (const auto plan = problem ? find_plan(queue, *problem) : nullptr)
     return attend_with_cudnn(queue, job, *plan);
@@ -145,8 +165,9 @@ void attend(Queue& queue, const Attention& job, size_t code) {
                              strides_of(job.v),
                              job.bias ? strides_of(*job.bias) : AttentionShape::Strides(),
                              strides_of(job.result)};
-  queue.launch(code, launch_shape(q[0] * q[1] * q[2] * Grid::warp), job.result.data(), job.q.data(),
-               job.k.data(), job.v.data(), job.bias ? job.bias->data() : nullptr, shape, job.scale);
+  queue.launch(call.arguments().gpu_codes[0], launch_shape(q[0] * q[1] * q[2] * Grid::warp),
+               job.result.data(), job.q.data(), job.k.data(), job.v.data(),
+               job.bias ? job.bias->data() : nullptr, shape, job.scale);
 }
 
 }  // namespace supple::cuda

@@ -1,7 +1,14 @@
-#include "kernels/cuda/axis_ops.h"
+// Scans, sorts and scatters on a GPU.
+#include "kernels/axis/lines.h"
+#include "kernels/cuda/faults.h"
 
 namespace supple::cuda {
 namespace {
+
+Lines lines_of(const Invocation& call) {
+  const axis::Lines lines(call);
+  return {lines.outer, lines.length, lines.inner};
+}
 
 int64_t volume(const Lines& lines) { return lines.outer * lines.length * lines.inner; }
 
@@ -24,27 +31,34 @@ void sort(Queue& queue, size_t code, const void* keys, const Lines& lines, int64
 
 }  // namespace
 
-void run_axis_op(Queue& queue, const AxisJob& job, std::span<const size_t> codes,
-                 FaultWatch& faults, const KernelFailure& failure) {
-  const AxisOptions& options = job.options;
-  const Lines lines{job.outer, job.length, job.inner};
-  if (options.kind == AxisOptions::Kind::sort)
-    return sort(queue, codes[0], job.source, lines, job.count, options.descending, job.result);
-  if (options.kind == AxisOptions::Kind::scan) {
-    if (volume(lines) == 0) return;
-    return queue.launch(
-        codes[0], launch_shape({Grid::Mapping::columns}, job.outer * job.inner, job.length),
-        job.result, job.source, lines, int64_t{options.combine == AxisOptions::Combine::multiply});
-  }
-  const Owned positions = allocate_positions(queue, job.count);
-  const Owned order = allocate_positions(queue, job.count);
-  faults.watch({&failure, 1}, [&](void* fault, int64_t site) {
-    queue.launch(codes[0], launch_shape(job.count), positions.get(), job.positions, job.count,
-                 job.length, int64_t{options.wrap}, fault, site);
+void run_sort(const Invocation& call, Queue& queue, FaultWatch& /*faults*/) {
+  sort(queue, call.arguments().gpu_codes[0], call.data(call.operand(0)), lines_of(call),
+       call.extent(call.result(), 1), call.attribute("descending") != 0, call.data(call.result()));
+}
+
+void run_scan(const Invocation& call, Queue& queue, FaultWatch& /*faults*/) {
+  const Lines lines = lines_of(call);
+  queue.launch(call.arguments().gpu_codes[0],
+               launch_shape({Grid::Mapping::columns}, lines.outer * lines.inner, lines.length),
+               call.data(call.result()), call.data(call.operand(0)), lines,
+               int64_t{axis::combine_of(call) == axis::Combine::multiply});
+}
+
+/// Its three kernels check the positions, sort them, and write.
+void run_scatter(const Invocation& call, Queue& queue, FaultWatch& faults) {
+  const std::vector<size_t>& codes = call.arguments().gpu_codes;
+  const Lines lines = lines_of(call);
+  const int64_t count = call.extent(call.operand(2), 0);
+  const Owned positions = allocate_positions(queue, count);
+  const Owned order = allocate_positions(queue, count);
+  faults.watch({&call.arguments().failure.value(), 1}, [&](void* fault, int64_t site) {
+    queue.launch(codes[0], launch_shape(count), positions.get(), call.data(call.operand(2)), count,
+                 lines.length, int64_t{call.attribute("wrap") != 0}, fault, site);
   });
-  sort(queue, codes[1], positions.get(), {1, job.count, 1}, job.count, false, order.get());
-  queue.launch(codes[2], launch_shape(volume(lines)), job.result, job.source, job.updates,
-               positions.get(), order.get(), lines, job.count);
+  sort(queue, codes[1], positions.get(), {1, count, 1}, count, false, order.get());
+  queue.launch(codes[2], launch_shape(volume(lines)), call.data(call.result()),
+               call.data(call.operand(0)), call.data(call.operand(1)), positions.get(), order.get(),
+               lines, count);
 }
 
 }  // namespace supple::cuda

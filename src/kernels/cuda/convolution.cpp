@@ -1,10 +1,10 @@
-#include "kernels/cuda/convolution.h"
-
+// Convolutions with channels last, through cuDNN. Each axis has equal zeros at both ends.
 #include <limits>
 #include <vector>
 
 #include "kernels/cuda/dnn_session.h"
 #include "kernels/cuda/recipes.h"
+#include "kernels/table.h"
 
 namespace supple::cuda {
 namespace {
@@ -111,8 +111,16 @@ ConvolutionRecipe find_recipe(const Queue& queue, const ConvolutionProblem& prob
   });
 }
 
-}  // namespace
+/// One entry for each spatial axis.
+struct Window {
+  Dims shape;
+  Dims strides;
+  Dims dilations;
+  Dims pads;
+  int64_t groups = 1;
+};
 
+/// `filters` has a row for each filter.
 void convolve(Queue& queue, Tensor x, Tensor filters, const Window& window, const Tensor& result) {
   if (x.element_count() == 0) return queue.fill_with_zeros(result);
   for (Tensor* operand : {&x, &filters}) {
@@ -139,6 +147,24 @@ void convolve(Queue& queue, Tensor x, Tensor filters, const Window& window, cons
                  recipe.workspace_bytes, &zero, recipe.y.get(), result.data());
            });
   queue.note_launch();
+}
+
+}  // namespace
+
+void run_convolution(const Invocation& call, Queue& queue, FaultWatch& /*faults*/) {
+  Window window{.groups = static_cast<int64_t>(call.attribute("groups"))};
+  for (size_t first = 0; first < call.arguments().sizes.size(); first += 4) {
+    window.shape.push_back(call.size(first));
+    window.strides.push_back(call.size(first + 1));
+    window.dilations.push_back(call.size(first + 2));
+    window.pads.push_back(call.size(first + 3));
+  }
+  const Device device = queue.gpu().device;
+  const Tensor columns = call.tensor(call.operand(1), device);
+  convolve(queue, call.tensor(call.operand(0), device),
+           columns.view({columns.shape()[1], columns.shape()[0]},
+                        {columns.strides()[1], columns.strides()[0]}),
+           window, call.tensor(call.result(), device));
 }
 
 }  // namespace supple::cuda

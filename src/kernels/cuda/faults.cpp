@@ -1,7 +1,5 @@
 #include "kernels/cuda/faults.h"
 
-#include "runtime/launch.h"
-
 namespace supple::cuda {
 
 struct FaultWatch::Mailbox {
@@ -51,11 +49,11 @@ void FaultWatch::watch(std::span<const KernelFailure> failures,
   driver().cuEventRecord(mailbox_->event, queue_.stream());
 }
 
-void FaultWatch::throw_if_failed(const Frame& frame) {
+void FaultWatch::throw_if_failed(std::span<const int64_t> values) {
   if (!mailbox_) return;
   driver().cuEventSynchronize(mailbox_->event);
   const Fault fault = *mailbox_->fault;
-  if (fault.site != 0) throw_failure(*mailbox_->sites.at(fault.site - 1), fault.value, frame);
+  if (fault.site != 0) throw_failure(*mailbox_->sites.at(fault.site - 1), fault.value, values);
   mailbox_->sites.clear();
 }
 

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "base/function_ref.h"
+#include "kernels/arguments.h"
 #include "kernels/cuda/queue.h"
-#include "runtime/steps.h"
 
 namespace supple::cuda {
 
@@ -20,7 +20,7 @@ class FaultWatch {
   void watch(std::span<const KernelFailure> failures,
              FunctionRef<void(void* fault, int64_t site)> launch);
   /// Waits for the last kernel that was watched, and not for those after it.
-  void throw_if_failed(const Frame& frame);
+  void throw_if_failed(std::span<const int64_t> values);
 
  private:
   struct Mailbox;

@@ -1,10 +1,10 @@
-// cuBLASLt's matrices are column-major, so it is asked for the transposed product: its A is our
-// right operand, and its B our left.
-#include "kernels/cuda/matmul.h"
-
+// BlasMatrix products, through cuBLASLt. Its matrices are column-major, so it is asked for the
+// transposed product: its A is our right operand, and its B our left.
 #include <algorithm>
 
+#include "kernels/cuda/queue.h"
 #include "kernels/cuda/recipes.h"
+#include "kernels/table.h"
 
 namespace supple::cuda {
 namespace {
@@ -15,7 +15,7 @@ constexpr int64_t max_batch = 32768;
 constexpr std::uintptr_t most_alignment = 256;
 
 /// Column-major matrices, as they are in memory.
-struct Matrix {
+struct BlasMatrix {
   int64_t rows = 0;
   int64_t columns = 0;
   int64_t leading = 0;
@@ -23,13 +23,13 @@ struct Matrix {
   std::int32_t operation = CUBLAS_OP_N;
   std::uint32_t alignment = 0;
 
-  auto operator<=>(const Matrix&) const = default;
+  auto operator<=>(const BlasMatrix&) const = default;
 };
 
 struct MatmulProblem {
-  Matrix a;
-  Matrix b;
-  Matrix d;
+  BlasMatrix a;
+  BlasMatrix b;
+  BlasMatrix d;
   std::int32_t batch = 1;
   DType dtype = DType::f32;
   DType result_dtype = DType::f32;
@@ -70,7 +70,7 @@ std::uint32_t alignment_of(const void* address) {
 }
 
 /// The tensor's matrices transposed, if cuBLASLt can read them where they are.
-std::optional<Matrix> as_matrix(const Tensor& tensor) {
+std::optional<BlasMatrix> as_matrix(const Tensor& tensor) {
   const size_t batch_rank = tensor.rank() - 2;
   std::optional<int64_t> batch_stride;
   int64_t inside = 1;
@@ -86,14 +86,14 @@ std::optional<Matrix> as_matrix(const Tensor& tensor) {
     const int64_t columns = tensor.shape()[far];
     const int64_t leading = columns == 1 ? rows : tensor.strides()[far];
     if ((rows == 1 || tensor.strides()[near] == 1) && leading >= rows)
-      return Matrix{
+      return BlasMatrix{
           rows, columns, leading, batch_stride.value_or(0), operation, alignment_of(tensor.data())};
   }
   return std::nullopt;
 }
 
-Matrix readable(Queue& queue, Tensor& operand) {
-  if (const std::optional<Matrix> matrix = as_matrix(operand)) return *matrix;
+BlasMatrix readable(Queue& queue, Tensor& operand) {
+  if (const std::optional<BlasMatrix> matrix = as_matrix(operand)) return *matrix;
   operand = queue.clone(operand);
   return as_matrix(operand).value();
 }
@@ -104,7 +104,7 @@ void set(const Function<Handle, int, const void*, size_t>& setter, const Owned& 
   setter(object.get(), attribute, static_cast<const void*>(&value), sizeof(Value));
 }
 
-Owned layout_of(const Matrix& matrix, DType dtype, std::int32_t batch) {
+Owned layout_of(const BlasMatrix& matrix, DType dtype, std::int32_t batch) {
   const Blas& api = blas();
   Owned layout = make_owned(api.cublasLtMatrixLayoutCreate, api.cublasLtMatrixLayoutDestroy,
                             data_type(dtype), matrix.rows, matrix.columns, matrix.leading);
@@ -183,10 +183,14 @@ void launch(Queue& queue, const MatmulProblem& problem, const void* a, const voi
 
 }  // namespace
 
-void multiply(Queue& queue, Tensor lhs, Tensor rhs, const Tensor* bias, Activation activation,
-              const Tensor& result) {
+void run_matmul(const Invocation& call, Queue& queue, FaultWatch& /*faults*/) {
+  const Device device = queue.gpu().device;
+  Tensor lhs = call.tensor(call.operand(0), device);
+  Tensor rhs = call.tensor(call.operand(1), device);
+  const Tensor result = call.tensor(call.result(), device);
+  const Operand* bias = call.find(2);
   if (lhs.element_count() == 0 && bias == nullptr) return queue.fill_with_zeros(result);
-  Tensor addend = bias != nullptr ? *bias : Tensor();
+  Tensor addend = bias != nullptr ? call.tensor(*bias, device) : Tensor();
   if (bias != nullptr && !(addend.is_dense() && is_aligned(addend.data(), 16)))
     addend = queue.clone(addend);
   MatmulProblem problem{readable(queue, rhs),
@@ -198,14 +202,13 @@ void multiply(Queue& queue, Tensor lhs, Tensor rhs, const Tensor* bias, Activati
                         0,
                         alignment_of(addend.data())};
   if (bias != nullptr) problem.epilogue |= CUBLASLT_EPILOGUE_BIAS;
-  if (activation == Activation::relu) problem.epilogue |= CUBLASLT_EPILOGUE_RELU;
-  if (activation == Activation::gelu) problem.epilogue |= CUBLASLT_EPILOGUE_GELU;
+  if (call.attribute("gelu") != 0) problem.epilogue |= CUBLASLT_EPILOGUE_GELU;
   if (problem.epilogue == 0) problem.epilogue = CUBLASLT_EPILOGUE_DEFAULT;
 
   const int64_t batch = result.element_count() / (problem.d.rows * problem.d.columns);
   for (int64_t first = 0; first < batch; first += max_batch) {
     problem.batch = static_cast<std::int32_t>(std::min(max_batch, batch - first));
-    const auto start = [&](const Tensor& tensor, const Matrix& matrix) {
+    const auto start = [&](const Tensor& tensor, const BlasMatrix& matrix) {
       return tensor.data() + first * matrix.batch_stride * size_of(tensor.dtype());
     };
     at_place([&] { return strformat("matmul of {} and {}", lhs, rhs); },

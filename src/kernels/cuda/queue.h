@@ -4,8 +4,8 @@
 #include <span>
 
 #include "kernels/cuda/arguments.h"
-#include "kernels/cuda/memory.h"
 #include "kernels/cuda/grid.h"
+#include "kernels/cuda/memory.h"
 
 namespace supple::cuda {
 
@@ -17,8 +17,8 @@ struct LaunchShape {
 
 /// For a thread each.
 LaunchShape launch_shape(int64_t threads);
-/// `rows` and `columns` are as `KernelWork` has them. It depends on them alone, and so does the
-/// order of a reduction's terms.
+/// `rows` and `columns` are as `KernelWork` in `runtime/plan.h` has them. It depends on them alone,
+/// and so does the order of a reduction's terms.
 LaunchShape launch_shape(const Grid& grid, int64_t rows, int64_t columns);
 
 class Queue {

@@ -1,121 +1,132 @@
-#include "kernels/gemm/matmul.h"
-
+// Matrix products on a CPU. Both operands have the result's leading axes.
 #include <algorithm>
 
-#include "base/thread_pool.h"
+#include "kernels/gemm/driver.h"
+#include "kernels/table.h"
 
 namespace supple {
 namespace {
 
 /// The columns in one task: whole panels, and enough for an epilogue's rows to be worth a loop.
 constexpr int64_t block_columns = 64;
+constexpr int64_t max_block_rows = 16 * tile_rows;
 
-/// How many blocks to cut the rows into. A block of the left operand stays in the level-2 cache
-/// while the panels stream past it.
-int64_t count_row_blocks(const Matmul& job, int64_t other_tasks, int threads) {
-  const int64_t fitting = level2_cache_bytes() / 3 / (std::max<int64_t>(job.depth, 1) * 4);
-  int64_t blocks = divide_up(job.rows, std::clamp<int64_t>(fitting, 4 * tile_rows, 16 * tile_rows));
-  // Whole blocks for each thread keep a row on one core from step to step.
-  if (blocks >= threads) blocks = round_up(blocks, threads);
-  blocks = std::max(blocks, divide_up(threads, other_tasks));
-  return std::min(blocks, divide_up(job.rows, tile_rows));
-}
-
-class Multiplier {
+class Matmul {
  public:
-  Multiplier(const Matmul& job, const Microkernels& microkernels)
-      : job_(job), kernels_(microkernels) {}
+  Matmul(const Invocation& call, const Cpu& cpu)
+      : call_(call),
+        cpu_(cpu),
+        lhs_(call.operand(0)),
+        rhs_(call.operand(1)),
+        rows_(call.extent(lhs_, -2)),
+        depth_(call.extent(lhs_, -1)),
+        columns_(call.extent(rhs_, -1)),
+        sums_stride_(call.arguments().is_transient ? call.stride(call.result(), -2) : columns_) {}
 
-  /// Computes one block of one matrix of the batch.
-  void run(int64_t matrix, const KernelRange& block, float* scratch) const {
-    const int64_t width = kernels_.panel_width;
-    const MatrixView<float> lhs = job_.lhs.at(job_.batch, matrix);
-    const MatrixView<float> rhs = job_.rhs.at(job_.batch, matrix);
-    for (int64_t column = block.column_begin; column < block.column_end; column += width) {
-      PanelProduct product{
-          .b_stride = width,
-          .c = job_.result + (matrix * job_.rows + block.row_begin) * job_.columns + column,
-          .c_stride = job_.columns,
-          .rows = block.row_end - block.row_begin,
-          .columns = std::min(width, block.column_end - column)};
-      int64_t done = 0;
-      do {
-        product.a = from_corner(lhs, block.row_begin, done);
-        product.depth = std::min(depth_block, job_.depth - done);
-        product.accumulate = done > 0;
-        if (job_.rhs_is_packed) {
-          product.b = rhs.data + column * job_.depth + done * width;
-          // Weights that stay in the cache from call to call need no fetching.
-          const bool is_large = job_.depth * job_.columns * 16 > level2_cache_bytes();
-          product.next_b = is_large ? product.b + product.depth * width : nullptr;
-        } else {
-          kernels_.pack(from_corner(rhs, done, column), product.depth, product.columns, scratch,
-                        width);
-          product.b = scratch;
-        }
-        kernels_.multiply(product);
-        done += product.depth;
-      } while (done < job_.depth);
+  /// Scratch memory holds the driver's, and then a block of a transient result.
+  [[nodiscard]] int64_t scratch_bytes() const {
+    if (call_.arguments().is_transient)
+      return gemm::scratch_bytes(cpu_) + max_block_rows * sums_stride_ * 4;
+    return lhs_.dtype == DType::f32 && rhs_.format == &f32_weights ? 0 : gemm::scratch_bytes(cpu_);
+  }
+
+  void run(const Workers& workers) const {
+    const int64_t matrices = call_.matrix_count(lhs_);
+    const int threads = gemm::threads_for_products(matrices, rows_, columns_, depth_, workers);
+    const int64_t width = task_columns(threads);
+    const gemm::Cut columns{columns_, divide_up(columns_, width), width};
+    const gemm::Cut rows{rows_, count_row_blocks(matrices * columns.parts, threads), tile_rows};
+    gemm::for_each_block(matrices, rows, columns, threads,
+                         [&](int64_t matrix, ResultBlock block, int thread) {
+                           block.row_begin += matrix * rows_;
+                           block.row_end += matrix * rows_;
+                           compute(block, thread, workers.scratch_of(thread));
+                         });
+  }
+
+  void run_rows(int64_t begin, int64_t end, int thread, std::byte* scratch) const {
+    const bool is_transient = call_.arguments().is_transient;
+    const int64_t height = is_transient || lhs_.dtype != DType::f32 ? max_block_rows : end - begin;
+    const int64_t width = is_transient ? block_columns : columns_;
+    for (int64_t row = begin; row < end; row += height) {
+      for (int64_t column = 0; column < columns_; column += width) {
+        compute({row, std::min(row + height, end), column, std::min(column + width, columns_)},
+                thread, scratch);
+      }
     }
   }
 
  private:
-  const Matmul& job_;
-  const Microkernels& kernels_;
+  /// A left operand that has to be widened is widened once for each task, so those are wider.
+  [[nodiscard]] int64_t task_columns(int threads) const {
+    const WeightFormat* format = rhs_.format != nullptr ? rhs_.format : format_holding(rhs_.dtype);
+    if (lhs_.dtype == DType::f32 || gemm::direct_kernel(lhs_.dtype, *format, cpu_) != nullptr)
+      return block_columns;
+    const int64_t tasks = divide_up(rows_, max_block_rows) * divide_up(columns_, block_columns);
+    const int64_t widest = std::clamp<int64_t>(sums_stride_ / block_columns, 1, 4);
+    return block_columns * std::clamp<int64_t>(tasks / threads / 3, 1, widest);
+  }
+
+  /// A block of the left operand stays in the level-2 cache while the panels stream past it.
+  [[nodiscard]] int64_t count_row_blocks(int64_t other_tasks, int threads) const {
+    const int64_t row_bytes = std::max<int64_t>(depth_, 1) * size_of(lhs_.dtype);
+    const int64_t fitting = level2_cache_bytes() / 3 / row_bytes;
+    int64_t blocks = divide_up(rows_, std::clamp(fitting, 4 * tile_rows, max_block_rows));
+    // Whole blocks for each thread keep a row on one core from step to step.
+    if (blocks >= threads) blocks = round_up(blocks, threads);
+    blocks = std::max(blocks, divide_up(threads, other_tasks));
+    return std::min(blocks, divide_up(rows_, tile_rows));
+  }
+
+  void compute(const ResultBlock& block, int thread, std::byte* scratch) const {
+    float* const origin = gemm::origin_for(call_, block, scratch + gemm::scratch_bytes(cpu_));
+    const bool is_streamed = depth_ * columns_ * size_of(rhs_.dtype) * 4 > level2_cache_bytes();
+    int64_t matrix = block.row_begin < rows_ ? 0 : block.row_begin / rows_;
+    for (int64_t row = block.row_begin; row < block.row_end; ++matrix) {
+      const int64_t end = std::min(block.row_end, (matrix + 1) * rows_);
+      gemm::multiply({.lhs = call_.matrix(&lhs_, matrix).from(row - matrix * rows_, 0),
+                      .rhs = {call_.matrix(&rhs_, matrix), rhs_.format, depth_, 0, is_streamed},
+                      .rows = end - row,
+                      .depth = depth_,
+                      .column_begin = block.column_begin,
+                      .column_end = block.column_end,
+                      .sums = origin + row * sums_stride_,
+                      .sums_stride = sums_stride_},
+                     cpu_, scratch);
+      row = end;
+    }
+    call_.finish(block, thread, origin);
+  }
+
+  const Invocation& call_;
+  const Cpu& cpu_;
+  const Operand& lhs_;
+  const Operand& rhs_;
+  int64_t rows_;
+  int64_t depth_;
+  int64_t columns_;
+  int64_t sums_stride_;
 };
 
 }  // namespace
 
-int64_t matmul_scratch_bytes(Isa isa) {
-  return depth_block * panel_width_of(isa) * size_of(DType::f32);
-}
-
-int threads_for_products(int64_t matrices, int64_t rows, int64_t columns, int64_t depth,
-                         const Workers& workers) {
-  // Even one row waits on memory for as long as a whole tile computes, and storing a sum counts as
-  // eight of its terms.
-  const auto outputs = static_cast<double>(matrices * std::max(rows, tile_rows) * columns);
-  return threads_for(
-      outputs * static_cast<double>(depth + 8) / static_cast<double>(workers.microkernels.lanes),
-      workers.threads);
-}
-
-void run_matmul(const Matmul& job, const Workers& workers, FunctionRef<void(KernelRange)> finish) {
-  const int64_t matrices = product_of(job.batch);
-  const int threads = threads_for_products(matrices, job.rows, job.columns, job.depth, workers);
-  const int64_t column_blocks = divide_up(job.columns, block_columns);
-  const int64_t row_blocks = count_row_blocks(job, matrices * column_blocks, threads);
-  const int64_t tiles = divide_up(job.rows, tile_rows);
-  const auto first_row = [&](int64_t block) {
-    return std::min(tiles * block / row_blocks * tile_rows, job.rows);
-  };
-  const Multiplier multiplier(job, workers.microkernels);
-  parallel_for(matrices * row_blocks * column_blocks, threads, [&](int64_t task, int thread) {
-    const int64_t matrix = task / column_blocks / row_blocks;
-    const int64_t row_block = task / column_blocks % row_blocks;
-    const int64_t column = task % column_blocks * block_columns;
-    KernelRange block{first_row(row_block), first_row(row_block + 1), column,
-                      std::min(column + block_columns, job.columns)};
-    multiplier.run(matrix, block, reinterpret_cast<float*>(workers.scratch_of(thread)));
-    block.scratch = workers.scratch_of(thread);
-    block.row_begin += matrix * job.rows;
-    block.row_end += matrix * job.rows;
-    finish(block);
-  });
-}
-
-void run_matmul_rows(const Matmul& job, const Workers& workers, int thread, int64_t begin,
-                     int64_t end, FunctionRef<void(KernelRange)> finish) {
-  const Multiplier multiplier(job, workers.microkernels);
-  std::byte* scratch = workers.scratch_of(thread);
-  for (int64_t matrix = begin < job.rows ? 0 : begin / job.rows; matrix * job.rows < end;
-       ++matrix) {
-    const int64_t first = matrix * job.rows;
-    multiplier.run(
-        matrix, {std::max(begin, first) - first, std::min(end - first, job.rows), 0, job.columns},
-        reinterpret_cast<float*>(scratch));
-  }
-  finish({begin, end, 0, job.columns, scratch});
-}
+extern const CpuKernel matmul_on_cpu = {
+    .run = [](const Invocation& call,
+              const Workers& workers) { Matmul(call, workers).run(workers); },
+    .scratch_bytes = [](const Invocation& call,
+                        const Cpu& cpu) { return Matmul(call, cpu).scratch_bytes(); },
+    .run_rows =
+        [](const Invocation& call, const Workers& workers, int thread, int64_t begin, int64_t end) {
+          Matmul(call, workers).run_rows(begin, end, thread, workers.scratch_of(thread));
+        },
+    .work =
+        [](const Invocation& call, const Cpu& cpu) {
+          // Each element of the left operand meets each column, and two products run at once.
+          const Operand& lhs = call.operand(0);
+          return static_cast<double>(call.matrix_count(lhs) * call.extent(lhs, -2) *
+                                     call.extent(lhs, -1)) *
+                 static_cast<double>(call.extent(call.result(), -1)) /
+                 static_cast<double>(2 * cpu.kernels.lanes);
+        }};
 
 }  // namespace supple

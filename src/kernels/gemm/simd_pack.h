@@ -1,4 +1,4 @@
-// Copying a matrix of any strides into a panel.
+// Copying a matrix of any strides into a panel, and widening 16-bit floats.
 #pragma once
 
 #include "kernels/microkernels.h"
@@ -40,7 +40,12 @@ HWY_INLINE void pack_transposed(const float* from, int64_t step, int64_t rows, i
   }
 }
 
-inline void pack(MatrixView<float> from, int64_t rows, int64_t columns, float* to, int64_t stride) {
+/// It only moves bits, so any words of 32 bits may stand in for the floats.
+inline void pack_floats(MatrixView<void> matrix, int64_t rows, int64_t columns, void* panel,
+                        int64_t stride) {
+  const MatrixView<float> from{static_cast<const float*>(matrix.data), matrix.row_stride,
+                               matrix.column_stride};
+  float* const to = static_cast<float*>(panel);
   const int64_t step = from.column_stride;
   const bool can_gather = step > -(1 << 24) && step < (1 << 24);  // Offsets have 32 bits.
   for (int64_t column = 0; column < columns; column += lanes) {
@@ -72,6 +77,24 @@ inline void pack(MatrixView<float> from, int64_t rows, int64_t columns, float* t
       }
     }
   }
+}
+
+template <DType Type>
+void widen_line(const Stored<Type>* from, int64_t step, int64_t count, float* to) {
+  for (int64_t done = 0; done < count; done += lanes) {
+    if (step == 1) {
+      hn::StoreU(widen_up_to<Type>(from + done, count - done), floats, to + done);
+      continue;
+    }
+    Stored<Type> spaced[lanes] = {};
+    for (int64_t i = 0; i < least(lanes, count - done); ++i) spaced[i] = from[(done + i) * step];
+    hn::StoreU(widen_up_to<Type>(spaced), floats, to + done);
+  }
+}
+
+inline void widen(const void* from, DType dtype, int64_t step, int64_t count, float* to) {
+  const auto* halves = static_cast<const std::uint16_t*>(from);
+  (dtype == DType::f16 ? widen_line<DType::f16> : widen_line<DType::bf16>)(halves, step, count, to);
 }
 
 }  // namespace supple::HWY_NAMESPACE

@@ -1,11 +1,12 @@
 // Compiled once for each instruction set, with `SUPPLE_ISA` naming it and `SUPPLE_MICROKERNELS` its
 // table.
 #include "kernels/attention/simd_masks.h"
-#include "kernels/gemm/simd_multiply.h"
-#include "kernels/gemm/simd_pack.h"
 #include "kernels/attention/simd_softmax.h"
 #include "kernels/conv/simd_windows.h"
 #include "kernels/conv/simd_winograd.h"
+#include "kernels/gemm/formats/bf16.h"
+#include "kernels/gemm/formats/f16.h"
+#include "kernels/gemm/formats/f32.h"
 
 namespace supple {
 
@@ -15,9 +16,19 @@ static_assert(HWY_TARGET == SUPPLE_HIGHWAY_TARGET, "the compiler flags do not se
 static_assert(simd::lanes == lanes_of(Isa::SUPPLE_ISA));
 
 extern const Microkernels SUPPLE_MICROKERNELS = {
-    simd::lanes,           simd::panel_width,     simd::multiply<>,     simd::pack,
-    simd::softmax,         simd::scale_rows,      simd::score_keys,     simd::open_keys,
-    simd::is_moderate,     simd::gather_rows,     simd::gather_columns, simd::depthwise,
-    simd::transform_input, simd::transform_output};
+    simd::lanes,
+    simd::panel_width,
+    {simd::f32_kernels, simd::f16_kernels, simd::bf16_kernels},
+    simd::widen,
+    simd::softmax,
+    simd::scale_rows,
+    simd::score_keys,
+    simd::open_keys,
+    simd::is_moderate,
+    simd::gather_rows,
+    simd::gather_columns,
+    simd::depthwise,
+    simd::transform_input,
+    simd::transform_output};
 
 }  // namespace supple

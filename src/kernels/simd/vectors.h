@@ -4,6 +4,7 @@
 #include <hwy/highway.h>
 
 #include <cstdint>
+#include <type_traits>
 
 #include "kernels/microkernels.h"
 
@@ -81,6 +82,35 @@ HWY_INLINE void store_up_to(Vector value, float* to, int64_t count) {
 #else
     for (int lane = 0; lane < count; ++lane) to[lane] = value.raw[lane];
 #endif
+  }
+}
+
+/// How a float of this dtype lies in memory.
+template <DType Type>
+using Stored = std::conditional_t<Type == DType::f32, float, std::uint16_t>;
+
+/// Calls `visit` with the dtype, which is f32, f16 or bf16, as a `std::integral_constant`.
+template <class Visit>
+HWY_INLINE auto with_float_type(DType dtype, Visit visit) {
+  if (dtype == DType::f32) return visit(std::integral_constant<DType, DType::f32>());
+  if (dtype == DType::f16) return visit(std::integral_constant<DType, DType::f16>());
+  return visit(std::integral_constant<DType, DType::bf16>());
+}
+
+/// `load_up_to` for any of those dtypes.
+template <DType Type>
+HWY_INLINE Vector widen_up_to(const Stored<Type>* from, int64_t count = lanes) {
+  if constexpr (Type == DType::f32) {
+    return load_up_to(from, count);
+  } else {
+    using Half = std::conditional_t<Type == DType::f16, hwy::float16_t, hwy::bfloat16_t>;
+    const hn::Rebind<Half, hn::ScalableTag<float>> halves;
+    const hn::Rebind<std::uint16_t, hn::ScalableTag<float>> bits;
+    if (HWY_LIKELY(count >= lanes))
+      return hn::PromoteTo(floats, hn::BitCast(halves, hn::LoadU(bits, from)));
+    std::uint16_t some[lanes] = {};
+    __builtin_memcpy(some, from, count * sizeof(*from));
+    return hn::PromoteTo(floats, hn::BitCast(halves, hn::LoadU(bits, some)));
   }
 }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ir/rewrite.h"
+#include "ops/library.h"
 #include "ops/math.h"
 
 namespace supple {
@@ -24,16 +25,13 @@ Value sees_something(Value bias, Value keep, double fill) {
 Value expanded(Value value) {
   if (value.op() != Op::attention) return {};
   const Attributes& at = value.attributes();
-  const Value bias = value.operand(3);
-  const Value keep = value.operand(4);
-  Value scores = matmul(widen(value.operand(0)), transpose(widen(value.operand(1))));
-  if (at.scale != 1) scores = scores * at.scale;
-  if (bias) scores = scores + bias;
-  if (keep) scores = where(keep, scores, at.fill);
+  const AttentionMasks masks(value.node().operands, at);
+  const Value scores =
+      masks.scores(matmul(widen(value.operand(0)), transpose(widen(value.operand(1)))), at);
   Value weights = apply(Op::softmax, {scores}, {.axis = -1});
   if (at.zero_nan) weights = where(is_nan(weights), 0, weights);
   if (at.zero_masked && !at.zero_nan) {
-    if (const Value is_seen = sees_something(bias, keep, at.fill))
+    if (const Value is_seen = sees_something(masks.bias, masks.keep, at.fill))
       weights = where(is_seen, weights, 0);
   }
   return cast(matmul(weights, widen(value.operand(2))), value.dtype());

@@ -47,7 +47,8 @@ bool suits_cudnn(const Node& node) {
            size.constant() <= max_head_size;
   };
   const Attributes& at = node.attributes;
-  return is_half(node.types[0].dtype) && node.types[0].rank() == 4 && !at.zero_nan &&
+  return is_half(node.types[0].dtype) && node.types[0].rank() == 4 && !at.zero_nan && at.cap == 0 &&
+         !at.adds_fill && !node.operands[5] && !node.operands[6] &&
          (!node.operands[4] || at.fill == -HUGE_VAL) &&
          is_head_size(node.operands[0].shape().back()) && is_head_size(node.types[0].shape.back());
 }

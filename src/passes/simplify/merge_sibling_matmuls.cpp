@@ -1,6 +1,7 @@
 #include "passes/simplify/merge_sibling_matmuls.h"
 
 #include <algorithm>
+#include <map>
 #include <unordered_map>
 
 #include "ir/rewrite.h"
@@ -13,13 +14,22 @@ struct Sibling {
   Value product;
   Value sum;  ///< The product plus `bias`, if that is the product's only use.
   Value bias;
+  Value rounded;  ///< The sum, or else the product, cast to 16 bits, if that is its only use.
 };
 
 using Siblings = std::vector<Sibling>;
 
 bool is_weight_product(Value value) {
-  return value.op() == Op::matmul && value.operand(1).op() == Op::constant &&
+  return value.op() == Op::matmul && stored_weight(value.operand(1)) != nullptr &&
          value.operand(1).rank() == 2;
+}
+
+/// The left operand, and the dtype that the weights are stored in.
+using Key = std::tuple<size_t, size_t, DType>;
+
+Key key_of(Value product) {
+  const Value lhs = product.operand(0);
+  return {lhs.node().position, lhs.result(), stored_weight(product.operand(1))->dtype()};
 }
 
 bool is_bias_of(Value bias, Value product) {
@@ -28,19 +38,27 @@ bool is_bias_of(Value bias, Value product) {
 }
 
 /// The products of each left operand, in order.
-std::unordered_map<Value, Siblings> find_siblings(const Graph& graph) {
+std::map<Key, Siblings> find_siblings(const Graph& graph) {
   const std::vector<int> uses = count_uses(graph);
-  std::unordered_map<Value, Siblings> by_operand;
+  std::map<Key, Siblings> by_operand;
   for (const Node& node : graph.nodes()) {
-    if (is_weight_product(node)) by_operand[node.operands[0]].push_back({node});
+    if (is_weight_product(node)) by_operand[key_of(node)].push_back({node});
     for (size_t side = 0; side < 2 && node.op == Op::add; ++side) {
       const Value product = node.operands[side];
       const Value bias = node.operands[1 - side];
       if (is_weight_product(product) && uses[product.node().position] == 1 &&
           is_bias_of(bias, product)) {
-        *std::ranges::find(by_operand[product.operand(0)], product, &Sibling::product) = {
-            product, node, bias};
+        *std::ranges::find(by_operand[key_of(product)], product, &Sibling::product) = {product,
+                                                                                       node, bias};
       }
+    }
+  }
+  const std::vector<const Node*> readers = only_readers(graph);
+  for (auto& [key, siblings] : by_operand) {
+    for (Sibling& sibling : siblings) {
+      const Node* reader = readers[(sibling.sum ? sibling.sum : sibling.product).node().position];
+      if (reader != nullptr && reader->op == Op::cast && is_half(reader->types[0].dtype))
+        sibling.rounded = *reader;
     }
   }
   return by_operand;
@@ -52,16 +70,24 @@ void merge(const Siblings& siblings, Value lhs, std::unordered_map<Value, Value>
   const auto joined = [&](auto part) {
     Values pieces;
     for (const Sibling& sibling : siblings) {
-      pieces.push_back(lhs.graph().add(Op::constant, {}, part(sibling).attributes()));
+      const Value given = part(sibling);
+      const Value stored = is_widening(given) ? given.operand(0) : given;
+      pieces.push_back(
+          ops::cast(lhs.graph().add(Op::constant, {}, stored.attributes()), given.dtype()));
     }
     return ops::apply(Op::cat, std::move(pieces), {.axis = -1});
   };
   Value whole = ops::matmul(lhs, joined([](const Sibling& s) { return s.product.operand(1); }));
   if (biased) whole = whole + joined([](const Sibling& s) { return s.bias; });
+  const bool rounds = std::ranges::all_of(siblings, [&](const Sibling& s) {
+    return s.rounded && bool(s.sum) == biased && s.rounded.dtype() == siblings[0].rounded.dtype();
+  });
+  if (rounds) whole = ops::cast(whole, siblings[0].rounded.dtype());
   Expr start = 0;
   for (const Sibling& sibling : siblings) {
     const Expr width = sibling.product.shape().back();
-    slices[biased ? sibling.sum : sibling.product] = ops::slice(whole, -1, start, width);
+    const Value last = biased ? sibling.sum : sibling.product;
+    slices[rounds ? sibling.rounded : last] = ops::slice(whole, -1, start, width);
     start = start + width;
   }
 }
@@ -69,14 +95,14 @@ void merge(const Siblings& siblings, Value lhs, std::unordered_map<Value, Value>
 }  // namespace
 
 Graph merge_sibling_matmuls(const Graph& graph) {
-  const std::unordered_map<Value, Siblings> by_operand = find_siblings(graph);
+  const std::map<Key, Siblings> by_operand = find_siblings(graph);
   std::unordered_map<Value, Value> slices;
   GraphCopier copier(graph);
   for (const Node& node : graph.nodes()) {
     if (node.op == Op::input) continue;
     copier.copy(node, merge_sibling_matmuls);
     if (is_weight_product(node)) {
-      const Siblings& siblings = by_operand.at(node.operands[0]);
+      const Siblings& siblings = by_operand.at(key_of(node));
       if (siblings.size() > 1 && siblings[0].product == node) {
         merge(siblings, copier[node.operands[0]], slices);
       }

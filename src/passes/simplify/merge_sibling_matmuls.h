@@ -8,7 +8,8 @@ namespace supple {
 ///
 ///   x @ A + a, x @ B + b  =>  y = x @ cat(A, B) + cat(a, b); slice(y), slice(y)
 ///
-/// Biases are joined only when every product has one. `fold-constants` computes the joins.
+/// Biases are joined only when every product has one, and so are roundings to 16 bits.
+/// `fold-constants` computes the joins.
 [[nodiscard]] Graph merge_sibling_matmuls(const Graph& graph);
 
 }  // namespace supple

@@ -1,5 +1,7 @@
 #include "passes/simplify/recognize_attention.h"
 
+#include <cmath>
+
 #include "ir/rewrite.h"
 #include "ops/build.h"
 #include "passes/pattern.h"
@@ -13,6 +15,7 @@ struct Scores {
   Value bias;
   Value keep;
   double fill = 0;
+  double cap = 0;
 };
 
 bool is_f32(Value value) { return value.dtype() == DType::f32 && !value.type().is_scalar(); }
@@ -21,6 +24,12 @@ bool is_f32(Value value) { return value.dtype() == DType::f32 && !value.type().i
 std::optional<Scores> biased_scores(Value value, int biases = 3) {
   const Scaled plain = peel_scales(value);
   if (plain.value.op() == Op::matmul && is_f32(plain.value)) return Scores{plain};
+  if (plain.value.op() == Op::tanh && std::isnormal(static_cast<float>(plain.scale)) &&
+      plain.scale > 0) {
+    const Scaled inner = peel_scales(plain.value.operand(0));
+    if (inner.value.op() == Op::matmul && is_f32(inner.value))
+      return Scores{.product = {inner.value, inner.scale * plain.scale}, .cap = plain.scale};
+  }
   if (value.op() != Op::add || biases == 0) return std::nullopt;
   for (size_t side = 0; side < 2; ++side) {
     const Value bias = value.operand(1 - side);
@@ -76,6 +85,7 @@ Value attention(Value value) {
       {ops::broadcast(q.value, q_shape), ops::transpose(ops::broadcast(k.value, k_shape)),
        value.operand(1), scores->bias, scores->keep},
       {.scale = scores->product.scale * q.scale * k.scale,
+       .cap = scores->cap,
        .fill = scores->fill,
        .zero_nan = zero_nan});
   if (!is_seen) return attended;

@@ -1,54 +1,33 @@
 #include "passes/weights/transform_filters.h"
 
-#include <array>
-
-#include "base/memory.h"
 #include "base/winograd.h"
 #include "ir/rewrite.h"
+#include "kernels/conv/windows.h"
 #include "ops/build.h"
+#include "passes/weights/weight_store.h"
 
 namespace supple {
 namespace {
 
-constexpr int64_t min_channels = 16;
 /// The channels times the filters, up to which tiles are large.
 constexpr int64_t max_large_tile_pairs = 3 << 14;
 
-/// For each point, what each of three taps is multiplied by: the powers of the point, over the
-/// product of its distances to the other finite points.
-std::vector<std::array<double, 3>> tap_factors(const std::vector<double>& points) {
-  std::vector<std::array<double, 3>> factors;
-  for (const double point : points) {
-    double distances = 1;
-    for (const double other : points) distances *= other == point ? 1 : point - other;
-    factors.push_back({1 / distances, point / distances, point * point / distances});
-  }
-  factors.push_back({0, 0, 1});
-  return factors;
-}
-
-Tensor transform(const Tensor& panels, bool has_large_tiles) {
-  using winograd::far;
-  using winograd::near;
-  const auto factors = tap_factors(has_large_tiles ? std::vector<double>{0, near, -near, far, -far}
-                                                   : std::vector<double>{0, 1, -1});
-  const int64_t side = std::ssize(factors);
-  const Dims shape = {panels.shape()[0], side * side, panels.shape()[1] / 9, panels.shape()[2]};
-  const int64_t plane = shape[2] * shape[3];
-  const std::shared_ptr<std::byte> memory = allocate_pages(shape[0] * shape[1] * plane * 4);
-  Tensor result = Tensor::borrow(DType::f32, shape, memory.get(), memory);
-  float* to = result.data<float>();
+template <int Side>
+void transform(const Tensor& panels, const Tensor& points) {
+  constexpr winograd::TapFactors<Side> factors;
+  const int64_t plane = points.shape()[2] * points.shape()[3];
+  float* to = points.data<float>();
   std::vector<double> halfway(3 * plane);
-  for (int64_t panel = 0; panel < shape[0]; ++panel) {
+  for (int64_t panel = 0; panel < points.shape()[0]; ++panel) {
     const float* taps = panels.data<float>() + panel * 9 * plane;
-    for (const auto& [left, centre, right] : factors) {
+    for (const auto& [left, centre, right] : factors.at) {
       for (int64_t row = 0; row < 3; ++row) {
         const float* line = taps + 3 * row * plane;
         for (int64_t i = 0; i < plane; ++i)
           halfway[row * plane + i] =
               left * line[i] + centre * line[plane + i] + right * line[2 * plane + i];
       }
-      for (const auto& [top, middle, bottom] : factors) {
+      for (const auto& [top, middle, bottom] : factors.at) {
         for (int64_t i = 0; i < plane; ++i) {
           *to++ = static_cast<float>(top * halfway[i] + middle * halfway[plane + i] +
                                      bottom * halfway[2 * plane + i]);
@@ -56,7 +35,6 @@ Tensor transform(const Tensor& panels, bool has_large_tiles) {
       }
     }
   }
-  return result;
 }
 
 Value with_transformed(Value value) {
@@ -68,11 +46,16 @@ Value with_transformed(Value value) {
   const Expr channels = value.operand(0).shape().back();
   const Expr count = filters.shape()[1];
   if (panels == nullptr || !channels.is_constant() || !count.is_constant() ||
-      std::min(channels.constant(), count.constant()) < min_channels ||
-      panels->shape()[0] != divide_up(count.constant(), panels->shape()[2]))
+      std::min(channels.constant(), count.constant()) < min_winograd_channels ||
+      panels->rank() != 3 || panels->shape()[0] != divide_up(count.constant(), panels->shape()[2]))
     return {};
-  const Tensor points =
-      transform(panels->dense(), channels.constant() * count.constant() <= max_large_tile_pairs);
+  const bool is_large = channels.constant() * count.constant() <= max_large_tile_pairs;
+  const Dims& shape = panels->shape();
+  const WeightRequest request{
+      panels->dense(), "winograd", {shape[0], is_large ? 36 : 16, channels.constant(), shape[2]}};
+  const Tensor points = obtain_weights({&request, 1}, [&](size_t /*position*/, const Tensor& room) {
+    (is_large ? transform<6> : transform<4>)(request.source, room);
+  })[0];
   Values operands = value.node().operands;
   operands[3] = ops::constant(value.graph(), points, value.type().device);
   return ops::apply(Op::convolve, std::move(operands), at);

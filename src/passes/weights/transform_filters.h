@@ -4,7 +4,7 @@
 
 namespace supple {
 
-/// Gives each 3x3 convolution of stride 1 a second copy of its packed filters, evaluated at
+/// Gives each 3x3 convolution of stride 1 a second copy of its packed f32 filters, evaluated at
 /// Winograd's points. Each call then picks the faster method for its sizes.
 ///
 ///   convolve(x, from_panels(w), b)  =>  convolve(x, from_panels(w), b, constant [panel, point,

@@ -4,8 +4,8 @@
 
 namespace supple {
 
-/// Gives f32 operands to each matmul of 16-bit floats that has a constant weight, so that the
-/// weight can be widened and packed once.
+/// Gives f32 operands to each matmul of 16-bit floats that has a constant weight, so that it
+/// has the one form in which weights are packed.
 ///
 ///   matmul(x, w)  =>  cast(matmul(cast(x, f32), cast(w, f32)), f16)
 [[nodiscard]] Graph widen_products(const Graph& graph);

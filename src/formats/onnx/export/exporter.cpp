@@ -9,13 +9,6 @@ namespace {
 /// Larger constants are converted by a node, so that the file holds them as they are.
 constexpr int64_t max_converted_elements = 1024;
 
-Tensor converted(const Tensor& tensor, DType dtype) {
-  Tensor result = Tensor::empty(dtype, tensor.shape());
-  for (int64_t i = 0; i < tensor.element_count(); ++i)
-    write_number(dtype, result.data() + i * size_of(dtype), element_at(tensor, i));
-  return result;
-}
-
 }  // namespace
 
 Exporter::Exporter(const Graph& graph, Draft& draft, int64_t opset, const Source& source,

@@ -59,7 +59,7 @@ class Exporter {
 /// The dtype in which ONNX Runtime's kernels can do arithmetic on `dtype`.
 constexpr DType carrier_of(DType dtype) {
   if (dtype == DType::bf16) return DType::f32;
-  return dtype < DType::i32 ? DType::i32 : dtype;
+  return !is_float(dtype) && size_of(dtype) < 4 ? DType::i32 : dtype;
 }
 
 // elementwise.cpp

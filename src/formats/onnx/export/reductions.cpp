@@ -64,7 +64,7 @@ Name emit_reduction(Exporter& out, const Node& node, bool keep_dims) {
     y = fold(node.op == Op::reduce_max ? "ReduceMax" : "ReduceMin", all);
     if (is_float(dtype) && out.is_strict())
       y = out.add("Sub", {y, fold("ReduceSum", only_nans(out, all, carrier))});
-    if (dtype < DType::i32 && !sym::provably_less(0, count)) {
+    if (!is_float(dtype) && size_of(dtype) < 4 && !sym::provably_less(0, count)) {
       const Name nothing = out.number(identity_of(combiner_of(node.op), dtype), carrier);
       y = out.add(node.op == Op::reduce_max ? "Max" : "Min", {y, nothing});
     }

@@ -1,0 +1,47 @@
+// What the microkernels of attention take.
+#pragma once
+
+#include "kernels/gemm/tiles.h"
+
+namespace supple {
+
+/// What attention does to scores beyond its masks, as the op's attributes of these names say.
+struct ScoreOptions {
+  float scale = 1;
+  float cap = 0;
+  float fill = 0;
+  bool adds_fill = false;
+  bool zero_masked = false;
+  bool zero_nan = false;
+};
+
+/// The masks of some rows of scores. Any of them may be absent.
+struct Masks {
+  MatrixView<float> biases[2];        ///< Added after scaling and capping.
+  MatrixView<std::uint8_t> keeps[2];  ///< Where either is 0, the score is `fill`.
+  ScoreOptions options;
+};
+
+/// A row's softmax so far: its highest score, and the sum of the weights relative to that.
+struct RunningSoftmax {
+  float highest;
+  float sum;
+};
+
+/// Turns the next scores of some rows into weights that are yet to be divided by their sums.
+struct SoftmaxRows {
+  float* scores = nullptr;
+  std::int64_t stride = 0;  ///< A multiple of the vector length.
+  std::int64_t rows = 0;
+  std::int64_t columns = 0;
+  Masks masks;
+  RunningSoftmax* running = nullptr;  ///< One for each row, as is the next.
+  float* corrections = nullptr;       ///< Set to what the earlier weights must be multiplied by.
+};
+
+struct KeyRange {
+  std::int64_t begin = 0;
+  std::int64_t end = 0;
+};
+
+}  // namespace supple

@@ -1,0 +1,96 @@
+// What the microkernels of a convolution take.
+#pragma once
+
+#include "kernels/gemm/tiles.h"
+
+namespace supple {
+
+/// With fewer channels than this, a convolution reads its input in whatever layout it has.
+inline constexpr std::int64_t min_vector_channels = 8;
+/// With fewer channels or filters than this, Winograd's transforms cost more than they save.
+inline constexpr std::int64_t min_winograd_channels = 16;
+
+/// How windows slide along one axis of an image.
+struct WindowAxis {
+  std::int64_t input = 1;
+  std::int64_t output = 1;
+  std::int64_t size = 1;
+  std::int64_t stride = 1;
+  std::int64_t dilation = 1;
+  std::int64_t before = 0;  ///< The zeros ahead of the input.
+  std::int64_t step = 0;    ///< In memory.
+};
+
+/// A convolution's input as a matrix. It has a row for each pixel of the result, and a column, or
+/// term, for each tap of the window and each channel. With fewer than three axes, the first are 1.
+struct Windows {
+  const void* x = nullptr;
+  /// With 16 bits, the channels are contiguous and even in number, and the filters not depthwise.
+  DType dtype = DType::f32;
+  std::int64_t image_step = 0;
+  std::int64_t channels = 0;
+  std::int64_t channel_step = 0;
+  WindowAxis axes[3];
+};
+
+/// Where to copy a block of that matrix. Up to a vector beyond each line is overwritten.
+struct Patches {
+  std::int64_t first_pixel = 0;
+  std::int64_t pixels = 0;
+  std::int64_t first_term = 0;
+  std::int64_t terms = 0;
+  void* to = nullptr;  ///< In the dtype of the windows.
+  std::int64_t stride = 0;
+};
+
+/// A place in a window: how far its input is from the window's own, and its weights.
+struct Tap {
+  std::int64_t offset;
+  const float* weights;
+};
+
+/// Some pixels of a convolution that has one filter for each channel.
+struct Depthwise {
+  const float* filters = nullptr;
+  std::int64_t tap_stride = 0;
+  Finish finish;
+  std::int64_t first_pixel = 0;
+  std::int64_t pixels = 0;
+  std::int64_t ring_rows = 0;  ///< If it is not 0, row `y` of the input is at `y % ring_rows`.
+  float* result = nullptr;     ///< Of the first pixel.
+  Tap* taps = nullptr;         ///< Scratch for one window.
+};
+
+/// A square of inputs, to turn into a row of channels at each of Winograd's points. Points are in
+/// column-major order.
+struct InputTile {
+  std::int64_t side = 0;  ///< 4 or 6.
+  const void* x = nullptr;
+  DType dtype = DType::f32;
+  std::int64_t row_step = 0;
+  std::int64_t column_step = 0;
+  // Where the image starts and ends, counted from the tile's corner.
+  std::int64_t top = 0;
+  std::int64_t bottom = 0;
+  std::int64_t left = 0;
+  std::int64_t right = 0;
+  std::int64_t channels = 0;
+  float* to = nullptr;  ///< Each row is written to the end of its last vector.
+  std::int64_t point_stride = 0;
+};
+
+/// A row of products at each point, to turn into a square of outputs whose side is shorter by 2.
+struct OutputTile {
+  std::int64_t side = 0;
+  const float* products = nullptr;
+  std::int64_t point_stride = 0;
+  std::int64_t filters = 0;
+  Finish finish;
+  float* to = nullptr;
+  std::int64_t row_step = 0;
+  std::int64_t column_step = 0;
+  std::int64_t rows = 0;  ///< To the end of the image, as are the columns.
+  std::int64_t columns = 0;
+};
+
+}  // namespace supple

@@ -1,0 +1,74 @@
+// Scans, sorts and scatters.
+#include <map>
+
+#include "kernels/axis/lines.h"
+#include "library/descriptor.h"
+
+namespace supple::library {
+namespace {
+
+/// As [outer, length, inner], about the node's axis.
+Shape lines_of(const Node& node, std::span<const Expr> shape) {
+  const int64_t along = node.attributes.axis;
+  return {element_count(shape.first(along)), shape[along], element_count(shape.subspan(along + 1))};
+}
+
+CallDraft draft_lines(std::string_view kernel, const Node& node, Layouts& layouts) {
+  const Value x = node.operands[0];
+  return {kernel,
+          {layouts.dense(x, lines_of(node, x.shape()))},
+          row_major(node, lines_of(node, node.types[0].shape))};
+}
+
+std::pair<std::string, double> combine_attribute(const Node& node) {
+  static const std::map<Op, axis::Combine> ways = {{Op::copy, axis::Combine::replace},
+                                                   {Op::add, axis::Combine::add},
+                                                   {Op::mul, axis::Combine::multiply},
+                                                   {Op::min, axis::Combine::min},
+                                                   {Op::max, axis::Combine::max}};
+  return {"combine", static_cast<int>(ways.at(combiner_of(node.op)))};
+}
+
+CallDraft draft_scan(const Node& node, Layouts& layouts) {
+  CallDraft call = draft_lines("scan", node, layouts);
+  call.attributes = {combine_attribute(node)};
+  call.gpu_kernels = {{"scan", node.operands[0].dtype(), combiner_of(node.op)}};
+  return call;
+}
+
+CallDraft draft_sort(const Node& node, Layouts& layouts) {
+  CallDraft call = draft_lines("sort", node, layouts);
+  call.attributes = {{"descending", node.attributes.descending}};
+  call.gpu_kernels = {{"merge_runs", node.operands[0].dtype()}};
+  return call;
+}
+
+/// Lowering has left it three axes, and one vector of positions along the middle one.
+CallDraft draft_scatter(const Node& node, Layouts& layouts) {
+  CallDraft call = draft_lines("scatter", node, layouts);
+  const Value positions = node.operands[2];
+  const Shape& lines = call.result.shape;
+  call.operands.push_back(
+      layouts.dense(node.operands[1], {lines[0], positions.shape()[0], lines[2]}));
+  call.operands.push_back(layouts.dense(positions, positions.shape()));
+  call.attributes = {combine_attribute(node), {"wrap", node.attributes.wrap}};
+  call.gpu_kernels = {{"check_positions"},
+                      {"merge_runs", DType::i64},
+                      {"scatter", node.operands[0].dtype(), combiner_of(node.op)}};
+  // Positions along an empty axis are all out of range, which must be reported.
+  call.extent = element_count(lines) + element_count(node.operands[1].shape());
+  call.index_limit = lines[1];
+  return call;
+}
+
+template <CallDraft (*Draft)(const Node&, Layouts&)>
+constexpr Descriptor alike_on_both = {
+    [](const Node& node, Layouts& layouts, Isa /*isa*/) { return Draft(node, layouts); }, Draft};
+
+}  // namespace
+
+const Descriptor scan = alike_on_both<draft_scan>;
+const Descriptor sort = alike_on_both<draft_sort>;
+const Descriptor scatter = alike_on_both<draft_scatter>;
+
+}  // namespace supple::library

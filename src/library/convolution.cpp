@@ -1,0 +1,85 @@
+// `convolve`.
+#include "kernels/conv/windows.h"
+#include "library/descriptor.h"
+
+namespace supple::library {
+namespace {
+
+CallDraft draft_convolution(const Node& node, std::vector<StridedView> operands) {
+  const Attributes& at = node.attributes;
+  CallDraft call{"convolution", std::move(operands), row_major(node, node.types[0].shape)};
+  for (size_t i = 0; i < at.shape.size(); ++i)
+    call.sizes.insert(call.sizes.end(), {at.shape[i], at.strides[i], at.dilations[i], at.pads[i]});
+  call.attributes = {
+      {"groups", static_cast<double>(at.groups)}, {"low", at.low}, {"high", at.high}};
+  return call;
+}
+
+StridedView images_of(const Node& node, Layouts& layouts) {
+  const Value x = node.operands[0];
+  const Expr channels = sym::floor_div(x.shape().back(), node.attributes.groups);
+  // 16-bit channels are copied two at a time.
+  if (channels.range().low >= min_vector_channels && sym::mod(channels, 2) == 0)
+    return layouts.rows(x, Reads::halves_too);
+  const bool by_vectors =
+      is_depthwise(node) || x.shape().back().range().high >= min_vector_channels;
+  return by_vectors ? layouts.rows(x) : layouts.view(x, x.shape());
+}
+
+/// Bands never use Winograd's method, and which way a call goes must not change its bits.
+BandRole band_role_of(const Node& node, bool may_use_winograd) {
+  const Attributes& at = node.attributes;
+  if (at.shape.size() != 2 || may_use_winograd) return BandRole::none;
+  if (at.groups > 1) return is_depthwise(node) ? BandRole::windowed : BandRole::none;
+  const bool is_pointwise =
+      at.shape == Shape{1, 1} && at.strides == at.shape && at.pads == Shape(4, 0);
+  return is_pointwise ? BandRole::pointwise : BandRole::first;
+}
+
+CallDraft convolution_for_cpu(const Node& node, Layouts& layouts, Isa isa) {
+  const Value filters = node.operands[1];
+  const Value points = node.operands[3];
+  const int64_t width = panel_width_of(isa);
+  const auto packed =
+      node.attributes.groups == 1 ? packed_view(filters, filters.shape(), width) : std::nullopt;
+  CallDraft call = draft_convolution(node, {images_of(node, layouts), {}, {}, {}});
+  if (is_depthwise(node)) {
+    call.operands[1] = layouts.rows(filters);
+    call.attributes.emplace_back("depthwise", 1);
+  } else {
+    call.operands[1] = packed ? *packed : layouts.view(filters, filters.shape(), Reads::halves_too);
+  }
+  if (node.operands[2]) call.operands[2] = layouts.rows(node.operands[2]);
+  if (points && points.op() == Op::constant && points.shape()[3] == width)
+    call.operands[3] = {points, 0, points.shape(), Shape(4), &f32_weights};
+  // Filters in f32 have their transform stored, if they are to have one.
+  const Expr channels = node.operands[0].shape().back();
+  const bool transforms =
+      packed && packed->format != &f32_weights && suits_winograd(node.attributes) &&
+      sym::min(channels, filters.shape()[1]).range().low >= min_winograd_channels &&
+      sym::mod(channels, packed->format->word_terms) == 0;
+  if (transforms) call.attributes.emplace_back("transforms", 1);
+  call.transient_stride = filters.shape()[1];
+  call.band_role = band_role_of(node, transforms || call.operands[3].base);
+  return call;
+}
+
+/// These layouts spare the kernel a copy, which it makes of an operand that has any other.
+CallDraft convolution_for_gpu(const Node& node, Layouts& layouts) {
+  const Value x = node.operands[0];
+  return draft_convolution(node, {layouts.dense_in_order(x, first_axes(x.rank())),
+                                  layouts.dense_in_order(node.operands[1], {1, 0})});
+}
+
+}  // namespace
+
+const Descriptor convolution = {.on_cpu = convolution_for_cpu,
+                                .on_gpu = convolution_for_gpu,
+                                .operations =
+                                    [](const Node& node) {
+                                      return 2 * element_count(node.types[0].shape) *
+                                             node.operands[1].shape()[0];
+                                    },
+                                .counted_operands = 3};
+
+}  // namespace supple::library
