@@ -12,6 +12,9 @@ include(GoogleTest)
 file(GLOB test_sources CONFIGURE_DEPENDS cpp/*.cpp)
 add_executable(supple_tests ${test_sources})
 compile_in_batches(supple_tests)
+set_source_files_properties(cpp/instruction_model_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+  COMPILE_OPTIONS "-march=x86-64-v3;-Og"
+  COMPILE_DEFINITIONS "HWY_DISABLE_PCLMUL_AES;HWY_COMPILE_ONLY_STATIC;SUPPLE_ISA=avx2")
 # The tests' own code is not worth optimising, and the library that they call is.
 target_compile_options(supple_tests PRIVATE -O0)
 target_compile_definitions(supple_tests PRIVATE SUPPLE_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}"

@@ -11,6 +11,8 @@
 #include "arrays.h"
 #include "base/fail.h"
 #include "interruptible.h"
+#include "passes/pipeline.h"
+#include "runtime/workspace.h"
 #include "supple/supple.h"
 #include "torch_tensors.h"
 
@@ -92,9 +94,10 @@ nb::tuple pickle(const Program& program) {
     const Interruptible work;
     bytes = program.serialize();
   }
-  const auto [threads, device, disabled, precision] = program.options();
-  return nb::tuple(nb::make_tuple(nb::bytes(bytes.data(), bytes.size()), threads, device) +
-                   nb::tuple(nb::cast(disabled)));
+  const Options options = program.options();
+  return nb::tuple(
+      nb::make_tuple(nb::bytes(bytes.data(), bytes.size()), options.threads, options.device) +
+      nb::tuple(nb::cast(options.disabled_passes)));
 }
 
 void unpickle(Program& program, const nb::tuple& state) {
@@ -166,11 +169,13 @@ void define_program(nb::module_& module) {
 
   module.def(
       "load",
-      [](const std::filesystem::path& path, int threads, std::string device,
+      [](const std::filesystem::path& path, int threads, std::string precision, std::string device,
          std::vector<std::string> disabled) {
-        return load(path, {threads, std::move(device), std::move(disabled)});
+        return load(path, {threads, std::move(device), std::move(disabled), std::move(precision)});
       },
       nb::call_guard<Interruptible>());
+  module.def("check_precision", [](const std::string& name) { parse_precision(name); });
+  module.def("release_memory", [] { Workspace::release(); });
 }
 
 }  // namespace supple::python

@@ -139,9 +139,11 @@ Device device_of(const aten::Imported& imported) {
   return gpus.empty() ? Device() : Device{Device::Kind::cuda, *gpus.begin()};
 }
 
-Runner::Runner(const std::string& json, const nb::callable& hosts, bool freezes, int threads)
+Runner::Runner(const std::string& json, const nb::callable& hosts, bool freezes, int threads,
+               const std::string& precision)
     : imported_(import_captured(json, hosts, {.keep_layouts = true})),
-      settings_({.threads = threads, .device = to_string(device_of(imported_))}),
+      settings_(
+          {.threads = threads, .device = to_string(device_of(imported_)), .precision = precision}),
       may_freeze_(freezes && imported_.gpus.empty()),
       follows_torch_threads_(threads == 0 && read_environment().threads == 0),
       is_light_(imported_.gpus.empty() && is_light(imported_.graph)) {

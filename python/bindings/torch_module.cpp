@@ -140,7 +140,8 @@ nb::list run_all(Runner& runner, const nb::list& given) {
 }
 
 nb::tuple export_program(const std::string& json, const nb::callable& hosts,
-                         const nb::dict& constants, const nb::list& examples, int threads) {
+                         const nb::dict& constants, const nb::list& examples, int threads,
+                         const std::string& precision) {
   aten::ImportOptions options;
   for (const auto& [name, tensor] : constants) {
     const Tensor weight = share(tensor);
@@ -158,9 +159,11 @@ nb::tuple export_program(const std::string& json, const nb::callable& hosts,
   std::shared_ptr<Program::State> state;
   {
     const Interruptible work;
-    state = compile(std::move(imported.graph),
-                    Settings({.threads = threads, .device = to_string(device_of(imported))}),
-                    "exported graph");
+    state = compile(
+        std::move(imported.graph),
+        Settings(
+            {.threads = threads, .device = to_string(device_of(imported)), .precision = precision}),
+        "exported graph");
   }
   // A trace declares every size dynamic, so the signature shows those that the model fixes.
   for (size_t i = 0; i < state->inputs.size(); ++i) {
@@ -190,8 +193,8 @@ void define_torch(nb::module_& module) {
   // Dynamo keeps compiled graphs until the process ends.
   nb::set_leak_warnings(false);
   nb::class_<Runner>(module, "Runner")
-      .def(nb::init<const std::string&, const nb::callable&, bool, int>(), nb::arg(), nb::arg(),
-           nb::arg(), nb::arg("threads") = 0)
+      .def(nb::init<const std::string&, const nb::callable&, bool, int, const std::string&>(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg("threads") = 0, nb::arg("precision") = "")
       .def("run", run_all)
       .def("explain", [](const Runner& runner) { return to_text(runner.explain()); })
       .def_prop_ro("program",

@@ -11,7 +11,7 @@ from typing import Any
 
 from supple import _core, build
 from supple._core import Error, Program, TensorInfo, __version__, stats
-from supple._options import thread_count
+from supple._options import checked_options
 from supple._report import Report, report
 
 __all__ = [
@@ -35,12 +35,14 @@ def load(
     *,
     threads: int | None = None,
     device: str = "cpu",
+    precision: str | None = None,
     disabled_passes: Sequence[str] = (),
 ) -> Program:
     """Read and compile an `.onnx`, `.pt2` or `.sir` file, or open a `.supple` file.
 
     A new size compiles nothing. `device` is "cpu", "cuda" or one such as "cuda:1".
     `threads` defaults to `SUPPLE_NUM_THREADS`, or else to every CPU that the process may use.
+    `precision="bf16"` rounds the weights of products, and what they multiply, to that dtype.
     `disabled_passes` names optional passes to leave out. The program keeps its own copy of the
     weights, so the file may change afterwards.
 
@@ -49,19 +51,22 @@ def load(
     """
     if not isinstance(path, str | os.PathLike):
         raise Error(f"load takes the path of a model file, not {type(path).__name__}")
-    count = thread_count(threads)
+    options = checked_options(threads, precision)
     names = [disabled_passes] if isinstance(disabled_passes, str) else disabled_passes
-    return _core.load(path, count, str(device), [str(name) for name in names])
+    return _core.load(path, *options, str(device), [str(name) for name in names])
 
 
-def compile(model: Callable[..., Any], *, threads: int | None = None) -> Any:
+def compile(
+    model: Callable[..., Any], *, threads: int | None = None, precision: str | None = None
+) -> Any:
     """Compile a PyTorch module or function. The result is called as it is, and gives its results.
 
     The first call captures the graph with every size symbolic. A later one captures again only if
     it differs in more than its sizes, or if the model branches on a size. Calls that need gradients
     get them. A call that reads what cannot be watched, or has an effect such as printing, runs
     eagerly, and the logger "supple" says why. `threads` defaults to `torch.get_num_threads()`.
-    The result has `explain()`, `refresh()`, and a module's attributes.
+    `precision` is as in `load`. The result has `explain()`, `release_memory()`, `refresh()`, and a
+    module's attributes.
 
         fast = supple.compile(model)
         with torch.no_grad():
@@ -74,14 +79,14 @@ def compile(model: Callable[..., Any], *, threads: int | None = None) -> Any:
 
     if not callable(model):
         raise Error(f"compile takes a module or a function, not {type(model).__name__}")
-    count = thread_count(threads)
+    options = checked_options(threads, precision)
     if isinstance(model, CompiledFunction | CompiledModule):
-        if threads is None:
+        if threads is None and precision is None:
             return model
         model = model._module if isinstance(model, CompiledModule) else model._function
     if isinstance(model, torch.nn.Module):
-        return CompiledModule(model, count)
-    return CompiledFunction(model, count)
+        return CompiledModule(model, options)
+    return CompiledFunction(model, options)
 
 
 def export(
@@ -90,6 +95,7 @@ def export(
     example_kwargs: Mapping[str, Any] | None = None,
     *,
     threads: int | None = None,
+    precision: str | None = None,
 ) -> Program:
     """Capture a PyTorch module or function as a program, with a copy of its weights.
 
@@ -103,8 +109,8 @@ def export(
     if not callable(model):
         raise Error(f"export takes a module or a function, not {type(model).__name__}")
     args = tuple(example_args) if isinstance(example_args, tuple | list) else (example_args,)
-    count = thread_count(threads)
-    return export(model, args, dict(example_kwargs or {}), count)
+    options = checked_options(threads, precision)
+    return export(model, args, dict(example_kwargs or {}), options)
 
 
 def refresh() -> None:

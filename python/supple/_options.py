@@ -1,8 +1,26 @@
 """Checks on the options that several entry points share."""
 
 import operator
+from typing import NamedTuple
 
-from supple._core import Error
+from supple._core import Error, check_precision
+
+
+class Options(NamedTuple):
+    """As the compiler takes them."""
+
+    threads: int = 0  # For the default.
+    precision: str = ""  # Unchanged.
+
+
+DEFAULTS = Options()
+
+
+def checked_options(threads: int | None, precision: str | None) -> Options:
+    if precision is not None and (not isinstance(precision, str) or not precision):
+        raise Error(f"precision must be a name such as 'bf16', or None, not {precision!r}")
+    check_precision(precision or "")
+    return Options(thread_count(threads), precision or "")
 
 
 def thread_count(threads: int | None) -> int:

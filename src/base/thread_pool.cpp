@@ -45,7 +45,7 @@ bool spin_until(FunctionRef<bool()> done) {
 class ThreadPool {
  public:
   /// Returns false, having run nothing, if another caller has the pool.
-  bool try_run(int64_t count, int threads, Task task) {
+  bool try_run(int64_t count, int threads, ParallelWork task) {
     if (taken_.exchange(true, std::memory_order_acquire)) return false;
     threads_ = start_workers(threads);
     task_ = &task;
@@ -130,7 +130,7 @@ class ThreadPool {
   std::array<Run, max_threads> runs_;
   std::array<Bell, max_threads> bells_;
   alignas(buffer_alignment) std::atomic<uint32_t> gate_;
-  const Task* task_ = nullptr;
+  const ParallelWork* task_ = nullptr;
   int threads_ = 1;
   int started_ = 1;
   std::atomic<bool> taken_;
@@ -155,7 +155,7 @@ ScopedThreadLimit::ScopedThreadLimit(int threads)
 
 ScopedThreadLimit::~ScopedThreadLimit() { thread_limit = outer_; }
 
-void parallel_for(int64_t count, int threads, Task task) {
+void parallel_for(int64_t count, int threads, ParallelWork task) {
   threads = static_cast<int>(std::min<int64_t>({threads, thread_limit, count}));
   if (threads > 1 && pool().try_run(count, threads, task)) return;
   for (int64_t number = 0; number < count; ++number) task(number, 0);

@@ -10,14 +10,14 @@ namespace supple {
 inline constexpr int max_threads = 256;
 
 /// Takes a task's number, and that of the thread, which is below the thread count.
-using Task = FunctionRef<void(std::int64_t task, int thread)>;
+using ParallelWork = FunctionRef<void(std::int64_t task, int thread)>;
 
 /// Runs each task below `count` once, on up to `threads` threads with the caller as thread 0.
 ///
 /// Each thread starts on a run of neighbouring tasks, the same run in each call of the same size,
 /// and then helps the others. While another caller has the workers, this one runs its tasks
 /// alone. Tasks must not throw. Nothing is allocated once the workers exist.
-void parallel_for(std::int64_t count, int threads, Task task);
+void parallel_for(std::int64_t count, int threads, ParallelWork task);
 
 /// The same for tasks that may throw. Once one has, no more start, and an error of theirs is
 /// thrown.

@@ -73,7 +73,7 @@ void Service::view(std::span<const supple_input> inputs, std::span<Tensor> tenso
   }
 }
 
-void Service::bind(std::span<const Tensor> inputs, std::optional<Executor::Call>& call) const {
+void Service::bind(std::span<const Tensor> inputs, std::optional<Executor::Run>& call) const {
   for (const Executor* plan : plans_) {
     if (call.emplace(*plan).bind(inputs, plan == plans_.back() ? Misfit::raise : Misfit::decline))
       return;
@@ -126,7 +126,7 @@ int64_t Service::measure(std::span<const supple_input> inputs,
     }
   }
   program_.widen_ids(given);
-  std::optional<Executor::Call> call;
+  std::optional<Executor::Run> call;
   bind(given, call);
   for (size_t i = 0; i < outputs.size(); ++i)
     describe(Tensor::borrow(program_.outputs[i].dtype, call->output_shape(i), nullptr), outputs[i]);
@@ -148,7 +148,7 @@ void Service::run(std::span<const supple_input> inputs, std::span<supple_output>
         results[i].copy_to(room_in(outputs, i, results[i].shape(), given).data());
     }
   } else {
-    std::optional<Executor::Call> call;
+    std::optional<Executor::Run> call;
     bind(given, call);
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Dims shape = call->output_shape(i);

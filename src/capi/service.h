@@ -23,7 +23,7 @@ class Service {
  private:
   void view(std::span<const supple_input> inputs, std::span<Tensor> tensors) const;
   /// Binds the first plan that takes the inputs.
-  void bind(std::span<const Tensor> inputs, std::optional<Executor::Call>& call) const;
+  void bind(std::span<const Tensor> inputs, std::optional<Executor::Run>& call) const;
   /// The caller's buffer for an output, as a tensor.
   [[nodiscard]] Tensor room_in(std::span<const supple_output> outputs, size_t position,
                                const Dims& shape, std::span<const Tensor> inputs) const;

@@ -15,7 +15,7 @@
 namespace supple {
 
 /// One plan with its code, and what `explain` says of it.
-struct Variant {
+struct CompiledPlan {
   std::string facts;
   Graph graph;  ///< Owns the nodes and expressions in what follows.
   std::vector<Kernel> kernels;
@@ -34,11 +34,11 @@ class Block : public Runnable {
   bool run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Misfit misfit) const override;
   [[nodiscard]] std::vector<const Executor*> plans() const override;
 
-  [[nodiscard]] const Variant& general() const { return general_; }
+  [[nodiscard]] const CompiledPlan& general() const { return general_; }
   /// The plan that serves a call of which no fact holds.
-  [[nodiscard]] const Variant& usual() const;
+  [[nodiscard]] const CompiledPlan& usual() const;
   /// The general plan, and each other that has been made so far.
-  [[nodiscard]] std::vector<const Variant*> variants() const;
+  [[nodiscard]] std::vector<const CompiledPlan*> variants() const;
   /// Held while any expression of the plans is built or walked outside a call.
   [[nodiscard]] std::mutex& mutex() const { return mutex_; }
 
@@ -46,18 +46,18 @@ class Block : public Runnable {
   /// Past this many, the general plan serves.
   static constexpr size_t max_variants = 32;
 
-  void finish(Variant& variant, Blueprint blueprint) const;
-  [[nodiscard]] const Variant* find(std::string_view facts) const;
+  void finish(CompiledPlan& variant, PlanDraft draft) const;
+  [[nodiscard]] const CompiledPlan* find(std::string_view facts) const;
   /// Null past the cap.
-  const Variant* concretize(std::string_view facts) const;
-  [[nodiscard]] std::unique_ptr<Variant> make_variant(std::string_view facts) const;
+  const CompiledPlan* concretize(std::string_view facts) const;
+  [[nodiscard]] std::unique_ptr<CompiledPlan> make_variant(std::string_view facts) const;
 
   Settings settings_;
   Graph graph_;
-  Variant general_;
+  CompiledPlan general_;
   std::optional<Concretizer> concretizer_;
   mutable std::mutex mutex_;
-  mutable std::array<std::unique_ptr<Variant>, max_variants> variants_;
+  mutable std::array<std::unique_ptr<CompiledPlan>, max_variants> variants_;
   mutable std::atomic<size_t> variant_count_ = 0;
 };
 

@@ -3,7 +3,7 @@
 namespace supple {
 namespace {
 
-std::string memory(const Variant& variant) {
+std::string memory(const CompiledPlan& variant) {
   return strformat("  weights  {} bytes\n  arena    {} bytes live at the peak, of {} buffers\n",
                    weight_bytes(variant), peak_formula(variant), variant.lifetimes.size());
 }
@@ -15,7 +15,7 @@ std::string describe(const Block& block) {
   for (const PlanCheck& test : checks)
     text += strformat("  {} {} {}\n", test.lhs_text, test.relation, test.rhs_text);
   text += "\nkernels\n";
-  const Variant& variant = block.usual();
+  const CompiledPlan& variant = block.usual();
   for (size_t number = 0; number < variant.notes.size(); ++number) {
     const StepNote& note = variant.notes[number];
     text += strformat("  {:3}  {:9}  {}  {}\n       fuses {}\n", number, note.kind,
@@ -26,13 +26,13 @@ std::string describe(const Block& block) {
 
 }  // namespace
 
-int64_t weight_bytes(const Variant& variant) {
+int64_t weight_bytes(const CompiledPlan& variant) {
   int64_t bytes = 0;
   for (const Tensor& constant : variant.executor->plan().constants) bytes += constant.byte_count();
   return bytes;
 }
 
-std::string peak_formula(const Variant& variant) {
+std::string peak_formula(const CompiledPlan& variant) {
   const std::vector<Expr> peaks = live_byte_peaks(variant.lifetimes);
   if (peaks.size() > 1) return strformat("max({})", join(peaks));
   return to_string(peaks.empty() ? 0 : peaks[0]);

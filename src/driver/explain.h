@@ -14,8 +14,8 @@ std::string explain_plans(const Program::State& state);
 
 /// Such as "avx2, 4 threads".
 std::string describe_machine(const Machine& machine);
-int64_t weight_bytes(const Variant& variant);
+int64_t weight_bytes(const CompiledPlan& variant);
 /// The most bytes that are live in the arena at once. Hold the mutex of the variant's block.
-std::string peak_formula(const Variant& variant);
+std::string peak_formula(const CompiledPlan& variant);
 
 }  // namespace supple

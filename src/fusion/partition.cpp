@@ -14,17 +14,19 @@ namespace {
 
 /// Bounds the time to compile one kernel, and the depth to which lowering recurses.
 constexpr int max_group_size = 256;
-/// A value of at most this many cheap ops on sizes and numbers is recomputed wherever it is read.
+/// A value that loads nothing, such as a causal mask, is computed again by each kernel that reads
+/// it, if that takes at most this many cheap ops.
 constexpr int max_free_size = 8;
-
-/// So is one of at most this many on one large operand, where reading that costs what reading the
-/// value would.
+/// Take `y = x * 2 + 1`, which several kernels read. Each loads as much whether it reads `x` or
+/// `y`, so each computes `y` for itself and `y` is never stored, if that takes at most this many
+/// ops.
 constexpr int max_repeated_size = 4;
-/// A join of more pieces than this is stored, as its reader would compute them all for each
-/// element.
+/// A kernel that reads a `cat` computes every piece for each element, and then picks one. So a
+/// `cat` of more pieces than this is stored.
 constexpr size_t max_selected_pieces = 3;
-/// In a join of more whose length varies, each piece is told where it starts, so that like pieces
-/// share one kernel.
+/// A piece of a stored `cat` starts at the sum of the lengths before it. With more pieces than
+/// this, that sum is passed as one argument, so that pieces which compute alike share one kernel's
+/// code.
 constexpr size_t max_summed_starts = 8;
 
 /// One way in which a kernel reads a value.
@@ -198,14 +200,15 @@ class Partitioner {
   void add_pieces(const Node& node) {
     const Attributes& at = node.attributes;
     Shape shape = node.types[0].shape;
-    const bool is_told = node.operands.size() > max_summed_starts && !shape[at.axis].is_constant();
+    const bool passes_starts =
+        node.operands.size() > max_summed_starts && !shape[at.axis].is_constant();
     Expr start = 0;
     const auto add = [&](Value piece, Expr length) {
       shape[at.axis] = length;
       if (length == 0) return;
       Group& group = add_group(node, shape);
       group.piece = piece;
-      group.start = is_told ? node.graph->sizes().abbreviation(start) : start;
+      group.start = passes_starts ? node.graph->sizes().abbreviation(start) : start;
       start = group.start + shortened(length);
       record(piece, {&group, group.piece_index()});
     };

@@ -12,7 +12,7 @@ namespace supple::inspect {
 namespace {
 
 /// The most tasks in a second, over several tries.
-double best_rate(int64_t count, int threads, Task task) {
+double best_rate(int64_t count, int threads, ParallelWork task) {
   double best = 0;
   for (int attempt = 0; attempt < 5; ++attempt) {
     const Clock::time_point start = Clock::now();

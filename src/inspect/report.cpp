@@ -102,7 +102,7 @@ class ReportWriter {
            {"reason", test.reason}});
     }
     Survey found = survey(block, profile_);
-    const Variant& variant = found.variant;
+    const CompiledPlan& variant = found.variant;
     const Plan& plan = variant.executor->plan();
     weight_bytes_ += weight_bytes(variant);
     add_arena(found);
@@ -163,7 +163,7 @@ class ReportWriter {
 
   /// The block's kernels are to be the next items.
   void add_arena(const Survey& found) {
-    const Variant& variant = found.variant;
+    const CompiledPlan& variant = found.variant;
     const ArenaLayout layout = found.sizes.arena();
     const auto number_at = [&](size_t step) {
       const auto next = std::ranges::lower_bound(variant.notes, step, {}, &StepNote::step);

@@ -28,9 +28,9 @@ void for_each_survey(const Program& program, const Profile& profile,
 }  // namespace
 
 Survey survey(const Block& block, const Profile& profile) {
-  const Variant* chosen = &block.usual();
+  const CompiledPlan* chosen = &block.usual();
   const PlanProfile* measured = nullptr;
-  for (const Variant* variant : block.variants()) {
+  for (const CompiledPlan* variant : block.variants()) {
     const auto found = profile.plans.find(&variant->executor->plan());
     if (found == profile.plans.end()) continue;
     if (measured != nullptr && sum_of(found->second.seconds) < sum_of(measured->seconds)) continue;

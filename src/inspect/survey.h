@@ -10,7 +10,7 @@ namespace supple::inspect {
 /// The plan of one block that is worth showing, and what a call spends in it.
 struct Survey {
   /// The one that took the most time, or with no time at all the usual one.
-  const Variant& variant;
+  const CompiledPlan& variant;
   /// Of one of its runs, or else typical.
   SizedPlan sizes;
   /// One for each of its notes, summed over its runs in a call. Both are empty if it did not run.

@@ -17,11 +17,11 @@ std::string_view kind_of(const Step& step) {
   return std::holds_alternative<SizeWork>(work) ? "size" : "generated";
 }
 
-std::unordered_map<const Plan*, const Variant*> variants_by_plan(const Program& program) {
-  std::unordered_map<const Plan*, const Variant*> found;
+std::unordered_map<const Plan*, const CompiledPlan*> variants_by_plan(const Program& program) {
+  std::unordered_map<const Plan*, const CompiledPlan*> found;
   for (const RoutinePart& part : program.state()->parts) {
     if (part.block == nullptr) continue;
-    for (const Variant* variant : part.block->variants())
+    for (const CompiledPlan* variant : part.block->variants())
       found[&variant->executor->plan()] = variant;
   }
   return found;

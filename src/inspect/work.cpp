@@ -15,13 +15,13 @@ Expr symbol_of(const SymbolSource& source, const Graph& graph) {
 
 }  // namespace
 
-SizedPlan::SizedPlan(const Variant& variant, std::vector<int64_t> values)
+SizedPlan::SizedPlan(const CompiledPlan& variant, std::vector<int64_t> values)
     : variant_(variant), values_(std::move(values)) {
   for (const SymbolSource& source : variant.executor->plan().symbols)
     known_[symbol_of(source, variant.graph)] = values_[source.slot];
 }
 
-SizedPlan SizedPlan::typical(const Variant& variant) {
+SizedPlan SizedPlan::typical(const CompiledPlan& variant) {
   const Plan& plan = variant.executor->plan();
   std::vector<int64_t> values = plan.sizes.blank_values();
   for (const SymbolSource& source : plan.symbols) {

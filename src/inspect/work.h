@@ -30,9 +30,9 @@ struct ArenaLayout {
 class SizedPlan {
  public:
   /// Takes the run's values, by slot.
-  SizedPlan(const Variant& variant, std::vector<int64_t> values);
+  SizedPlan(const CompiledPlan& variant, std::vector<int64_t> values);
   /// With the sizes that its arena was packed for, which need not pass its checks.
-  static SizedPlan typical(const Variant& variant);
+  static SizedPlan typical(const CompiledPlan& variant);
 
   /// Such as "batch = 2, seq = 9".
   [[nodiscard]] std::string symbols_text() const;
@@ -47,7 +47,7 @@ class SizedPlan {
   double operations(const Node& node);
   Work work_of(const StepNote& note, const std::unordered_set<Value>& read_later);
 
-  const Variant& variant_;
+  const CompiledPlan& variant_;
   std::vector<int64_t> values_;
   std::unordered_map<Expr, int64_t> known_;
 };

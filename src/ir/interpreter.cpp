@@ -109,7 +109,7 @@ class Interpreter {
 
   Tensors run_node(const Node& node, Tensors operands) {
     const auto size_of = [&](Expr size) { return evaluate(size); };
-    const reference::Call call{node, operands, size_of};
+    const reference::ReferenceCall call{node, operands, size_of};
     switch (node.op) {
       case Op::split:
       case Op::unbind: return cut(call);
@@ -132,7 +132,7 @@ class Interpreter {
     }
   }
 
-  static Tensors cut(const reference::Call& call) {
+  static Tensors cut(const reference::ReferenceCall& call) {
     const Tensor& x = call.operands[0];
     const Type& list = call.node.types[0];
     const int64_t axis = call.node.attributes.axis;

@@ -28,7 +28,7 @@ Tensor permute(const Tensor& x, const Axes& axes) {
   return x.view(shape, strides);
 }
 
-Tensor elementwise(const Call& call) {
+Tensor elementwise(const ReferenceCall& call) {
   // Weights come this way, so it has to be quick.
   if (call.node.op == Op::cast) return converted(call.operands[0], call.node.types[0].dtype);
   const Dims shape = call.dims(call.node.types[0].shape);
@@ -64,7 +64,7 @@ void place(const Tensor& piece, const Tensor& whole, size_t axis, int64_t start)
   }
 }
 
-Tensor cat(const Call& call) {
+Tensor cat(const ReferenceCall& call) {
   Tensor result = call.new_result();
   const int64_t axis = call.node.attributes.axis;
   int64_t start = 0;
@@ -75,7 +75,7 @@ Tensor cat(const Call& call) {
   return result;
 }
 
-Tensor pad(const Call& call) {
+Tensor pad(const ReferenceCall& call) {
   Tensor result = tabulate(call, [&](int64_t) { return element_at(call.operands[1], 0); });
   const Attributes& at = call.node.attributes;
   place(call.operands[0], result, at.axis, call.evaluate(at.start));
@@ -85,7 +85,7 @@ Tensor pad(const Call& call) {
 /// Where in the first operand each element of a gather's result lies, or of a scatter's updates.
 class Picks {
  public:
-  Picks(const Call& call, size_t first_index)
+  Picks(const ReferenceCall& call, size_t first_index)
       : x_(call.operands[0].shape()), at_(call.node.attributes) {
     const auto indices = call.operands.subspan(first_index);
     std::vector<int64_t> common;
@@ -128,12 +128,12 @@ class Picks {
   int64_t inner_ = 0;
 };
 
-Tensor gather(const Call& call) {
+Tensor gather(const ReferenceCall& call) {
   const Picks picks(call, 1);
   return tabulate(call, [&](int64_t i) { return element_at(call.operands[0], picks[i]); });
 }
 
-Tensor scatter(const Call& call) {
+Tensor scatter(const ReferenceCall& call) {
   const Picks picks(call, 2);
   const Tensor updates = broadcast(call.operands[1], picks.shape());
   const Op combiner = combiner_of(call.node.op);
@@ -148,7 +148,7 @@ Tensor scatter(const Call& call) {
   return tabulate(call, [&](int64_t i) { return totals[i]; });
 }
 
-Tensor restride(const Call& call) {
+Tensor restride(const ReferenceCall& call) {
   const Tensor& x = call.operands[0];
   const Attributes& at = call.node.attributes;
   const int64_t unit = x.strides()[at.axis];
@@ -160,7 +160,7 @@ Tensor restride(const Call& call) {
   return x.view(shape, strides, is_empty ? 0 : call.evaluate(at.start) * unit);
 }
 
-Tensor argsort(const Call& call) {
+Tensor argsort(const ReferenceCall& call) {
   const Tensor& x = call.operands[0];
   const Attributes& at = call.node.attributes;
   const int64_t length = x.shape()[at.axis];
@@ -183,7 +183,7 @@ Tensor argsort(const Call& call) {
   return result;
 }
 
-Tensor reduce(const Call& call) {
+Tensor reduce(const ReferenceCall& call) {
   const Tensor& x = call.operands[0];
   const Axes& reduced = call.node.attributes.axes;
   Axes order = first_axes(std::ssize(x.shape()));
@@ -201,7 +201,7 @@ Tensor reduce(const Call& call) {
   });
 }
 
-Tensor scan(const Call& call) {
+Tensor scan(const ReferenceCall& call) {
   const Tensor& x = call.operands[0];
   const size_t axis = call.node.attributes.axis;
   const int64_t inner = count_of(x.shape(), axis + 1, x.rank());
@@ -216,13 +216,13 @@ Tensor scan(const Call& call) {
 
 }  // namespace
 
-Dims Call::dims(const Shape& shape) const {
+Dims ReferenceCall::dims(const Shape& shape) const {
   Dims result;
   for (const Expr size : shape) result.push_back(evaluate(size));
   return result;
 }
 
-Tensor Call::new_result() const {
+Tensor ReferenceCall::new_result() const {
   return Tensor::empty(node.types[0].dtype, dims(node.types[0].shape));
 }
 
@@ -249,7 +249,7 @@ Tensor reshape(const Tensor& x, const Dims& shape) {
   return Tensor::borrow(x.dtype(), shape, dense.data(), dense.owner());
 }
 
-Tensor compute(const Call& call) {
+Tensor compute(const ReferenceCall& call) {
   const Op op = call.node.op;
   const Attributes& at = call.node.attributes;
   if (has_trait(op, trait::elementwise)) return elementwise(call);

@@ -9,7 +9,7 @@
 namespace supple::reference {
 
 /// A node with this call's operands and sizes.
-struct Call {
+struct ReferenceCall {
   const Node& node;
   std::span<const Tensor> operands;
   FunctionRef<int64_t(Expr)> evaluate;
@@ -20,12 +20,12 @@ struct Call {
 };
 
 /// Runs any primitive that takes tensors and gives one.
-Tensor compute(const Call& call);
+Tensor compute(const ReferenceCall& call);
 
 /// Also for `dense`.
-Tensor matmul(const Call& call);
-Tensor attention(const Call& call);
-Tensor convolve(const Call& call);
+Tensor matmul(const ReferenceCall& call);
+Tensor attention(const ReferenceCall& call);
+Tensor convolve(const ReferenceCall& call);
 
 inline void set_element(const Tensor& dense, int64_t position, Number number) {
   write_number(dense.dtype(), dense.data() + position * size_of(dense.dtype()), number);
@@ -33,7 +33,7 @@ inline void set_element(const Tensor& dense, int64_t position, Number number) {
 
 /// The node's result, from a function of each row-major position.
 template <class Element>
-Tensor tabulate(const Call& call, Element element) {
+Tensor tabulate(const ReferenceCall& call, Element element) {
   Tensor result = call.new_result();
   const int64_t count = result.element_count();
   for (int64_t position = 0; position < count; ++position)

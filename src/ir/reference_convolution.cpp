@@ -10,7 +10,7 @@ namespace {
 /// The row-major position in the input of a tap of an output pixel's window; -1 in the padding.
 class TapFinder {
  public:
-  TapFinder(const Call& call, const Dims& output)
+  TapFinder(const ReferenceCall& call, const Dims& output)
       : input_(call.operands[0].shape()),
         output_(output),
         window_(call.dims(call.node.attributes.shape)),
@@ -48,7 +48,7 @@ std::vector<double> reals_of(const Tensor& tensor) {
 
 }  // namespace
 
-Tensor convolve(const Call& call) {
+Tensor convolve(const ReferenceCall& call) {
   const Attributes& at = call.node.attributes;
   const int64_t terms = call.operands[1].shape()[0];
   const int64_t count = call.operands[1].shape()[1];

@@ -18,7 +18,7 @@ Tensor spread_batch(const Tensor& matrices, Dims like) {
   return broadcast(matrices, like);
 }
 
-Number finish_dense(const Call& call, double x, int64_t column) {
+Number finish_dense(const ReferenceCall& call, double x, int64_t column) {
   const Attributes& at = call.node.attributes;
   if (call.node.operands[2]) x += as_real(element_at(call.operands[2], column));
   if (at.relu) return apply_elementwise(Op::max, x, 0.0);
@@ -57,7 +57,7 @@ std::vector<Wide> times(std::span<const Wide> row, const std::vector<Wide>& matr
 
 /// `Wide` is `double`, or an unsigned integer, which wraps. `finish` takes a sum and its column.
 template <class Wide>
-Tensor multiply_in(const Call& call, auto finish) {
+Tensor multiply_in(const ReferenceCall& call, auto finish) {
   const Dims shape = call.dims(call.node.types[0].shape);
   const Tensor lhs = spread_batch(call.operands[0], shape);
   const Tensor rhs = spread_batch(call.operands[1], shape);
@@ -77,7 +77,7 @@ Tensor multiply_in(const Call& call, auto finish) {
 
 }  // namespace
 
-Tensor matmul(const Call& call) {
+Tensor matmul(const ReferenceCall& call) {
   if (!is_float(call.operands[0].dtype())) {
     return multiply_in<std::uint64_t>(
         call, [](std::uint64_t sum, int64_t /*column*/) { return static_cast<int64_t>(sum); });
@@ -87,7 +87,7 @@ Tensor matmul(const Call& call) {
   });
 }
 
-Tensor attention(const Call& call) {
+Tensor attention(const ReferenceCall& call) {
   const Attributes& at = call.node.attributes;
   Dims shape = call.dims(call.node.types[0].shape);
   const Tensor q = spread_batch(call.operands[0], shape);

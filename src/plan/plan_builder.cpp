@@ -11,7 +11,7 @@ PlanBuilder::PlanBuilder(const Graph& graph, Target target) : graph_(graph), sto
   plan().target = target;
 }
 
-Blueprint PlanBuilder::build() {
+PlanDraft PlanBuilder::build() {
   plan_signature(graph_, plan());
   const std::vector<Task> tasks = make_tasks(
       graph_, storage_, plan().target.is_gpu() ? std::nullopt : std::optional(plan().target.isa));
@@ -23,15 +23,15 @@ Blueprint PlanBuilder::build() {
     for (const Task& task : chain.tasks) add_parts(task, step.parts);
     step.scratch_bytes = slot(scratch_bytes_);
     if (chain.tasks[0].result.op() != Op::size)
-      blueprint_.notes.push_back(note_step(plan().steps.size(), chain, storage_));
+      draft_.notes.push_back(note_step(plan().steps.size(), chain, storage_));
     plan().steps.push_back(std::move(step));
   }
   // An output with no pieces has no task.
   for (const Node& node : graph_.nodes()) {
     if (storage_.output_holding(node)) buffer(node);
   }
-  plan().arena = plan_arena(blueprint_.lifetimes);
-  return std::move(blueprint_);
+  plan().arena = plan_arena(draft_.lifetimes);
+  return std::move(draft_);
 }
 
 std::vector<Slot> PlanBuilder::slots(std::span<const Expr> sizes) {
@@ -45,7 +45,7 @@ BufferId PlanBuilder::buffer(Value value) {
   if (is_new) plan().buffers.push_back(new_buffer(value, entry->second));
   const Buffer& found = plan().buffers[entry->second];
   if (found.home == Buffer::Home::arena)
-    blueprint_.lifetimes[found.position].last_step = plan().steps.size();
+    draft_.lifetimes[found.position].last_step = plan().steps.size();
   return entry->second;
 }
 
@@ -66,8 +66,8 @@ Buffer PlanBuilder::new_buffer(Value value, BufferId id) {
 }
 
 Buffer PlanBuilder::arena_buffer(BufferId id, Expr bytes) {
-  blueprint_.lifetimes.push_back({id, plan().steps.size(), plan().steps.size(), bytes});
-  return {Buffer::Home::arena, blueprint_.lifetimes.size() - 1, slot(bytes)};
+  draft_.lifetimes.push_back({id, plan().steps.size(), plan().steps.size(), bytes});
+  return {Buffer::Home::arena, draft_.lifetimes.size() - 1, slot(bytes)};
 }
 
 Operand PlanBuilder::operand(const library::StridedView& view) {
@@ -101,8 +101,8 @@ void PlanBuilder::add_alternatives(const Dataflow& flow, std::vector<Part>& part
 
 size_t PlanBuilder::number_of(Kernel kernel) {
   const auto [entry, is_new] =
-      kernel_numbers_.try_emplace(to_string(kernel), blueprint_.kernels.size());
-  if (is_new) blueprint_.kernels.push_back(std::move(kernel));
+      kernel_numbers_.try_emplace(to_string(kernel), draft_.kernels.size());
+  if (is_new) draft_.kernels.push_back(std::move(kernel));
   return entry->second;
 }
 

@@ -14,7 +14,7 @@ class PlanBuilder {
   PlanBuilder(const Graph& graph, Target target);
   virtual ~PlanBuilder() = default;
 
-  Blueprint build();
+  PlanDraft build();
 
  protected:
   virtual std::vector<Chain> chains_of(std::span<const Task> tasks) = 0;
@@ -34,7 +34,7 @@ class PlanBuilder {
   [[nodiscard]] const Storage& storage() const { return storage_; }
 
  private:
-  Plan& plan() { return blueprint_.plan; }
+  Plan& plan() { return draft_.plan; }
   std::vector<Slot> slots(std::span<const Expr> sizes);
   Buffer new_buffer(Value value, BufferId id);
   Buffer arena_buffer(BufferId id, Expr bytes);
@@ -45,7 +45,7 @@ class PlanBuilder {
 
   const Graph& graph_;
   Storage storage_;
-  Blueprint blueprint_;
+  PlanDraft draft_;
   Expr scratch_bytes_;  ///< Of the step being planned.
   std::unordered_set<Value> read_;
   std::unordered_set<Value> transient_;  ///< Their buffers are empty.
@@ -53,7 +53,7 @@ class PlanBuilder {
   std::unordered_map<std::string, size_t> kernel_numbers_;
 };
 
-Blueprint plan_for_cpu(const Graph& graph, Target target);
-Blueprint plan_for_gpu(const Graph& graph, Target target);
+PlanDraft plan_for_cpu(const Graph& graph, Target target);
+PlanDraft plan_for_gpu(const Graph& graph, Target target);
 
 }  // namespace supple

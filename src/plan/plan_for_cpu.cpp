@@ -34,7 +34,7 @@ class CpuPlanBuilder : public PlanBuilder {
 
 }  // namespace
 
-Blueprint plan_for_cpu(const Graph& graph, Target target) {
+PlanDraft plan_for_cpu(const Graph& graph, Target target) {
   return CpuPlanBuilder(graph, target).build();
 }
 

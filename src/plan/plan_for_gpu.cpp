@@ -34,7 +34,7 @@ class GpuPlanBuilder : public PlanBuilder {
 
 }  // namespace
 
-Blueprint plan_for_gpu(const Graph& graph, Target target) {
+PlanDraft plan_for_gpu(const Graph& graph, Target target) {
   return GpuPlanBuilder(graph, target).build();
 }
 

@@ -4,7 +4,7 @@
 
 namespace supple {
 
-Blueprint plan_graph(const Graph& graph, Target target) {
+PlanDraft plan_graph(const Graph& graph, Target target) {
   for (const Node& node : graph.nodes()) {
     SUPPLE_ASSERT(node.regions.empty() && !has_trait(node.op, trait::effect));
     for (const Type& type : node.types) {

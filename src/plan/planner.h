@@ -11,7 +11,7 @@
 
 namespace supple {
 
-struct Blueprint {
+struct PlanDraft {
   Plan plan;
   std::vector<Kernel> kernels;  ///< Distinct, and numbered as the plan's steps number them.
   std::vector<StepNote> notes;  ///< One for each step that does more than write a size.
@@ -20,6 +20,6 @@ struct Blueprint {
 
 /// Takes a graph from `Pipeline::lower` that has no effects and no regions. Throws, naming the
 /// node, on a list as an output, and on a GPU's tensor in a plan for the CPU.
-Blueprint plan_graph(const Graph& graph, Target target);
+PlanDraft plan_graph(const Graph& graph, Target target);
 
 }  // namespace supple

@@ -45,13 +45,13 @@ Executor::Executor(Plan plan, std::vector<std::string> images, const Machine& ma
 Executor::~Executor() { Workspace::release(this); }
 
 bool Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Misfit misfit) const {
-  Call call(*this);
+  Run call(*this);
   if (!call.bind(inputs, misfit)) return false;
   call.run(inputs, outputs);
   return true;
 }
 
-Executor::Call::Call(const Executor& executor) : executor_(executor) {
+Executor::Run::Run(const Executor& executor) : executor_(executor) {
   if (const std::lock_guard lock(executor.mutex_); executor.idle_) {
     tables_ = std::move(executor.idle_);
     executor.idle_ = std::move(tables_->next);
@@ -59,27 +59,27 @@ Executor::Call::Call(const Executor& executor) : executor_(executor) {
   if (!tables_) tables_ = std::make_unique<Tables>(executor.plan_);
 }
 
-Executor::Call::~Call() {
+Executor::Run::~Run() {
   const std::lock_guard lock(executor_.mutex_);
   tables_->next = std::move(executor_.idle_);
   executor_.idle_ = std::move(tables_);
 }
 
-bool Executor::Call::bind(std::span<const Tensor> inputs, Misfit misfit) {
+bool Executor::Run::bind(std::span<const Tensor> inputs, Misfit misfit) {
   if (try_bind_sizes(executor_.plan_, inputs, tables_->frame.values)) return true;
   if (misfit == Misfit::raise) bind_sizes(executor_.plan_, inputs, tables_->frame.values);
   return false;
 }
 
-std::span<const int64_t> Executor::Call::values() const { return tables_->frame.values; }
+std::span<const int64_t> Executor::Run::values() const { return tables_->frame.values; }
 
-std::vector<Tensor>& Executor::Call::spare_tensors() { return tables_->spare_tensors; }
+std::vector<Tensor>& Executor::Run::spare_tensors() { return tables_->spare_tensors; }
 
-Dims Executor::Call::output_shape(size_t position) const {
+Dims Executor::Run::output_shape(size_t position) const {
   return tables_->frame.dims(executor_.plan_.outputs[position].shape);
 }
 
-Executor::Call::Layout Executor::Call::lay_out(std::span<const Tensor> inputs) {
+Executor::Run::Layout Executor::Run::lay_out(std::span<const Tensor> inputs) {
   const Plan& plan = executor_.plan_;
   const Frame& frame = tables_->frame;
   Layout layout{scratch_bytes(plan, frame, executor_.cpu_)};
@@ -90,11 +90,11 @@ Executor::Call::Layout Executor::Call::lay_out(std::span<const Tensor> inputs) {
   return layout;
 }
 
-int64_t Executor::Call::workspace_bytes(std::span<const Tensor> inputs) {
+int64_t Executor::Run::workspace_bytes(std::span<const Tensor> inputs) {
   return lay_out(inputs).end;
 }
 
-void Executor::Call::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+void Executor::Run::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
   if (executor_.gpu_) return executor_.gpu_->run(tables_->frame, tables_->offsets, inputs, outputs);
   const std::vector<Port>& ports = executor_.plan_.outputs;
   for (size_t i = 0; i < ports.size(); ++i)
@@ -102,7 +102,7 @@ void Executor::Call::run(std::span<const Tensor> inputs, std::span<Tensor> outpu
   run_into(inputs, outputs);
 }
 
-void Executor::Call::run_into(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
+void Executor::Run::run_into(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
   const Plan& plan = executor_.plan_;
   Frame& frame = tables_->frame;
   const auto [scratch, arena_start, staging_start, total] = lay_out(inputs);

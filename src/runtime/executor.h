@@ -24,12 +24,12 @@ class Executor {
 
  public:
   /// One call, for those who need its sizes before they decide to run it.
-  class Call {
+  class Run {
    public:
-    explicit Call(const Executor& executor);
-    Call(const Call&) = delete;
-    Call& operator=(const Call&) = delete;
-    ~Call();
+    explicit Run(const Executor& executor);
+    Run(const Run&) = delete;
+    Run& operator=(const Run&) = delete;
+    ~Run();
 
     /// Returns false if it declined.
     bool bind(std::span<const Tensor> inputs, Misfit misfit);

@@ -98,7 +98,7 @@ bool Routine::run(std::span<const Tensor> inputs, std::span<Tensor> results, Mis
 }
 
 void Routine::check_fit(std::span<const Tensor> inputs) const {
-  Executor::Call(*blocks[0]->plans().back()).bind(inputs, Misfit::raise);
+  Executor::Run(*blocks[0]->plans().back()).bind(inputs, Misfit::raise);
 }
 
 }  // namespace supple

@@ -9,7 +9,7 @@ from torch._dynamo.utils import get_metrics_context
 
 from supple import _log
 from supple._core import Error
-from supple._options import thread_count
+from supple._options import Options, checked_options
 from supple._torch import overrides
 from supple._torch.fx import GraphCompiler, autograd_settings
 
@@ -27,18 +27,20 @@ def backend(
 
     Each `mode` trades compile time for speed in Inductor. Supple has nothing to trade.
     """
-    compiler = GraphCompiler(_warned, _thread_option(options or {}))
+    compiler = GraphCompiler(_warned, _read_options(options or {}))
     if _log.is_on():
         _log.write(f"torch.compile: a new capture, because {_cause()}")
     with overrides.for_autograd(examples), autograd_settings():
         return aot_autograd(**compiler.autograd_options())(module, examples)
 
 
-def _thread_option(options: Mapping[str, Any]) -> int:
+def _read_options(options: Mapping[str, Any]) -> Options:
     for name in options:
-        if name != "threads":
-            raise Error(f"the supple backend has no option {name!r}; it takes 'threads'")
-    return thread_count(options.get("threads"))
+        if name not in Options._fields:
+            raise Error(
+                f"the supple backend has no option {name!r}; it takes 'threads' and 'precision'"
+            )
+    return checked_options(options.get("threads"), options.get("precision"))
 
 
 def _cause() -> str:

@@ -10,6 +10,7 @@ from torch.fx.experimental.proxy_tensor import PythonKeyTracer
 from torch.utils._python_dispatch import _disable_current_modes
 
 from supple import _core
+from supple._options import Options
 from supple._torch import control_flow
 from supple._torch.causes import Causes
 from supple._torch.fx import GraphCompiler
@@ -127,7 +128,7 @@ class Capture(_core.Capture):
         super().__init__(self._description, runner, finish)
 
 
-def capture_inference(trace: Trace, threads: int) -> Capture:
+def capture_inference(trace: Trace, options: Options) -> Capture:
     if trace.starts_gradients:
         raise NotCapturableError("a result needs gradients that the call itself asks for")
     outputs = Outputs(trace.recorder, trace.leaves)
@@ -136,7 +137,7 @@ def capture_inference(trace: Trace, threads: int) -> Capture:
     def finish(computed: list[Any], inputs: list[Any], containers: list[Any]) -> Any:
         return results(outputs(computed, inputs), containers)
 
-    runner = _core.Runner(*trace.recorder.finish(), True, threads)
+    runner = _core.Runner(*trace.recorder.finish(), True, *options)
     shortcut = _shortcut(results, outputs, finish)
     return Capture(trace.arguments, trace.call, trace.sizes, trace.weights, runner, shortcut)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from supple._options import Options
 from supple._torch.attempts import first_success
 from supple._torch.capture import Capture, Trace, capture_inference, capture_training
 from supple._torch.fx import GraphCompiler
@@ -14,9 +15,9 @@ from supple._torch.trace import Arguments, NotCapturableError
 class Capturer:
     """For one function. It learns which numbers among the arguments vary."""
 
-    def __init__(self, function: Callable[..., Any], threads: int, warned: set[str]) -> None:
+    def __init__(self, function: Callable[..., Any], options: Options, warned: set[str]) -> None:
         self._function = function
-        self._threads = threads
+        self._options = options
         self._warned = warned
         self._numbers: dict[str, Any] = {}  # The first value of each.
         self._varying: set[str] = set()
@@ -44,7 +45,7 @@ class Capturer:
                 raise NotCapturableError("it draws random numbers inside a checkpoint")
             if not trace.trains:
                 return self._infer(trace, generality)
-            compiler = GraphCompiler(self._warned, self._threads)
+            compiler = GraphCompiler(self._warned, self._options)
             return capture_training(self._function, trace, generality, compiler)
 
         while generalities:
@@ -53,7 +54,7 @@ class Capturer:
 
     def _infer(self, trace: Trace, generality: Generality) -> Capture:
         """A number among the arguments is a constant until it is seen to change."""
-        fixed, arguments = capture_inference(trace, self._threads), trace.arguments
+        fixed, arguments = capture_inference(trace, self._options), trace.arguments
         if not self._varying & arguments.numbers.keys() or generality is Generality.NONE:
             return fixed
         try:
@@ -62,7 +63,7 @@ class Capturer:
             # A symbolic number is no `int` or `float`, and code that asks may take another path.
             if other.recorder.ops != trace.recorder.ops or other.sizes.depends_on_reals():
                 return fixed
-            varying = capture_inference(other, self._threads)
+            varying = capture_inference(other, self._options)
         except Exception:
             return fixed
         return varying if varying.runners[0].host_ops == fixed.runners[0].host_ops else fixed

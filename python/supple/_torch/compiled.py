@@ -9,6 +9,7 @@ import torch
 
 from supple import _core, _log
 from supple._core import Error, Program
+from supple._options import DEFAULTS, Options
 from supple._torch import guards, overlap
 from supple._torch.attempts import reason_for
 from supple._torch.capture import Capture, Outcome, Trace
@@ -35,14 +36,14 @@ class CompiledFunction(_core.Dispatcher):
     def __init__(
         self,
         function: Callable[..., Any],
-        threads: int = 0,
+        options: Options = DEFAULTS,
         part: tuple[torch.nn.Module, Detours] | None = None,
     ) -> None:
         """`part` is given if the function is the forward of a module inside a compiled model."""
         super().__init__()
         functools.update_wrapper(self, function, updated=())
         self._function = function
-        self._threads = threads
+        self._options = options
         owner = getattr(function, "__self__", function)
         own_module = owner if isinstance(owner, torch.nn.Module) else None
         self._module, self._detours = part or (own_module, Detours(self._compile_part))
@@ -51,7 +52,7 @@ class CompiledFunction(_core.Dispatcher):
         self._names = argument_names(named)
         self._captures: tuple[Capture, ...] = ()
         self._warned: set[str] = set()
-        self._capturer = Capturer(function, threads, self._warned)
+        self._capturer = Capturer(function, options, self._warned)
         self._slow_path = SlowPath(function, self._title, self._module, self._detours)
         self._misses_in_a_row = 0  # That is, since a new trace last served a second call.
         self._reused: list[Capture] = []
@@ -61,6 +62,10 @@ class CompiledFunction(_core.Dispatcher):
     def refresh(self) -> None:
         """Pack the weights again. No edit needs this, as each is seen."""
         _core.refresh()
+
+    def release_memory(self) -> None:
+        """Free the working memory that is kept between calls, which all compiled models share."""
+        _core.release_memory()
 
     def explain(self) -> str:
         """Why any calls run eagerly, and the kernels of each capture so far: what each fused, and
@@ -85,15 +90,15 @@ class CompiledFunction(_core.Dispatcher):
         return self if instance is None else types.MethodType(self, instance)
 
     def __reduce__(self) -> Any:
-        return CompiledFunction, (self._function, self._threads)
+        return CompiledFunction, (self._function, self._options)
 
     def _compile_part(self, forward: Callable[..., Any], module: torch.nn.Module) -> Any:
-        return CompiledFunction(forward, self._threads, (module, self._detours))
+        return CompiledFunction(forward, self._options, (module, self._detours))
 
     def _compile_forward(self, forward: Callable[..., Any]) -> Callable[..., Any]:
         """The module's `forward` alone, which runs no hooks."""
         if self._forward is None or self._forward._function != forward:
-            self._forward = CompiledFunction(forward, self._threads)
+            self._forward = CompiledFunction(forward, self._options)
         return self._forward
 
     def _call_method(self, method: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -110,7 +115,7 @@ class CompiledFunction(_core.Dispatcher):
             self._slow_path.report(str(error))
             return self._slow_path.run(args, kwargs)
         if self._on_merged is None:
-            self._on_merged = CompiledFunction(overlap.on_merged(self._function), self._threads)
+            self._on_merged = CompiledFunction(overlap.on_merged(self._function), self._options)
             self._on_merged._title = f"{self._title}, on arguments that share memory"
         return self._on_merged(*merged)
 

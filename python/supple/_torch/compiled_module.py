@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from supple._core import Program
+from supple._options import DEFAULTS, Options
 from supple._torch.compiled import CompiledFunction
 from supple._torch.tracer import is_tracing
 from supple._watch.watcher import watched
@@ -27,9 +28,9 @@ class CompiledModule(_Holder):
     # Libraries such as Transformers tell what a model can do by its class.
     __class__ = property(operator.attrgetter("_module.__class__"))
 
-    def __init__(self, module: torch.nn.Module, threads: int = 0) -> None:
+    def __init__(self, module: torch.nn.Module, options: Options = DEFAULTS) -> None:
         vars(self)["_module"] = module
-        object.__setattr__(self, "_dispatcher", CompiledFunction(module, threads))
+        object.__setattr__(self, "_dispatcher", CompiledFunction(module, options))
 
     @watched
     def __getattr__(self, name: str) -> Any:
@@ -53,7 +54,7 @@ class CompiledModule(_Holder):
         return bool(self._module)
 
     def __reduce__(self) -> Any:
-        return CompiledModule, (self._module, self._dispatcher._threads)
+        return CompiledModule, (self._module, self._dispatcher._options)
 
     def __repr__(self) -> str:
         return f"supple.compile({self._module!r})"
@@ -62,6 +63,11 @@ class CompiledModule(_Holder):
     def refresh(self) -> Any:
         """Packs the weights again. No edit needs that, so the module's own comes first."""
         return getattr(self._module, "refresh", self._dispatcher.refresh)
+
+    @property
+    def release_memory(self) -> Any:
+        """Frees the working memory that is kept between calls. The module's own comes first."""
+        return getattr(self._module, "release_memory", self._dispatcher.release_memory)
 
     def explain(self) -> str:
         """The kernels of each capture so far, what each fused, and memory as a formula."""

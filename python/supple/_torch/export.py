@@ -7,6 +7,7 @@ import torch
 
 from supple import _core, _log
 from supple._core import Error, Program
+from supple._options import Options
 from supple._torch.attempts import first_success
 from supple._torch.capture import Trace
 from supple._torch.host import warn_of
@@ -17,7 +18,7 @@ from supple._torch.unit_sizes import admit_unit_sizes
 
 
 def export(
-    model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], threads: int
+    model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], options: Options
 ) -> Program:
     arguments = Arguments(args, kwargs, argument_names(model), merges=False)
 
@@ -45,7 +46,7 @@ def export(
                 raise Error(f"a program cannot take or return {value.dtype}")
         names = [value.name for value in recorder.inputs[len(arguments.leaves) :]]
         weights = dict(zip(names, trace.weights, strict=True))
-        made = _core.export_program(*recorder.finish(), weights, arguments.leaves, threads)
+        made = _core.export_program(*recorder.finish(), weights, arguments.leaves, *options)
         if _log.is_on():
             supposed = str(trace.sizes.suppositions()) or "the model branches on no size"
             _log.write(f"exported graph: a new capture; {supposed}")

@@ -12,6 +12,7 @@ from torch._functorch import config
 
 from supple import _core, _log
 from supple._core import Error
+from supple._options import DEFAULTS, Options
 from supple._torch.decompositions import decompositions
 from supple._torch.host import warn_of
 from supple._torch.outputs import Outputs
@@ -34,10 +35,10 @@ def autograd_settings() -> Any:
 class GraphCompiler:
     """Compiles the graphs of one model, and warns once of each op that it lacks."""
 
-    def __init__(self, warned: set[str], threads: int = 0) -> None:
+    def __init__(self, warned: set[str], options: Options = DEFAULTS) -> None:
         self.runners: list[_core.Runner] = []
         self._warned = warned
-        self._threads = threads  # 0 for the default.
+        self._options = options
 
     def autograd_options(self) -> dict[str, Any]:
         """How AOTAutograd is to cut a function into a forward and a backward graph for us."""
@@ -71,7 +72,7 @@ class GraphCompiler:
         recorder = Recorder()
         constants: list[torch.Tensor] = []
         results = Outputs(recorder, _record(module, recorder, constants))
-        runner = _core.Runner(*recorder.finish(), freezes, self._threads)
+        runner = _core.Runner(*recorder.finish(), freezes, *self._options)
         _core.count_capture()
         warn_of(runner.host_ops, self._warned)
         self.runners.append(runner)

@@ -9,7 +9,7 @@ namespace {
 
 using Kind = Argument::Kind;
 
-int64_t constant_in(Expr size, Call::Name name) {
+int64_t constant_in(Expr size, AtenCall::Name name) {
   if (!size.is_constant()) throw Unsupported{strformat("`{}` changes from call to call", name)};
   return size.constant();
 }
@@ -39,82 +39,84 @@ Value Scope::value(const Argument& argument) {
   return symbols.scalar(argument.number);
 }
 
-const Argument* Call::find(Name name) {
+const Argument* AtenCall::find(Name name) {
   const auto found = std::ranges::find(node_.arguments, name, &NamedArgument::name);
   if (found == node_.arguments.end()) return nullptr;
   read_.insert(found->name);
   return found->value.kind == Kind::none ? nullptr : &found->value;
 }
 
-const Argument& Call::get(Name name) {
+const Argument& AtenCall::get(Name name) {
   const Argument* argument = find(name);
   if (argument == nullptr) throw Unsupported{strformat("`{}` is missing", name)};
   return *argument;
 }
 
-Value Call::input() { return value(node_.arguments.empty() ? "self" : node_.arguments[0].name); }
+Value AtenCall::input() {
+  return value(node_.arguments.empty() ? "self" : node_.arguments[0].name);
+}
 
-Value Call::value(Name name, Number fallback) {
+Value AtenCall::value(Name name, Number fallback) {
   return has(name) ? value(name) : ops::literal(graph(), fallback);
 }
 
-Values Call::values(Name name) {
+Values AtenCall::values(Name name) {
   Values items;
   for (const Argument& item : get(name).items)
     items.push_back(item.kind == Kind::none ? Value() : scope_.value(item));
   return items;
 }
 
-Expr Call::size_of(const Argument& argument) {
+Expr AtenCall::size_of(const Argument& argument) {
   const bool is_real = argument.number.kind == Formula::Kind::number && argument.number.number &&
                        std::holds_alternative<double>(*argument.number.number);
   if (argument.kind != Kind::number || is_real) throw Unsupported{"an argument is no integer"};
   return scope_.symbols.size(argument.number);
 }
 
-Expr Call::size(Name name, std::optional<Expr> fallback) {
+Expr AtenCall::size(Name name, std::optional<Expr> fallback) {
   return fallback && !has(name) ? *fallback : size_of(get(name));
 }
 
-Shape Call::sizes(Name name) {
+Shape AtenCall::sizes(Name name) {
   if (!is_list(name)) return has(name) ? Shape{size(name)} : Shape();
   Shape items;
   for (const Argument& item : get(name).items) items.push_back(size_of(item));
   return items;
 }
 
-int64_t Call::integer(Name name, std::optional<int64_t> fallback) {
+int64_t AtenCall::integer(Name name, std::optional<int64_t> fallback) {
   return fallback && !has(name) ? *fallback : constant_in(size(name), name);
 }
 
-Axes Call::integers(Name name) {
+Axes AtenCall::integers(Name name) {
   Axes items;
   for (const Expr size : sizes(name)) items.push_back(constant_in(size, name));
   return items;
 }
 
-double Call::real(Name name, std::optional<double> fallback) {
+double AtenCall::real(Name name, std::optional<double> fallback) {
   if (fallback && !has(name)) return *fallback;
   const std::optional<Number> number = single_number(value(name));
   if (!number) throw Unsupported{strformat("`{}` changes from call to call", name)};
   return as_real(*number);
 }
 
-std::string Call::text(Name name, std::string_view fallback) {
+std::string AtenCall::text(Name name, std::string_view fallback) {
   return has(name) ? get(name).text : std::string(fallback);
 }
 
-std::optional<DType> Call::dtype(Name name) {
+std::optional<DType> AtenCall::dtype(Name name) {
   if (!has(name)) return std::nullopt;
   if (!get(name).dtype) throw Unsupported{"its dtype is not supported"};
   return get(name).dtype;
 }
 
-int64_t Call::axis(Value x, std::optional<int64_t> fallback, Name name) {
+int64_t AtenCall::axis(Value x, std::optional<int64_t> fallback, Name name) {
   return normalize_axis(integer(name, fallback), std::max<int64_t>(x.rank(), 1));
 }
 
-void Call::expect_all_read() const {
+void AtenCall::expect_all_read() const {
   static const std::set<Name> harmless = {"device",       "layout",     "memory_format",
                                           "non_blocking", "pin_memory", "out"};
   for (const auto& [name, argument] : node_.arguments) {
@@ -123,29 +125,29 @@ void Call::expect_all_read() const {
   }
 }
 
-DType Call::recorded_dtype(size_t result, DType fallback) const {
+DType AtenCall::recorded_dtype(size_t result, DType fallback) const {
   if (result >= node_.results.size() || node_.results[result].kind != Kind::tensor) return fallback;
   const std::optional<DType> dtype = scope_.meta(node_.results[result].text).dtype;
   if (!dtype) throw Unsupported{"its dtype is not supported"};
   return *dtype;
 }
 
-Shape Call::sizes_of(const std::vector<Formula>& formulas) {
+Shape AtenCall::sizes_of(const std::vector<Formula>& formulas) {
   Shape shape;
   for (const Formula& formula : formulas) shape.push_back(scope_.symbols.size(formula));
   return shape;
 }
 
-Shape Call::recorded_shape(size_t result) {
+Shape AtenCall::recorded_shape(size_t result) {
   if (result >= node_.results.size()) fail("it has no result {}", result);
   return sizes_of(scope_.meta(node_.results[result].text).sizes);
 }
 
-Shape Call::input_strides() {
+Shape AtenCall::input_strides() {
   return sizes_of(scope_.meta(node_.arguments.at(0).value.text).strides);
 }
 
-std::pair<Value, Expr> Call::storage() {
+std::pair<Value, Expr> AtenCall::storage() {
   const Value x = input();
   const std::string& name = node_.arguments[0].value.text;
   const Memory::Storage& whole = scope_.memory.storage(name);
@@ -160,7 +162,7 @@ std::pair<Value, Expr> Call::storage() {
           scope_.symbols.size(scope_.meta(name).offset)};
 }
 
-Value Call::random_bits(const Shape& shape) {
+Value AtenCall::random_bits(const Shape& shape) {
   if (!scope_.seed) scope_.seed = graph().add(Op::seed, {});
   return ops::random_bits(scope_.seed, scope_.random_ops++, shape);
 }

@@ -38,11 +38,11 @@ struct Scope {
 
 /// Arguments go by the names in the op's schema. One that is left out or None is absent, and where
 /// there is no fallback that is `Unsupported`.
-class Call {
+class AtenCall {
  public:
   using Name = std::string_view;
 
-  Call(Scope& scope, const NodeSpec& node) : scope_(scope), node_(node) {}
+  AtenCall(Scope& scope, const NodeSpec& node) : scope_(scope), node_(node) {}
 
   [[nodiscard]] Graph& graph() const { return scope_.graph; }
   [[nodiscard]] const NodeSpec& node() const { return node_; }
@@ -110,13 +110,13 @@ class Converter {
  public:
   template <class Function>
   Converter(Function function)
-      : function_([function = std::move(function)](Call& call) { return Values{function(call)}; }) {
-  }
+      : function_(
+            [function = std::move(function)](AtenCall& call) { return Values{function(call)}; }) {}
 
-  Values operator()(Call& call) const { return function_(call); }
+  Values operator()(AtenCall& call) const { return function_(call); }
 
  private:
-  std::function<Values(Call&)> function_;
+  std::function<Values(AtenCall&)> function_;
 };
 
 using Converters = std::map<std::string_view, Converter>;
@@ -150,8 +150,8 @@ Value at_least_vector(Value x);
 Shape per_axis(Shape sizes, int64_t count, std::optional<Expr> fallback = {});
 /// A lower or upper bound for the first argument, or an absent value. An integer that lies beyond
 /// all that its dtype holds limits nothing.
-Value clamp_bound(Call& call, Call::Name name, bool is_lower);
+Value clamp_bound(AtenCall& call, AtenCall::Name name, bool is_lower);
 /// A mask that keeps each element with probability `chance`.
-Value random_mask(Call& call, const Shape& shape, Value chance);
+Value random_mask(AtenCall& call, const Shape& shape, Value chance);
 
 }  // namespace supple::aten

@@ -11,42 +11,42 @@ namespace {
 using namespace ops;
 
 /// A function of the first argument, which is widened on the way in and rounded on the way out.
-Converter activation(Value (*function)(Call&, Value)) {
-  return [function](Call& call) {
+Converter activation(Value (*function)(AtenCall&, Value)) {
+  return [function](AtenCall& call) {
     return cast(function(call, widen(call.input())), call.input().dtype());
   };
 }
 
 /// The same for a backward, which takes the gradient and the argument that the forward saved.
-Converter backward(Call::Name saved, Value (*function)(Call&, Value gradient, Value x)) {
-  return [=](Call& call) {
+Converter backward(AtenCall::Name saved, Value (*function)(AtenCall&, Value gradient, Value x)) {
+  return [=](AtenCall& call) {
     const DType dtype = common_dtype(Values{call.input(), call.value(saved)});
     return cast(function(call, widen(call.input()), widen(call.value(saved))), dtype);
   };
 }
 
-Value elu(Call& call, Value x) {
+Value elu(AtenCall& call, Value x) {
   const Value scale = call.value("scale", 1);
   return where(gt(x, 0), x * scale,
                expm1(x * call.value("input_scale", 1)) * (call.value("alpha", 1) * scale));
 }
 
-Value softplus_of(Call& call, Value x) {
+Value softplus_of(AtenCall& call, Value x) {
   const Value beta = call.value("beta", 1);
   return where(gt(x * beta, call.value("threshold", 20)), x, log1p(exp(x * beta)) / beta);
 }
 
 Value hard_sigmoid(Value x) { return clamp(x + 3, 0, 6) / 6; }
 
-Value threshold(Call& call) {
+Value threshold(AtenCall& call) {
   const Value x = call.input();
   return where(le(x, cast(call.value("threshold"), x.dtype())),
                cast(call.value("value"), x.dtype()), x);
 }
 
-Value hardtanh(Call& call) {
+Value hardtanh(AtenCall& call) {
   const Value x = call.input();
-  const auto bound = [&](Call::Name name, int64_t fallback) {
+  const auto bound = [&](AtenCall::Name name, int64_t fallback) {
     const Value given = clamp_bound(call, name, fallback < 0);
     return given ? given
                  : literal(call.graph(), x.dtype() == DType::u8 && fallback < 0 ? 0 : fallback);
@@ -56,7 +56,7 @@ Value hardtanh(Call& call) {
 
 Value prelu(Value x, Value weight) { return where(gt(x, 0), x, x * weight); }
 
-Value glu(Call& call, Value x) {
+Value glu(AtenCall& call, Value x) {
   const int64_t axis = call.axis(x, -1);
   const Expr half = sym::floor_div(size_along(x, axis), 2);
   require(x, half * 2, sym::Relation::equal, size_along(x, axis),
@@ -64,7 +64,7 @@ Value glu(Call& call, Value x) {
   return slice(x, axis, 0, half) * sigmoid(slice(x, axis, half, half));
 }
 
-Value gelu_backward(Call& call, Value gradient, Value x) {
+Value gelu_backward(AtenCall& call, Value gradient, Value x) {
   using std::numbers::inv_sqrtpi;
   using std::numbers::sqrt2;
   if (call.text("approximate", "none") == "none") {
@@ -79,7 +79,7 @@ Value gelu_backward(Call& call, Value gradient, Value x) {
 }
 
 Converter softmax(Op op, bool zero_if_masked = false) {
-  return [=](Call& call) {
+  return [=](AtenCall& call) {
     Value x = call.input();
     x = cast(x, call.flag("half_to_float") ? DType::f32 : call.dtype().value_or(x.dtype()));
     const int64_t axis = call.axis(x);
@@ -91,7 +91,7 @@ Converter softmax(Op op, bool zero_if_masked = false) {
 }
 
 Converter softmax_backward(Value (*function)(Value gradient, Value y, int64_t axis)) {
-  return [function](Call& call) {
+  return [function](AtenCall& call) {
     const Value gradient = call.input();
     const Value result =
         function(widen(at_least_vector(gradient)), widen(at_least_vector(call.value("output"))),
@@ -109,7 +109,7 @@ Converters activation_converters() {
       {"_log_softmax_backward_data", softmax_backward([](Value g, Value y, int64_t axis) {
          return g - exp(y) * sum(g, {axis});
        })},
-      {"_prelu_kernel", [](Call& c) { return prelu(c.input(), c.value("weight")); }},
+      {"_prelu_kernel", [](AtenCall& c) { return prelu(c.input(), c.value("weight")); }},
       {"_safe_softmax", softmax(Op::softmax, true)},
       {"_softmax", softmax(Op::softmax)},
       {"_softmax_backward_data", softmax_backward([](Value g, Value y, int64_t axis) {
@@ -117,41 +117,41 @@ Converters activation_converters() {
        })},
       {"elu", activation(elu)},
       {"gelu",
-       [](Call& c) {
+       [](AtenCall& c) {
          return apply(Op::gelu, {c.input()}, {.approximate = c.text("approximate") == "tanh"});
        }},
       {"gelu_backward", backward("self", gelu_backward)},
       {"glu", activation(glu)},
-      {"hardsigmoid", activation([](Call&, Value x) { return hard_sigmoid(x); })},
-      {"hardswish", activation([](Call&, Value x) { return x * clamp(x + 3, 0, 6) / 6; })},
+      {"hardsigmoid", activation([](AtenCall&, Value x) { return hard_sigmoid(x); })},
+      {"hardswish", activation([](AtenCall&, Value x) { return x * clamp(x + 3, 0, 6) / 6; })},
       {"hardtanh", hardtanh},
       {"leaky_relu",
-       activation([](Call& c, Value x) { return prelu(x, c.value("negative_slope", 0.01)); })},
-      {"log_sigmoid", activation([](Call&, Value x) { return -softplus(-x); })},
+       activation([](AtenCall& c, Value x) { return prelu(x, c.value("negative_slope", 0.01)); })},
+      {"log_sigmoid", activation([](AtenCall&, Value x) { return -softplus(-x); })},
       {"log_softmax", softmax(Op::log_softmax)},
-      {"mish", activation([](Call&, Value x) { return x * tanh(log1p(exp(x))); })},
+      {"mish", activation([](AtenCall&, Value x) { return x * tanh(log1p(exp(x))); })},
       {"prelu",
-       [](Call& c) {
+       [](AtenCall& c) {
          const Value x = c.input();
          const Value weight = c.value("weight");
          return prelu(x, x.rank() < 2 ? reshape(weight, {}) : per_channel(weight, x.rank()));
        }},
-      {"relu6", [](Call& c) { return clamp(c.input(), 0, 6); }},
+      {"relu6", [](AtenCall& c) { return clamp(c.input(), 0, 6); }},
       {"sigmoid_backward",
-       backward("output", [](Call&, Value g, Value y) { return g * (1 - y) * y; })},
-      {"silu", activation([](Call&, Value x) { return x / (exp(-x) + 1); })},
+       backward("output", [](AtenCall&, Value g, Value y) { return g * (1 - y) * y; })},
+      {"silu", activation([](AtenCall&, Value x) { return x / (exp(-x) + 1); })},
       {"silu_backward", backward("self",
-                                 [](Call&, Value g, Value x) {
+                                 [](AtenCall&, Value g, Value x) {
                                    const Value gate = sigmoid(x);
                                    return g * gate * (x * (1 - gate) + 1);
                                  })},
       {"softmax", softmax(Op::softmax)},
       {"softplus", activation(softplus_of)},
       {"tanh_backward",
-       backward("output", [](Call&, Value g, Value y) { return g * (1 - y * y); })},
+       backward("output", [](AtenCall&, Value g, Value y) { return g * (1 - y * y); })},
       {"threshold", threshold},
       {"threshold_backward",
-       backward("self", [](Call& c, Value g,
+       backward("self", [](AtenCall& c, Value g,
                            Value x) { return where(le(x, c.value("threshold")), 0, g); })},
   };
 }

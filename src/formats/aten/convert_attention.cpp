@@ -12,7 +12,7 @@ using namespace ops;
 /// into [key head, query of that head], over which the keys broadcast.
 class Heads {
  public:
-  explicit Heads(Call& call)
+  explicit Heads(AtenCall& call)
       : q(widen(call.value("query"))), k(widen(call.value("key"))), v(widen(call.value("value"))) {
     call.ignore({"enable_gqa"});
     if (q.rank() < 2 || k.rank() < 2 || v.rank() < 2) fail("it needs matrices");
@@ -82,7 +82,7 @@ Value log_totals(Value scores) {
   return where(eq(highest, -HUGE_VAL), 0, highest + log(sum(exp(scores - highest), {-1})));
 }
 
-Values attention(Call& call) {
+Values attention(AtenCall& call) {
   const Heads heads(call);
   const Value logs = log_totals(heads.scores());
   Value y;
@@ -97,7 +97,7 @@ Values attention(Call& call) {
   return {cast(heads.merge(y), call.input().dtype()), select(heads.merge(logs), -1, 0)};
 }
 
-Values attention_backward(Call& call) {
+Values attention_backward(AtenCall& call) {
   if (call.real("dropout_p") != 0) throw Unsupported{"it has dropout"};
   const Heads heads(call);
   const Value gradient = heads.split(widen(call.input()));

@@ -13,7 +13,7 @@ Shape space_of(Value x) {
   return {x.shape().begin() + std::min<int64_t>(x.rank(), 2), x.shape().end()};
 }
 
-Sliding sliding_of(Call& call, Shape size) {
+Sliding sliding_of(AtenCall& call, Shape size) {
   const int64_t count = std::ssize(size);
   Sliding sliding{std::move(size), per_axis(call.sizes("stride"), count, 1),
                   per_axis(call.sizes("dilation"), count, 1)};
@@ -28,7 +28,7 @@ Sliding sliding_of(Call& call, Shape size) {
   return sliding;
 }
 
-Value transposed(Call& call, Value x, Value weight, const Sliding& sliding, int64_t groups) {
+Value transposed(AtenCall& call, Value x, Value weight, const Sliding& sliding, int64_t groups) {
   Shape space = per_axis(call.sizes("output_padding"), sliding.rank(), 0);
   for (int64_t axis = 0; axis < sliding.rank(); ++axis) {
     space[axis] = space[axis] + (x.shape()[2 + axis] - 1) * sliding.strides[axis] -
@@ -40,7 +40,7 @@ Value transposed(Call& call, Value x, Value weight, const Sliding& sliding, int6
 }
 
 Converter convolution(bool is_transposed) {
-  return [is_transposed](Call& call) {
+  return [is_transposed](AtenCall& call) {
     call.ignore({"output_padding", "benchmark", "deterministic", "cudnn_enabled", "allow_tf32"});
     const Value weight = call.value("weight");
     const bool has_batch = call.input().rank() == weight.rank();
@@ -56,7 +56,7 @@ Converter convolution(bool is_transposed) {
   };
 }
 
-Values convolution_backward(Call& call) {
+Values convolution_backward(AtenCall& call) {
   call.ignore({"bias_sizes", "output_padding"});
   const Value gradient = widen(call.input());
   const Value x = widen(call.value("input"));
@@ -79,7 +79,7 @@ Values convolution_backward(Call& call) {
   return results;
 }
 
-Value image_to_columns(Call& call) {
+Value image_to_columns(AtenCall& call) {
   const Value x = call.input();
   const Value patches =
       windows(x, sliding_of(call, per_axis(call.sizes("kernel_size"), 2)), full(x, {}, 0));
@@ -92,7 +92,7 @@ Value image_to_columns(Call& call) {
   return reshape(columns, joined({shape.first(shape.size() - 5), sizes}));
 }
 
-Value columns_to_image(Call& call) {
+Value columns_to_image(AtenCall& call) {
   const Value columns = call.input();
   const Sliding sliding = sliding_of(call, per_axis(call.sizes("kernel_size"), 2));
   const Shape space = per_axis(call.sizes("output_size"), 2);

@@ -7,7 +7,7 @@ namespace {
 using namespace ops;
 
 /// The shape comes from `size`, or else from the first argument.
-Value filled(Call& call, Value number) {
+Value filled(AtenCall& call, Value number) {
   call.ignore({"dtype", "stride", "physical_layout", "self"});
   const Shape shape = call.has("size") ? call.sizes("size") : call.input().shape();
   return broadcast(cast(number, call.recorded_dtype()), shape);
@@ -15,12 +15,12 @@ Value filled(Call& call, Value number) {
 
 /// `empty` gives zeros too.
 Converter filled_with(int64_t number) {
-  return [number](Call& call) { return filled(call, literal(call.graph(), number)); };
+  return [number](AtenCall& call) { return filled(call, literal(call.graph(), number)); };
 }
 
-Value full_of(Call& call) { return filled(call, call.value("fill_value")); }
+Value full_of(AtenCall& call) { return filled(call, call.value("fill_value")); }
 
-Value arange(Call& call) {
+Value arange(AtenCall& call) {
   call.ignore({"dtype", "end"});
   const DType dtype = call.recorded_dtype();
   const DType wide = is_float(dtype) ? DType::f64 : DType::i64;
@@ -30,7 +30,7 @@ Value arange(Call& call) {
   return cast(numbers, dtype);
 }
 
-Value linspace(Call& call) {
+Value linspace(AtenCall& call) {
   call.ignore({"dtype"});
   const DType dtype = call.recorded_dtype();
   if (!is_float(dtype)) throw Unsupported{"it makes integers"};
@@ -45,7 +45,7 @@ Value linspace(Call& call) {
               dtype);
 }
 
-Value eye(Call& call) {
+Value eye(AtenCall& call) {
   call.ignore({"dtype"});
   const Expr rows = call.size("n");
   const Value same =
@@ -53,9 +53,9 @@ Value eye(Call& call) {
   return cast(same, call.recorded_dtype());
 }
 
-Value clone(Call& call) { return copy(call.input()); }
+Value clone(AtenCall& call) { return copy(call.input()); }
 
-Value converted(Call& call) {
+Value converted(AtenCall& call) {
   return copy(cast(call.input(), call.dtype().value_or(call.input().dtype())));
 }
 
@@ -66,16 +66,16 @@ Value assign(Value target, Value source) {
 }
 
 /// Elements beyond the old ones are not defined, and are zeros here.
-Value resize(Call& call) {
+Value resize(AtenCall& call) {
   const auto [storage, offset] = call.storage();
   const Shape shape = call.sizes("size");
   const Expr room = offset + element_count(shape) - storage.shape()[0];
   return reshape(pad(storage, 0, -offset, room, literal(call.graph(), int64_t{0})), shape);
 }
 
-Value item(Call& call) { return apply(Op::scalar, {reshape(call.input(), {})}); }
+Value item(AtenCall& call) { return apply(Op::scalar, {reshape(call.input(), {})}); }
 
-Values assert_scalar(Call& call) {
+Values assert_scalar(AtenCall& call) {
   call.ignore({"self"});
   const Formula& condition = call.node().arguments.at(0).value.number;
   const std::string reason = call.text("assert_msg");
@@ -84,14 +84,14 @@ Values assert_scalar(Call& call) {
   return {};
 }
 
-Values assert_tensor(Call& call) {
+Values assert_tensor(AtenCall& call) {
   const Value x = call.input();
   require(x, 1, sym::Relation::at_most, read_size(truth(x)),
           call.text("assert_msg", "an assertion failed"));
   return {};
 }
 
-Values nothing(Call& call) {
+Values nothing(AtenCall& call) {
   for (const NamedArgument& argument : call.node().arguments) call.ignore({argument.name});
   return {};
 }
@@ -107,13 +107,13 @@ Converters creation_converters() {
       {"_to_copy", converted},
       {"arange", arange},
       {"clone", clone},
-      {"copy", [](Call& c) { return assign(c.input(), c.value("src")); }},
+      {"copy", [](AtenCall& c) { return assign(c.input(), c.value("src")); }},
       {"empty", filled_with(0)},
       {"empty_like", filled_with(0)},
       {"empty_permuted", filled_with(0)},
       {"empty_strided", filled_with(0)},
       {"eye", eye},
-      {"fill", [](Call& c) { return assign(c.input(), c.value("value")); }},
+      {"fill", [](AtenCall& c) { return assign(c.input(), c.value("value")); }},
       {"full", full_of},
       {"full_like", full_of},
       {"item", item},
@@ -129,11 +129,11 @@ Converters creation_converters() {
       {"ones_like", filled_with(1)},
       {"resize", resize},
       {"scalar_tensor",
-       [](Call& c) {
+       [](AtenCall& c) {
          c.ignore({"dtype"});
          return cast(c.input(), c.recorded_dtype());
        }},
-      {"zero", [](Call& c) { return full(c.input(), c.input().shape(), 0); }},
+      {"zero", [](AtenCall& c) { return full(c.input(), c.input().shape(), 0); }},
       {"zeros", filled_with(0)},
       {"zeros_like", filled_with(0)},
   };

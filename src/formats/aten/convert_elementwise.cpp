@@ -31,11 +31,11 @@ class Promoted {
 };
 
 Converter unary(Op op) {
-  return [op](Call& call) { return apply(op, {call.input()}); };
+  return [op](AtenCall& call) { return apply(op, {call.input()}); };
 }
 
 Converter binary_op(Op op, bool swapped = false) {
-  return [=](Call& call) {
+  return [=](AtenCall& call) {
     const Value x = call.input();
     const Value y = call.value("other");
     return swapped ? apply(op, {y, x}) : apply(op, {x, y});
@@ -43,26 +43,27 @@ Converter binary_op(Op op, bool swapped = false) {
 }
 
 Converter logical(Op op) {
-  return [op](Call& call) { return apply(op, {truth(call.input()), truth(call.value("other"))}); };
+  return
+      [op](AtenCall& call) { return apply(op, {truth(call.input()), truth(call.value("other"))}); };
 }
 
 /// A function of one real number.
 Converter real_function(Value (*function)(Value)) {
-  return [function](Call& call) {
+  return [function](AtenCall& call) {
     const Promoted in({call.input()}, true);
     return in.result(function(in(call.input())));
   };
 }
 
 Converter real_function(Value (*function)(Value, Value)) {
-  return [function](Call& call) {
+  return [function](AtenCall& call) {
     const Promoted in({call.input(), call.value("other")}, true);
     return in.result(function(in(call.input()), in(call.value("other"))));
   };
 }
 
 Converter addition(Op op, bool swapped = false) {
-  return [=](Call& call) {
+  return [=](AtenCall& call) {
     Value x = call.input();
     Value y = call.value("other");
     if (swapped) std::swap(x, y);
@@ -86,7 +87,7 @@ Value divide(Value x, Value y, const std::string& rounding) {
   return y.rank() == 0 ? in.result(trunc(in(x) / in.factor(y))) : trunc(x / y);
 }
 
-Value power(Call& call) {
+Value power(AtenCall& call) {
   const Value base = call.input();
   const Value exponent = call.value("exponent");
   const Promoted in({base, exponent});
@@ -106,7 +107,7 @@ Value power(Call& call) {
   return pow(base, exponent);
 }
 
-Value clamp_between(Call& call) {
+Value clamp_between(AtenCall& call) {
   Value x = call.input();
   const Value low = clamp_bound(call, "min", true);
   const Value high = clamp_bound(call, "max", false);
@@ -118,7 +119,7 @@ Value clamp_between(Call& call) {
   return high ? min(x, cast(high, dtype)) : x;
 }
 
-Value lerp(Call& call) {
+Value lerp(AtenCall& call) {
   const Promoted in({call.input(), call.value("end")});
   const Value start = in(call.input());
   const Value end = in(call.value("end"));
@@ -129,7 +130,7 @@ Value lerp(Call& call) {
 }
 
 Converter add_combined(Op op) {
-  return [op](Call& call) {
+  return [op](AtenCall& call) {
     const Value a = call.value("tensor1");
     const Value b = call.value("tensor2");
     const Promoted in({call.input(), a, b});
@@ -138,7 +139,7 @@ Converter add_combined(Op op) {
   };
 }
 
-Value round_to_decimals(Call& call) {
+Value round_to_decimals(AtenCall& call) {
   const Value x = call.input();
   const int64_t decimals = call.integer("decimals", 0);
   if (decimals == 0) return round(x);
@@ -158,7 +159,7 @@ double largest_finite(DType dtype) {
   }
 }
 
-Value nan_to_num(Call& call) {
+Value nan_to_num(AtenCall& call) {
   const Value x = call.input();
   const double largest = largest_finite(x.dtype());
   const Value nan = call.value("nan", 0.0);
@@ -170,7 +171,7 @@ Value nan_to_num(Call& call) {
 
 /// Min or max, with NaN only where both operands are.
 Converter skipping_nan(Op op) {
-  return [op](Call& call) {
+  return [op](AtenCall& call) {
     const Promoted in({call.input(), call.value("other")});
     const Value x = in(call.input());
     const Value y = in(call.value("other"));
@@ -184,23 +185,23 @@ Value log_add_exp(Value a, Value b) {
 
 Value x_log_y(Value x, Value y) { return where(is_nan(y), y, where(eq(x, 0), 0, x * log(y))); }
 
-Value bitwise_not(Call& call) {
+Value bitwise_not(AtenCall& call) {
   const Value x = call.input();
   return x.dtype() == DType::boolean ? logical_not(x) : bit_xor(x, -1);
 }
 
-Value masked_fill(Call& call) {
+Value masked_fill(AtenCall& call) {
   const Value x = call.input();
   return where(call.value("mask"), cast(call.value("value"), x.dtype()), x);
 }
 
-Value signum(Call& call) {
+Value signum(AtenCall& call) {
   return call.input().dtype() == DType::boolean ? copy(call.input()) : sign(call.input());
 }
 
 }  // namespace
 
-Value clamp_bound(Call& call, Call::Name name, bool is_lower) {
+Value clamp_bound(AtenCall& call, AtenCall::Name name, bool is_lower) {
   const Value bound = call.optional(name);
   const DType dtype = call.input().dtype();
   if (!bound || !bound.type().is_scalar() || bound.dtype() != DType::i64 || is_float(dtype) ||
@@ -237,33 +238,35 @@ Converters elementwise_converters() {
       {"clamp_min", clamp_between},
       {"clip", clamp_between},
       {"deg2rad", real_function([](Value x) { return x * (pi / 180); })},
-      {"div", [](Call& c) { return divide(c.input(), c.value("other"), c.text("rounding_mode")); }},
+      {"div",
+       [](AtenCall& c) { return divide(c.input(), c.value("other"), c.text("rounding_mode")); }},
       {"exp2", real_function([](Value x) { return pow(2, x); })},
-      {"floor_divide", [](Call& c) { return divide(c.input(), c.value("other"), "floor"); }},
+      {"floor_divide", [](AtenCall& c) { return divide(c.input(), c.value("other"), "floor"); }},
       {"fmax", skipping_nan(Op::max)},
       {"fmin", skipping_nan(Op::min)},
       {"frac", real_function([](Value x) { return x - trunc(x); })},
       {"ge", binary_op(Op::le, true)},
       {"gt", binary_op(Op::lt, true)},
-      {"isfinite", [](Call& c) { return logical_not(is_infinite(c.input()) | is_nan(c.input())); }},
-      {"isinf", [](Call& c) { return is_infinite(c.input()); }},
+      {"isfinite",
+       [](AtenCall& c) { return logical_not(is_infinite(c.input()) | is_nan(c.input())); }},
+      {"isinf", [](AtenCall& c) { return is_infinite(c.input()); }},
       {"isnan", unary(Op::is_nan)},
       {"lerp", lerp},
       {"logaddexp", real_function(log_add_exp)},
       {"logical_and", logical(Op::bit_and)},
-      {"logical_not", [](Call& c) { return logical_not(c.input()); }},
+      {"logical_not", [](AtenCall& c) { return logical_not(c.input()); }},
       {"logical_or", logical(Op::bit_or)},
       {"logical_xor", logical(Op::bit_xor)},
       {"masked_fill", masked_fill},
       {"maximum", binary_op(Op::max)},
       {"minimum", binary_op(Op::min)},
-      {"mul", [](Call& c) { return product(Op::mul, c.input(), c.value("other")); }},
+      {"mul", [](AtenCall& c) { return product(Op::mul, c.input(), c.value("other")); }},
       {"nan_to_num", nan_to_num},
       {"pow", power},
       {"rad2deg", real_function([](Value x) { return x * (180 / pi); })},
       {"reciprocal", real_function([](Value x) { return 1 / x; })},
       {"remainder",
-       [](Call& c) {
+       [](AtenCall& c) {
          const Promoted in({c.input(), c.value("other")});
          return in.result(remainder(in(c.input()), in(c.value("other"))));
        }},
@@ -272,11 +275,12 @@ Converters elementwise_converters() {
       {"rsub", addition(Op::sub, true)},
       {"sgn", signum},
       {"sign", signum},
-      {"signbit", [](Call& c) { return lt(copysign(1, widen_to_float(c.input())), 0); }},
-      {"square", [](Call& c) { return pow(c.input(), 2); }},
+      {"signbit", [](AtenCall& c) { return lt(copysign(1, widen_to_float(c.input())), 0); }},
+      {"square", [](AtenCall& c) { return pow(c.input(), 2); }},
       {"sub", addition(Op::sub)},
-      {"true_divide", [](Call& c) { return divide(c.input(), c.value("other"), ""); }},
-      {"where", [](Call& c) { return where(truth(c.input()), c.value("self"), c.value("other")); }},
+      {"true_divide", [](AtenCall& c) { return divide(c.input(), c.value("other"), ""); }},
+      {"where",
+       [](AtenCall& c) { return where(truth(c.input()), c.value("self"), c.value("other")); }},
       {"xlogy", real_function(x_log_y)},
   };
   // ATen knows these by our names.

@@ -10,12 +10,12 @@ namespace {
 
 using namespace ops;
 
-Value embedding(Call& call) {
+Value embedding(AtenCall& call) {
   call.ignore({"padding_idx", "scale_grad_by_freq", "sparse"});
   return take(call.input(), 0, call.value("indices"));
 }
 
-Value embedding_backward(Call& call) {
+Value embedding_backward(AtenCall& call) {
   const Value indices = call.value("indices");
   const Expr rows = call.size("num_weights");
   Value gradient = widen(call.input());
@@ -39,7 +39,7 @@ std::optional<Expr> even_bag_length(Value offsets, Expr bags, Expr count) {
 }
 
 /// The results after the first are what the backward needs.
-Values embedding_bag(Call& call) {
+Values embedding_bag(AtenCall& call) {
   enum Mode : std::uint8_t { total, average, highest };
   call.ignore({"scale_grad_by_freq", "sparse"});
   const Value table = call.input();
@@ -100,7 +100,7 @@ enum Reduction : std::uint8_t { none, mean_of, sum_of };
 
 /// The classes of a negative log-likelihood, and the weight of each target.
 struct Targets {
-  Targets(Call& call, Value scores) : axis(scores.rank() > 1 ? 1 : 0) {
+  Targets(AtenCall& call, Value scores) : axis(scores.rank() > 1 ? 1 : 0) {
     Value given = cast(call.value("target"), DType::i64);
     if (scores.rank() == 1) given = reshape(given, {});
     counts = ne(given, call.value("ignore_index", -100));
@@ -116,7 +116,7 @@ struct Targets {
   Value weights;
 };
 
-Values nll_loss(Call& call) {
+Values nll_loss(AtenCall& call) {
   const Value scores = call.input();
   const Targets targets(call, scores);
   const Value picked =
@@ -130,7 +130,7 @@ Values nll_loss(Call& call) {
   return {cast(loss, scores.dtype()), cast(total, scores.dtype())};
 }
 
-Value nll_loss_backward(Call& call) {
+Value nll_loss_backward(AtenCall& call) {
   const Value scores = call.value("self");
   const Targets targets(call, scores);
   Value gradient = widen(call.input());

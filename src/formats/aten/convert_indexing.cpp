@@ -56,11 +56,11 @@ struct Indexing {
   int64_t axis = 0;
 };
 
-Value index(Call& call) {
+Value index(AtenCall& call) {
   return Indexing(call.input(), call.values("indices")).pick(call.input());
 }
 
-Value index_put(Call& call) {
+Value index_put(AtenCall& call) {
   call.ignore({"unsafe"});
   const Value x = call.input();
   const Values indices = call.values("indices");
@@ -81,13 +81,13 @@ Value index_put(Call& call) {
   return indexing.place(accumulates ? Op::scatter_add : Op::scatter, x, updates);
 }
 
-Value index_select(Call& call) {
+Value index_select(AtenCall& call) {
   const Value x = call.input();
   const Value picked = take(at_least_vector(x), call.axis(x), flatten(call.value("index")));
   return x.rank() == 0 ? reshape(picked, {}) : picked;
 }
 
-Value gather_along(Call& call) {
+Value gather_along(AtenCall& call) {
   call.ignore({"sparse_grad"});
   const Value index = call.value("index");
   const Value x = at_least_vector(call.input());
@@ -97,7 +97,7 @@ Value gather_along(Call& call) {
 }
 
 /// Applies a scatter with `place(op, base, updates)`, under one of ATen's names for a reduction.
-Value reduce_into(Call& call, Value x, Value updates, const std::string& how,
+Value reduce_into(AtenCall& call, Value x, Value updates, const std::string& how,
                   FunctionRef<Value(Op, Value, Value)> place) {
   static const std::map<std::string, Op> ops = {
       {"", Op::scatter},         {"add", Op::scatter_add},      {"sum", Op::scatter_add},
@@ -117,7 +117,7 @@ Value reduce_into(Call& call, Value x, Value updates, const std::string& how,
 }
 
 Converter scatter_along(std::string fallback) {
-  return [fallback = std::move(fallback)](Call& call) {
+  return [fallback = std::move(fallback)](AtenCall& call) {
     const Value x = at_least_vector(call.input());
     const Value index = at_least_vector(call.value("index"));
     const int64_t axis = call.axis(x);
@@ -138,7 +138,7 @@ Converter scatter_along(std::string fallback) {
 
 /// `index_add` and the like, which write whole slices.
 Converter scatter_slices(std::string fallback) {
-  return [fallback = std::move(fallback)](Call& call) {
+  return [fallback = std::move(fallback)](AtenCall& call) {
     const Value x = at_least_vector(call.input());
     const bool fills = !call.has("source");
     Value updates = fills ? call.value("value") : call.value("source");
@@ -152,7 +152,7 @@ Converter scatter_slices(std::string fallback) {
   };
 }
 
-Value masked_scatter(Call& call) {
+Value masked_scatter(AtenCall& call) {
   const Value x = call.input();
   const Shape shape =
       broadcast_shapes(x.graph(), std::array{x.shape(), call.value("mask").shape()});
@@ -163,7 +163,7 @@ Value masked_scatter(Call& call) {
   return where(reshape(mask, shape), reshape(take(source, 0, place), shape), x);
 }
 
-Value masked_select(Call& call) {
+Value masked_select(AtenCall& call) {
   const Value x = call.input();
   const Shape shape =
       broadcast_shapes(x.graph(), std::array{x.shape(), call.value("mask").shape()});
@@ -171,7 +171,7 @@ Value masked_select(Call& call) {
               true_positions(broadcast(call.value("mask"), shape)));
 }
 
-Value nonzero(Call& call) {
+Value nonzero(AtenCall& call) {
   const Value x = call.input();
   if (x.rank() > 0) return stack(true_indices(x), 1);
   const Value found = true_positions(x);
@@ -179,7 +179,7 @@ Value nonzero(Call& call) {
 }
 
 /// Each position as many times as `repeats` says.
-Value repeated_positions(Call& call) {
+Value repeated_positions(AtenCall& call) {
   if (call.has("self")) throw Unsupported{"it repeats a tensor"};
   const Value repeats = call.input();
   const Value ends = apply(Op::cumsum, {repeats});
@@ -215,7 +215,7 @@ Converters indexing_converters() {
       {"scatter_add", scatter_along("add")},
       {"scatter_reduce", scatter_along("")},
       {"take",
-       [](Call& c) {
+       [](AtenCall& c) {
          return apply(Op::gather, {flatten(c.input()), c.value("index")}, {.wrap = true});
        }},
   };

@@ -9,7 +9,7 @@ namespace {
 using namespace ops;
 using sym::Relation;
 
-Value concatenate(Call& call) {
+Value concatenate(AtenCall& call) {
   Values pieces = call.values("tensors");
   int64_t rank = 0;
   DType dtype = DType::boolean;
@@ -28,7 +28,7 @@ Value concatenate(Call& call) {
   return copy(cast(cat(pieces, rank == 1 ? 0 : axis), dtype));
 }
 
-Value repeat(Call& call) {
+Value repeat(AtenCall& call) {
   const Value x = call.input();
   const Shape counts = call.sizes("repeats");
   if (counts.size() < x.shape().size()) fail("cannot repeat {} by [{}]", x.type(), join(counts));
@@ -38,7 +38,7 @@ Value repeat(Call& call) {
   return result;
 }
 
-Value roll(Call& call) {
+Value roll(AtenCall& call) {
   const Shape shifts = call.sizes("shifts");
   Axes axes = call.integers("dims");
   Value x = axes.empty() ? flatten(call.input()) : call.input();
@@ -56,14 +56,14 @@ Value roll(Call& call) {
   return reshape(x, call.input().shape());
 }
 
-Value flip_axes(Call& call) {
+Value flip_axes(AtenCall& call) {
   Value x = call.input();
   for (const int64_t axis : call.integers("dims")) x = x.rank() == 0 ? x : flip(x, axis);
   return x;
 }
 
 Converter triangle(bool is_upper) {
-  return [is_upper](Call& call) {
+  return [is_upper](AtenCall& call) {
     const Value x = call.input();
     if (x.rank() < 2) fail("it needs matrices, not {}", x.type());
     const Value distance = positions(x, x.rank() - 1) - positions(x, x.rank() - 2);
@@ -72,7 +72,7 @@ Converter triangle(bool is_upper) {
   };
 }
 
-Value convert_difference(Call& call) {
+Value convert_difference(AtenCall& call) {
   Values pieces = {call.optional("prepend"), call.input(), call.optional("append")};
   std::erase(pieces, Value());
   const int64_t axis = call.axis(call.input(), -1);
@@ -111,37 +111,37 @@ Value padded(Value x, const Shape& amounts, std::string_view mode, Value fill) {
   return x;
 }
 
-Value any_pad(Call& call) {
+Value any_pad(AtenCall& call) {
   return padded(call.input(), call.sizes("pad"), call.text("mode", "constant"),
                 call.value("value", 0));
 }
 
 Converter edge_pad(std::string_view mode) {
-  return [mode](Call& call) { return padded(call.input(), call.sizes("padding"), mode, {}); };
+  return [mode](AtenCall& call) { return padded(call.input(), call.sizes("padding"), mode, {}); };
 }
 
 /// `slice_scatter` and the like.
-Converter write_into(Value (*view)(Call&, Value)) {
-  return [view](Call& call) {
+Converter write_into(Value (*view)(AtenCall&, Value)) {
+  return [view](AtenCall& call) {
     const Value base = copy(call.input());
     return write_through(base, view(call, base), call.value("src"));
   };
 }
 
 /// The backward of a view that shows no element twice.
-Converter write_into_zeros(Value (*view)(Call&, Value)) {
-  return [view](Call& call) {
+Converter write_into_zeros(Value (*view)(AtenCall&, Value)) {
+  return [view](AtenCall& call) {
     const Value base = copy(full(call.input(), call.sizes("input_sizes"), 0));
     return write_through(base, view(call, base), call.input());
   };
 }
 
-Value unfold_backward(Call& call) {
+Value unfold_backward(AtenCall& call) {
   const Shape shape = call.sizes("input_sizes");
   return spread(call.input(), unfold_of(call, numbered(call.graph(), shape), "dim"), shape);
 }
 
-Value as_strided_scatter(Call& call) {
+Value as_strided_scatter(AtenCall& call) {
   const auto [storage, offset] = call.storage();
   const Value x = call.input();
   const Value base = copy(storage);
@@ -175,7 +175,7 @@ Converters joining_converters() {
       {"select_scatter", write_into(select_of)},
       {"slice_backward", write_into_zeros(slice_of)},
       {"slice_scatter", write_into(slice_of)},
-      {"stack", [](Call& c) { return stack(c.values("tensors"), c.integer("dim", 0)); }},
+      {"stack", [](AtenCall& c) { return stack(c.values("tensors"), c.integer("dim", 0)); }},
       {"tril", triangle(false)},
       {"triu", triangle(true)},
       {"unfold_backward", unfold_backward},

@@ -17,7 +17,7 @@ Axes last_axes(Value x, size_t count) {
 }
 
 /// An optional vector of channels, widened and shaped to broadcast against `x`.
-Value channels(Call& call, Call::Name name, Value x) {
+Value channels(AtenCall& call, AtenCall::Name name, Value x) {
   const Value vector = call.optional(name);
   return vector ? per_channel(cast(vector, x.dtype()), x.rank()) : vector;
 }
@@ -28,8 +28,8 @@ Value affine(Value x, Value weight, Value bias) {
 }
 
 /// Saved statistics have the dtype of the parameters if there are any, which may be the wider.
-DType statistics_dtype(Call& call) {
-  for (const Call::Name name : {"weight", "bias", "running_mean"}) {
+DType statistics_dtype(AtenCall& call) {
+  for (const AtenCall::Name name : {"weight", "bias", "running_mean"}) {
     if (call.has(name)) return call.value(name).dtype();
   }
   return call.value("input").dtype();
@@ -42,7 +42,7 @@ Value through_normalisation(Value gradient, Value normal, Value scale, const Axe
 
 /// The gradients of the input, the weight and the bias. Those that `output_mask` leaves out are
 /// absent.
-Values masked_gradients(Call& call, Value of_input, Value gradient, Value normal,
+Values masked_gradients(AtenCall& call, Value of_input, Value gradient, Value normal,
                         const Axes& others, const Shape& parameter_shape) {
   const auto of_parameter = [&](Value terms) {
     return cast(reshape(sum(terms, others), parameter_shape), statistics_dtype(call));
@@ -54,7 +54,7 @@ Values masked_gradients(Call& call, Value of_input, Value gradient, Value normal
   return results;
 }
 
-Values layer_norm(Call& call) {
+Values layer_norm(AtenCall& call) {
   call.ignore({"cudnn_enable"});
   const Value x = call.input();
   const Shape shape = call.sizes("normalized_shape");
@@ -75,7 +75,7 @@ Values layer_norm(Call& call) {
           cast(results[2], call.recorded_dtype(2, x.dtype()))};
 }
 
-Values layer_norm_backward(Call& call) {
+Values layer_norm_backward(AtenCall& call) {
   const Value x = widen(call.value("input"));
   const Shape shape = call.sizes("normalized_shape");
   const Axes axes = last_axes(x, shape.size());
@@ -90,7 +90,7 @@ Values layer_norm_backward(Call& call) {
                           shape);
 }
 
-Values rms_norm(Call& call) {
+Values rms_norm(AtenCall& call) {
   const Value x = widen(call.input());
   const Axes axes = last_axes(x, call.sizes("normalized_shape").size());
   const double tiny = x.dtype() == DType::f64 ? std::numeric_limits<double>::epsilon()
@@ -100,7 +100,7 @@ Values rms_norm(Call& call) {
 }
 
 /// A running statistic, moved towards that of this batch.
-Value moved(Call& call, Call::Name name, Value towards) {
+Value moved(AtenCall& call, AtenCall::Name name, Value towards) {
   const Value running = call.value(name);
   const Value momentum = call.value("momentum");
   return cast(widen(running) * (1 - momentum) + flatten(towards) * momentum, running.dtype());
@@ -115,7 +115,7 @@ enum class Mode : std::uint8_t { as_flagged, training, inference };
 /// The results are the output, the saved mean and 1 / deviation, any reserve, and in the pure
 /// forms the new running statistics.
 Converter batch_norm(Mode mode, bool has_reserve = false, bool is_pure = false) {
-  return [=](Call& call) {
+  return [=](AtenCall& call) {
     call.ignore({"cudnn_enabled", "momentum"});
     const Value x = widen(call.input());
     const bool trains = mode == Mode::as_flagged ? call.flag("training") : mode == Mode::training;
@@ -150,7 +150,7 @@ Converter batch_norm(Mode mode, bool has_reserve = false, bool is_pure = false) 
   };
 }
 
-Values batch_norm_backward(Call& call) {
+Values batch_norm_backward(AtenCall& call) {
   call.ignore(
       {"running_mean", "running_var", "save_mean", "save_invstd", "save_var", "eps", "reserve"});
   const Value x = widen(call.value("input"));
@@ -167,7 +167,7 @@ Values batch_norm_backward(Call& call) {
   return masked_gradients(call, of_input, gradient, normal, axes, {size_along(x, 1)});
 }
 
-Value instance_norm(Call& call) {
+Value instance_norm(AtenCall& call) {
   call.ignore({"cudnn_enabled", "momentum"});
   const Value x = widen(call.input());
   Value centre = channels(call, "running_mean", x);
@@ -190,7 +190,7 @@ Value instance_norm(Call& call) {
 }
 
 /// [batch, channels, ...] as [batch, groups, channels in a group, all the rest].
-Value in_groups(Call& call, Value x) {
+Value in_groups(AtenCall& call, Value x) {
   call.ignore({"N", "C", "HxW", "cudnn_enabled"});
   const Expr groups = call.size(call.has("group") ? "group" : "num_groups");
   const Expr rest = element_count(std::span(x.shape()).subspan(std::min<int64_t>(x.rank(), 2)));
@@ -198,14 +198,14 @@ Value in_groups(Call& call, Value x) {
                  {size_along(x, 0), groups, sym::floor_div(size_along(x, 1), groups), rest});
 }
 
-Value channels_in_groups(Call& call, Call::Name name, Value grouped) {
+Value channels_in_groups(AtenCall& call, AtenCall::Name name, Value grouped) {
   const Value vector = call.optional(name);
   return vector
              ? reshape(cast(vector, grouped.dtype()), {grouped.shape()[1], grouped.shape()[2], 1})
              : vector;
 }
 
-Values group_norm(Call& call) {
+Values group_norm(AtenCall& call) {
   const Value x = in_groups(call, call.input());
   const Moments moments(x, {2, 3});
   const Value scale = 1 / sqrt(moments.variance + call.value("eps", 1e-5));
@@ -219,11 +219,11 @@ Values group_norm(Call& call) {
           saved(scale)};
 }
 
-Values group_norm_backward(Call& call) {
+Values group_norm_backward(AtenCall& call) {
   const Value input = call.value("input");
   const Value x = in_groups(call, input);
   const Value gradient = in_groups(call, call.input());
-  const auto saved = [&](Call::Name name) {
+  const auto saved = [&](AtenCall::Name name) {
     return reshape(widen(call.value(name)), {x.shape()[0], x.shape()[1], 1, 1});
   };
   const Value scale = saved("rstd");

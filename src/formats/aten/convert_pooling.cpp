@@ -18,7 +18,7 @@ std::span<const Expr> pooled_sizes(Value x, int64_t rank) {
 /// The windows over the last axes of tensors of one shape.
 class Pool {
  public:
-  Pool(Call& call, Value x, int64_t rank, bool is_adaptive) : graph_(x.graph()), rank_(rank) {
+  Pool(AtenCall& call, Value x, int64_t rank, bool is_adaptive) : graph_(x.graph()), rank_(rank) {
     space_ = joined({pooled_sizes(x, rank)});
     if (is_adaptive) {
       adapt(call);
@@ -67,7 +67,7 @@ class Pool {
   }
 
   /// What each window's sum is divided by.
-  Value divisor(Call& call, Value like) const {
+  Value divisor(AtenCall& call, Value like) const {
     const bool counts_padding = call.flag("count_include_pad", true);
     if (call.has("divisor_override")) return cast(call.value("divisor_override"), like.dtype());
     if (sliding_ && sliding_->after == sliding_->before &&
@@ -88,7 +88,7 @@ class Pool {
   }
 
  private:
-  void slide(Call& call) {
+  void slide(AtenCall& call) {
     Sliding sliding{.size = per_axis(call.sizes("kernel_size"), rank_),
                     .strides = call.sizes("stride"),
                     .dilations = per_axis(call.sizes("dilation"), rank_, 1),
@@ -98,7 +98,7 @@ class Pool {
     sliding_ = call.flag("ceil_mode") ? rounded_up(sliding, space_) : sliding;
   }
 
-  void adapt(Call& call) {
+  void adapt(AtenCall& call) {
     outputs_ = call.has("output_size") ? per_axis(call.sizes("output_size"), rank_)
                                        : joined({pooled_sizes(call.input(), rank_)});
     Shape sizes;
@@ -119,7 +119,7 @@ class Pool {
 };
 
 Converter max_pool(int64_t rank, bool is_adaptive = false) {
-  return [=](Call& call) -> Values {
+  return [=](AtenCall& call) -> Values {
     const Value x = call.input();
     const Pool pool(call, x, rank, is_adaptive);
     const Value windows = pool.windows_of(x, full(x, {}, identity_of(Op::max, x.dtype())));
@@ -134,7 +134,7 @@ Converter max_pool(int64_t rank, bool is_adaptive = false) {
 }
 
 Converter max_pool_backward(int64_t rank) {
-  return [rank](Call& call) {
+  return [rank](AtenCall& call) {
     call.ignore({"kernel_size", "stride", "padding", "dilation", "ceil_mode"});
     const Value gradient = call.input();
     const std::span<const Expr> shape = call.value("self").shape();
@@ -152,7 +152,7 @@ Converter max_pool_backward(int64_t rank) {
 }
 
 Converter average_pool(int64_t rank, bool is_adaptive = false) {
-  return [=](Call& call) {
+  return [=](AtenCall& call) {
     const Value x = widen(call.input());
     const Pool pool(call, x, rank, is_adaptive);
     const Value totals = pool.fold(Op::reduce_sum, pool.windows_of(x, full(x, {}, 0)));
@@ -162,7 +162,7 @@ Converter average_pool(int64_t rank, bool is_adaptive = false) {
 }
 
 Converter average_pool_backward(int64_t rank, bool is_adaptive = false) {
-  return [=](Call& call) {
+  return [=](AtenCall& call) {
     const Value gradient = widen(call.input());
     const Pool pool(call, call.value("self"), rank, is_adaptive);
     const Value places = pool.places();

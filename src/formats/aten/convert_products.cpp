@@ -6,8 +6,8 @@ namespace {
 
 using namespace ops;
 
-Converter product_with(Call::Name rhs) {
-  return [rhs](Call& call) { return matmul(call.input(), call.value(rhs)); };
+Converter product_with(AtenCall::Name rhs) {
+  return [rhs](AtenCall& call) { return matmul(call.input(), call.value(rhs)); };
 }
 
 bool is_number(Value x, double number) {
@@ -16,7 +16,7 @@ bool is_number(Value x, double number) {
 }
 
 /// `beta * self + alpha * product`. With a `beta` of 0, not even a NaN in `self` counts.
-Value add_to_input(Call& call, Value product) {
+Value add_to_input(AtenCall& call, Value product) {
   const Value x = call.input();
   const auto scaled = [&](Value term, Value factor) {
     return is_number(factor, 1) ? term : term * cast(factor, term.dtype());
@@ -29,19 +29,19 @@ Value add_to_input(Call& call, Value product) {
   return cast(broadcast(total, product.shape()), x.dtype());
 }
 
-Converter add_product(Call::Name lhs, Call::Name rhs) {
-  return [=](Call& call) {
+Converter add_product(AtenCall::Name lhs, AtenCall::Name rhs) {
+  return [=](AtenCall& call) {
     return add_to_input(call, matmul(widen(call.value(lhs)), widen(call.value(rhs))));
   };
 }
 
-Value add_summed_products(Call& call) {
+Value add_summed_products(AtenCall& call) {
   const Value products = matmul(widen(call.value("batch1")), widen(call.value("batch2")));
   return add_to_input(call,
                       cast(apply(Op::reduce_sum, {products}, {.axes = {0}}), products.dtype()));
 }
 
-Value linear(Call& call) {
+Value linear(AtenCall& call) {
   const Value x = call.input();
   const Value weight = widen(call.value("weight"));
   const Value y = matmul(widen(x), weight.rank() == 1 ? weight : transpose(weight));
@@ -63,7 +63,7 @@ Converters product_converters() {
       {"matmul", product_with("other")},
       {"mm", product_with("mat2")},
       {"mv", product_with("vec")},
-      {"outer", [](Call& c) { return unsqueeze(c.input(), 1) * c.value("vec2"); }},
+      {"outer", [](AtenCall& c) { return unsqueeze(c.input(), 1) * c.value("vec2"); }},
       {"vdot", product_with("other")},
   };
 }

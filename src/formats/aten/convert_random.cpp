@@ -7,19 +7,19 @@ namespace {
 
 using namespace ops;
 
-Shape shape_of_result(Call& call) {
+Shape shape_of_result(AtenCall& call) {
   call.ignore({"dtype", "self", "size"});
   return call.recorded_shape();
 }
 
-Value uniform(Call& call) {
+Value uniform(AtenCall& call) {
   const DType dtype = call.recorded_dtype();
   const Value unit = unit_interval(call.random_bits(shape_of_result(call)), dtype);
   const Value low = call.value("from", 0);
   return cast(unit * (call.value("to", 1) - low) + low, dtype);
 }
 
-Value normal(Call& call) {
+Value normal(AtenCall& call) {
   const DType dtype = call.recorded_dtype();
   const Shape shape = shape_of_result(call);
   const Value first = call.random_bits(shape);
@@ -27,20 +27,20 @@ Value normal(Call& call) {
   return cast(unit * call.value("std", 1) + call.value("mean", 0), dtype);
 }
 
-Value integers(Call& call) {
+Value integers(AtenCall& call) {
   const Value bits = bit_and(call.random_bits(shape_of_result(call)), sym::Range::highest);
   const Value low = call.value("low", 0);
   return cast(fmod(bits, cast(call.value("high"), DType::i64) - low) + low, call.recorded_dtype());
 }
 
-Value bernoulli(Call& call) {
+Value bernoulli(AtenCall& call) {
   const Value x = call.input();
   const bool is_in_place = call.node().target.starts_with("aten.bernoulli_.");
   const Value chance = call.has("p") || is_in_place ? call.value("p", 0.5) : x;
   return cast(random_mask(call, x.shape(), chance), x.dtype());
 }
 
-Value permutation(Call& call) {
+Value permutation(AtenCall& call) {
   call.ignore({"dtype"});
   const Expr count = call.size("n");
   return cast(apply(Op::argsort, {call.random_bits({count})}, {.size = count}),
@@ -52,7 +52,7 @@ Value scaled_where(Value mask, Value x, Value scale) {
   return cast(wide * cast(mask, wide.dtype()) * scale, x.dtype());
 }
 
-Values dropout(Call& call) {
+Values dropout(AtenCall& call) {
   const Value x = call.input();
   const Value chance = 1 - call.value("p");
   if (!call.flag("train", true)) return {copy(x), truth(full(x, x.shape(), 1))};
@@ -62,7 +62,7 @@ Values dropout(Call& call) {
 
 }  // namespace
 
-Value random_mask(Call& call, const Shape& shape, Value chance) {
+Value random_mask(AtenCall& call, const Shape& shape, Value chance) {
   return lt(unit_interval(call.random_bits(shape), DType::f32), widen(chance));
 }
 
@@ -71,7 +71,7 @@ Converters random_converters() {
       {"bernoulli", bernoulli},
       {"native_dropout", dropout},
       {"native_dropout_backward",
-       [](Call& c) { return scaled_where(c.value("mask"), c.input(), c.value("scale")); }},
+       [](AtenCall& c) { return scaled_where(c.value("mask"), c.input(), c.value("scale")); }},
       {"normal", normal},
       {"normal_functional", normal},
       {"rand", uniform},

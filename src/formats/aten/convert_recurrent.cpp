@@ -70,19 +70,19 @@ Values rounded(Values values, DType dtype) {
   return values;
 }
 
-Values given_states(Call& call, Kind kind) {
+Values given_states(AtenCall& call, Kind kind) {
   return kind == Kind::lstm ? widened(call.values("hx"), 2) : widened({call.value("hx")}, 1);
 }
 
 Converter one_step(Kind kind) {
-  return [kind](Call& call) {
+  return [kind](AtenCall& call) {
     const Cell cell{kind, {call.value("w_hh"), call.optional("b_hh")}};
     const Value driven = Affine{call.value("w_ih"), call.optional("b_ih")}(call.input());
     return rounded(cell.step(driven, given_states(call, kind)), call.input().dtype());
   };
 }
 
-Values run_layers(Call& call, Kind kind) {
+Values run_layers(AtenCall& call, Kind kind) {
   if (call.has("batch_sizes")) throw Unsupported{"its sequences are packed"};
   const int64_t layers = call.integer("num_layers");
   const bool drops = call.real("dropout") != 0 && layers > 1;
@@ -128,12 +128,12 @@ Values run_layers(Call& call, Kind kind) {
 }
 
 Converter all_layers(Kind kind) {
-  return [kind](Call& call) { return run_layers(call, kind); };
+  return [kind](AtenCall& call) { return run_layers(call, kind); };
 }
 
 // python/supple/_torch/recurrence.py defines the next two.
 
-Values recurrence(Call& call) {
+Values recurrence(AtenCall& call) {
   static const std::map<std::string, Kind> kinds = {{"lstm", Kind::lstm},
                                                     {"gru", Kind::gru},
                                                     {"rnn_tanh", Kind::rnn_tanh},
@@ -147,7 +147,7 @@ Values recurrence(Call& call) {
                  call.input().dtype());
 }
 
-Values recurrence_backward(Call& call) {
+Values recurrence_backward(AtenCall& call) {
   const Values given = call.values("gradients");
   const bool has_memory = given.size() > 1;
   const Values gradients = widened(given, has_memory ? 2 : 1);
@@ -158,7 +158,7 @@ Values recurrence_backward(Call& call) {
   LoopBuilder loop(call.graph(), starts);
   const Value time = size(loop.graph(), length - 1) - loop.iteration();
   const auto now = [&](Value steps) { return widen(take(loop[steps], 0, time)); };
-  const auto through = [&](Value x, Call::Name weight) {
+  const auto through = [&](Value x, AtenCall::Name weight) {
     return matmul(x, widen(loop[call.value(weight)]));
   };
 

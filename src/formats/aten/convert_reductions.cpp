@@ -11,7 +11,7 @@ using namespace ops;
 
 /// The `dim` and `keepdim` of a reduction. No axes means all of them.
 struct Folding {
-  Folding(Call& call, Value x) : keep_dims(call.flag("keepdim")) {
+  Folding(AtenCall& call, Value x) : keep_dims(call.flag("keepdim")) {
     for (const int64_t axis : call.integers("dim"))
       axes.push_back(normalize_axis(axis, std::max<int64_t>(x.rank(), 1)));
     if (axes.empty() || x.rank() == 0) axes = first_axes(x.rank());
@@ -35,18 +35,19 @@ struct Folding {
 };
 
 /// A reduction or a scan whose `dtype`, if given, is that of both its operand and its result.
-Value in_dtype(Call& call, FunctionRef<Value(Value)> work) {
+Value in_dtype(AtenCall& call, FunctionRef<Value(Value)> work) {
   const std::optional<DType> dtype = call.dtype();
   return dtype ? cast(work(cast(call.input(), *dtype)), *dtype) : work(call.input());
 }
 
 Converter accumulation(Op op) {
-  return
-      [op](Call& call) { return in_dtype(call, [&](Value x) { return Folding(call, x)(op, x); }); };
+  return [op](AtenCall& call) {
+    return in_dtype(call, [&](Value x) { return Folding(call, x)(op, x); });
+  };
 }
 
 Converter scan(Op op) {
-  return [op](Call& call) {
+  return [op](AtenCall& call) {
     return in_dtype(call, [&](Value x) {
       return reshape(apply(op, {at_least_vector(x)}, {.axis = call.axis(x)}), x.shape());
     });
@@ -68,18 +69,18 @@ Value position_of_extreme(Op op, Value x, const Folding& folding) {
 }
 
 Converter extremes(Op op) {
-  return [op](Call& call) { return extreme(op, call.input(), Folding(call, call.input())); };
+  return [op](AtenCall& call) { return extreme(op, call.input(), Folding(call, call.input())); };
 }
 
 Converter positions_of_extremes(Op op) {
-  return [op](Call& call) {
+  return [op](AtenCall& call) {
     return position_of_extreme(op, call.input(), Folding(call, call.input()));
   };
 }
 
 /// `max` and `min`: of two tensors, of all elements, or along an axis and with positions.
 Converter max_or_min(Op reduction, Op position) {
-  return [=](Call& call) -> Values {
+  return [=](AtenCall& call) -> Values {
     const Value x = call.input();
     if (call.has("other")) return {binary(combiner_of(reduction), x, call.value("other"))};
     const Folding folding(call, x);
@@ -88,7 +89,7 @@ Converter max_or_min(Op reduction, Op position) {
 }
 
 Converter all_or_any(Op op) {
-  return [op](Call& call) {
+  return [op](AtenCall& call) {
     const Value x = call.input();
     Folding folding(call, x);
     if (call.is_list("dim") && call.integers("dim").empty()) folding.axes.clear();
@@ -97,7 +98,7 @@ Converter all_or_any(Op op) {
 }
 
 Converter spread_of(bool takes_root) {
-  return [takes_root](Call& call) -> Values {
+  return [takes_root](AtenCall& call) -> Values {
     const DType dtype = call.input().dtype();
     const Value x = widen(call.input());
     const Folding folding(call, x);
@@ -110,7 +111,7 @@ Converter spread_of(bool takes_root) {
   };
 }
 
-Value log_sum_exp(Call& call) {
+Value log_sum_exp(AtenCall& call) {
   const Value x = widen_to_float(call.input());
   const Folding folding(call, x);
   const Value highest = reduce(Op::reduce_max, x, folding.axes);
@@ -128,13 +129,13 @@ Value norm_of(Value x, double order, const Folding& folding) {
   return pow(folding(Op::reduce_sum, pow(abs(x), order)), 1 / order);
 }
 
-Value vector_norm(Call& call) {
+Value vector_norm(AtenCall& call) {
   return in_dtype(call, [&](Value x) {
     return cast(norm_of(widen(x), call.real("ord", 2), Folding(call, x)), x.dtype());
   });
 }
 
-Value distances(Call& call, Value differences) {
+Value distances(AtenCall& call, Value differences) {
   Folding last(call, differences);
   last.axes = {differences.rank() - 1};
   const double order = call.real("p", 2);
@@ -143,12 +144,12 @@ Value distances(Call& call, Value differences) {
   return norm_of(differences, order, last);
 }
 
-Value cdist(Call& call) {
+Value cdist(AtenCall& call) {
   call.ignore({"compute_mode"});
   return distances(call, unsqueeze(call.input(), -2) - unsqueeze(call.value("x2"), -3));
 }
 
-Value pdist(Call& call) {
+Value pdist(AtenCall& call) {
   const Value x = call.input();
   const Value all = distances(call, unsqueeze(x, 1) - unsqueeze(x, 0));
   // The pairs above the diagonal, row by row. The others land in a spare place at the end.
@@ -160,7 +161,7 @@ Value pdist(Call& call) {
   return spread(all, where(lt(i, j), place, size(x.graph(), pairs)), {pairs});
 }
 
-Value sum_to_size(Call& call) {
+Value sum_to_size(AtenCall& call) {
   const Value x = call.input();
   const Shape wanted = call.sizes("size");
   const int64_t extra = x.rank() - std::ssize(wanted);

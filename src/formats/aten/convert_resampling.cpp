@@ -13,7 +13,7 @@ using namespace ops;
 enum class Filter : std::uint8_t { nearest, nearest_exact, linear, cubic };
 
 /// The scale factor given for each spatial axis, or an absent value.
-Values scale_factors(Call& call, int64_t rank) {
+Values scale_factors(AtenCall& call, int64_t rank) {
   if (call.has("scale_factors")) return call.values("scale_factors");
   if (rank == 1) return {call.optional("scales")};
   Values factors = {call.optional("scales_h"), call.optional("scales_w")};
@@ -63,7 +63,7 @@ Value resize_axis(Value x, int64_t axis, Expr length, Value factor, Filter filte
 
 /// Whether eager would take the kernel whose `nearest` passes over the factor of an axis that keeps
 /// or doubles its size. It is 1 or 0.
-Expr copies_whole_multiples(Call& call, const Shape& shape) {
+Expr copies_whole_multiples(AtenCall& call, const Shape& shape) {
   Axes channels_last = first_axes(std::ssize(shape));
   if (shape.size() < 4) return 0;
   std::rotate(channels_last.begin() + 1, channels_last.begin() + 2, channels_last.end());
@@ -72,7 +72,7 @@ Expr copies_whole_multiples(Call& call, const Shape& shape) {
 }
 
 Converter upsample(Filter filter) {
-  return [filter](Call& call) {
+  return [filter](AtenCall& call) {
     call.ignore({"output_size"});
     Value x = widen(call.input());
     if (filter >= Filter::linear && !is_float(x.dtype()))
@@ -87,7 +87,7 @@ Converter upsample(Filter filter) {
   };
 }
 
-Value grid_sample(Call& call) {
+Value grid_sample(AtenCall& call) {
   const int64_t interpolation = call.integer("interpolation_mode");
   const int64_t padding = call.integer("padding_mode");
   if (std::min(interpolation, padding) < 0 || std::max(interpolation, padding) > 2)

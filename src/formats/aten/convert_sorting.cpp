@@ -17,12 +17,12 @@ Values sorted(Value x, int64_t axis, std::optional<Expr> count, bool descending)
   return results;
 }
 
-Values sort(Call& call) {
+Values sort(AtenCall& call) {
   call.ignore({"stable"});
   return sorted(call.input(), call.axis(call.input(), -1), {}, call.flag("descending"));
 }
 
-Values top(Call& call) {
+Values top(AtenCall& call) {
   call.ignore({"sorted"});
   return sorted(call.input(), call.axis(call.input(), -1), call.size("k"),
                 call.flag("largest", true));
@@ -40,7 +40,7 @@ Values runs_of(Value x) {
 }
 
 Converter unique(bool sorts) {
-  return [sorts](Call& call) -> Values {
+  return [sorts](AtenCall& call) -> Values {
     call.ignore({"sorted"});
     const Value x = call.input();
     const Values in_order = sorts ? sorted(flatten(x), 0, {}, false) : Values{flatten(x)};
@@ -58,7 +58,7 @@ Converter unique(bool sorts) {
 Converters sorting_converters() {
   return {
       {"_unique2", unique(true)},
-      {"argsort", [](Call& c) { return sort(c)[1]; }},
+      {"argsort", [](AtenCall& c) { return sort(c)[1]; }},
       {"sort", sort},
       {"topk", top},
       {"unique_consecutive", unique(false)},

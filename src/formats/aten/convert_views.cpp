@@ -17,9 +17,9 @@ Value reshaped(Value x, Shape sizes) {
   return reshape(x, completed(x, std::move(sizes), element_count(x.shape())));
 }
 
-Value view(Call& call) { return reshaped(call.input(), call.sizes("size")); }
+Value view(AtenCall& call) { return reshaped(call.input(), call.sizes("size")); }
 
-Value expand(Call& call) {
+Value expand(AtenCall& call) {
   call.ignore({"implicit"});
   const Value x = call.input();
   Shape sizes = call.sizes("size");
@@ -35,7 +35,7 @@ Value swap_axes(Value x, int64_t a, int64_t b) {
   return permute(x, std::move(axes));
 }
 
-Value move_axes(Call& call) {
+Value move_axes(AtenCall& call) {
   const Value x = call.input();
   const Axes from = call.integers("source");
   const Axes to = call.integers("destination");
@@ -52,7 +52,7 @@ Value move_axes(Call& call) {
 }
 
 /// The rank of the result depends on the sizes, so those that are not 1 now must never be.
-Value squeeze(Call& call) {
+Value squeeze(AtenCall& call) {
   const Value x = call.input();
   Axes axes = call.has("dim") ? call.integers("dim") : first_axes(x.rank());
   for (int64_t& axis : axes) axis = normalize_axis(axis, std::max<int64_t>(x.rank(), 1));
@@ -75,7 +75,7 @@ Value squeeze(Call& call) {
   return reshape(x, std::move(shape));
 }
 
-Value narrow(Call& call) {
+Value narrow(AtenCall& call) {
   const Value x = call.input();
   const int64_t axis = call.axis(x);
   return slice(x, axis, from_front(call.size("start"), size_along(x, axis)), call.size("length"));
@@ -93,10 +93,12 @@ Values cut(Value x, int64_t axis, const Shape& sizes) {
   return pieces;
 }
 
-int64_t piece_count(Call& call) { return std::min(std::ssize(call.node().results), max_pieces); }
+int64_t piece_count(AtenCall& call) {
+  return std::min(std::ssize(call.node().results), max_pieces);
+}
 
 /// As many pieces as were captured, each of `size` but for the last.
-Values cut_evenly(Call& call, Value x, Expr size) {
+Values cut_evenly(AtenCall& call, Value x, Expr size) {
   const int64_t axis = call.axis(x, 0);
   const Expr length = size_along(x, axis);
   Shape sizes(std::max<int64_t>(piece_count(call), 1), size);
@@ -107,22 +109,22 @@ Values cut_evenly(Call& call, Value x, Expr size) {
   return cut(x, axis, sizes);
 }
 
-Values convert_split(Call& call) {
+Values convert_split(AtenCall& call) {
   const Value x = call.input();
   if (call.is_list("split_size")) return cut(x, call.axis(x, 0), call.sizes("split_size"));
   return cut_evenly(call, x, call.size("split_size"));
 }
 
-Values split_with_sizes(Call& call) {
+Values split_with_sizes(AtenCall& call) {
   return cut(call.input(), call.axis(call.input(), 0), call.sizes("split_sizes"));
 }
 
-Values chunk(Call& call) {
+Values chunk(AtenCall& call) {
   const Value x = call.input();
   return cut_evenly(call, x, sym::ceil_div(size_along(x, call.axis(x, 0)), call.integer("chunks")));
 }
 
-Values unbind(Call& call) {
+Values unbind(AtenCall& call) {
   const Value x = call.input();
   const int64_t axis = call.axis(x, 0);
   require(x, size_along(x, axis), Relation::equal, piece_count(call),
@@ -141,19 +143,19 @@ Value regrouped(Value x, int64_t first, int64_t last, const Shape& sizes) {
                  joined({shape.first(first), completed(x, sizes, count), shape.subspan(last + 1)}));
 }
 
-Value flatten_axes(Call& call) {
+Value flatten_axes(AtenCall& call) {
   const Value x = at_least_vector(call.input());
   return regrouped(x, call.axis(x, 0, "start_dim"), call.axis(x, -1, "end_dim"), {-1});
 }
 
-Value to(Call& call) {
+Value to(AtenCall& call) {
   const Value x = call.input();
   const DType dtype =
       call.has("other") ? call.value("other").dtype() : call.dtype().value_or(x.dtype());
   return call.flag("copy") ? copy(cast(x, dtype)) : cast(x, dtype);
 }
 
-Value plain_dropout(Call& call) {
+Value plain_dropout(AtenCall& call) {
   const Value x = call.input();
   const Value chance = 1 - call.value("p");
   if (!call.flag("train")) return x;
@@ -161,16 +163,16 @@ Value plain_dropout(Call& call) {
   return copy(cast(widen(x) * where(random_mask(call, x.shape(), chance), scale, 0), x.dtype()));
 }
 
-Value itself(Call& call) { return call.input(); }
+Value itself(AtenCall& call) { return call.input(); }
 
 }  // namespace
 
-Value slice_of(Call& call, Value x) {
+Value slice_of(AtenCall& call, Value x) {
   return slice_between(x, call.axis(x, 0), call.size("start", 0),
                        call.size("end", sym::Range::highest), call.integer("step", 1));
 }
 
-Value select_of(Call& call, Value x) {
+Value select_of(AtenCall& call, Value x) {
   const int64_t axis = call.axis(x);
   const Expr index = call.size("index");
   const Expr length = size_along(x, axis);
@@ -179,7 +181,7 @@ Value select_of(Call& call, Value x) {
   return select(x, axis, from_front(index, length));
 }
 
-Value diagonal_of(Call& call, Value x) {
+Value diagonal_of(AtenCall& call, Value x) {
   const int64_t first = call.axis(x, 0, "dim1");
   const int64_t second = call.axis(x, 1, "dim2");
   Axes order = first_axes(x.rank());
@@ -196,7 +198,7 @@ Value diagonal_of(Call& call, Value x) {
       {.axis = -1, .shape = {length}, .start = row * columns + column, .strides = {columns + 1}});
 }
 
-Value unfold_of(Call& call, Value x, Call::Name axis_name) {
+Value unfold_of(AtenCall& call, Value x, AtenCall::Name axis_name) {
   const Value rows = at_least_vector(x);
   const int64_t axis = call.axis(x, {}, axis_name);
   const Expr size = call.size("size");
@@ -211,7 +213,7 @@ Value unfold_of(Call& call, Value x, Call::Name axis_name) {
       std::move(order));
 }
 
-Value as_strided_of(Call& call, Value storage, Expr offset) {
+Value as_strided_of(AtenCall& call, Value storage, Expr offset) {
   return apply(Op::restride, {storage},
                {.shape = call.sizes("size"),
                 .start = call.size("storage_offset", offset),
@@ -221,47 +223,47 @@ Value as_strided_of(Call& call, Value storage, Expr offset) {
 Converters view_converters() {
   return {
       {"_reshape_alias",
-       [](Call& c) {
+       [](AtenCall& c) {
          c.ignore({"stride"});
          return view(c);
        }},
       {"_unsafe_view", view},
       {"alias", itself},
       {"as_strided",
-       [](Call& c) {
+       [](AtenCall& c) {
          const auto [storage, offset] = c.storage();
          return as_strided_of(c, storage, offset);
        }},
       {"broadcast_to", expand},
       {"chunk", chunk},
       {"detach", itself},
-      {"diagonal", [](Call& c) { return diagonal_of(c, c.input()); }},
+      {"diagonal", [](AtenCall& c) { return diagonal_of(c, c.input()); }},
       {"expand", expand},
-      {"expand_as", [](Call& c) { return broadcast(c.input(), c.value("other").shape()); }},
-      {"mT", [](Call& c) { return transpose(c.input()); }},
+      {"expand_as", [](AtenCall& c) { return broadcast(c.input(), c.value("other").shape()); }},
+      {"mT", [](AtenCall& c) { return transpose(c.input()); }},
       {"movedim", move_axes},
       {"narrow", narrow},
-      {"permute", [](Call& c) { return permute(c.input(), c.integers("dims")); }},
-      {"select", [](Call& c) { return select_of(c, c.input()); }},
-      {"slice", [](Call& c) { return slice_of(c, c.input()); }},
+      {"permute", [](AtenCall& c) { return permute(c.input(), c.integers("dims")); }},
+      {"select", [](AtenCall& c) { return select_of(c, c.input()); }},
+      {"slice", [](AtenCall& c) { return slice_of(c, c.input()); }},
       {"split", convert_split},
       {"split_with_sizes", split_with_sizes},
       {"squeeze", squeeze},
-      {"t", [](Call& c) { return swap_axes(c.input(), 0, -1); }},
+      {"t", [](AtenCall& c) { return swap_axes(c.input(), 0, -1); }},
       {"transpose",
-       [](Call& c) { return swap_axes(c.input(), c.integer("dim0"), c.integer("dim1")); }},
+       [](AtenCall& c) { return swap_axes(c.input(), c.integer("dim0"), c.integer("dim1")); }},
       {"unbind", unbind},
       {"unflatten",
-       [](Call& c) {
+       [](AtenCall& c) {
          const int64_t axis = normalize_axis(c.integer("dim"), c.input().rank());
          return regrouped(c.input(), axis, axis, c.sizes("sizes"));
        }},
-      {"unfold", [](Call& c) { return unfold_of(c, c.input(), "dimension"); }},
+      {"unfold", [](AtenCall& c) { return unfold_of(c, c.input(), "dimension"); }},
       {"unsafe_split", convert_split},
       {"unsafe_split_with_sizes", split_with_sizes},
-      {"unsqueeze", [](Call& c) { return unsqueeze(c.input(), c.integer("dim")); }},
+      {"unsqueeze", [](AtenCall& c) { return unsqueeze(c.input(), c.integer("dim")); }},
       {"view", view},
-      {"view_as", [](Call& c) { return reshape(c.input(), c.value("other").shape()); }},
+      {"view_as", [](AtenCall& c) { return reshape(c.input(), c.value("other").shape()); }},
   };
 }
 
@@ -270,8 +272,8 @@ Converters maybe_view_converters() {
       {"contiguous", itself},
       {"dropout", plain_dropout},
       {"flatten", flatten_axes},
-      {"reshape", [](Call& c) { return reshaped(c.input(), c.sizes("shape")); }},
-      {"reshape_as", [](Call& c) { return reshape(c.input(), c.value("other").shape()); }},
+      {"reshape", [](AtenCall& c) { return reshaped(c.input(), c.sizes("shape")); }},
+      {"reshape_as", [](AtenCall& c) { return reshape(c.input(), c.value("other").shape()); }},
       {"to", to},
       {"type_as", to},
   };

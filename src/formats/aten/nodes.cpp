@@ -63,7 +63,7 @@ void NodeImporter::convert(const NodeSpec& node) {
   Conversion conversion = find_conversion(node.target);
   if (node.needs_host || (conversion.converter == nullptr && !is_control_flow(node)))
     throw Unsupported{"Supple lacks the op"};
-  Call call(scope_, node);
+  AtenCall call(scope_, node);
   Values values;
   if (conversion.converter != nullptr) {
     values = (*conversion.converter)(call);

@@ -5,11 +5,11 @@
 
 namespace supple::aten {
 
-Value slice_of(Call& call, Value x);
-Value select_of(Call& call, Value x);
-Value diagonal_of(Call& call, Value x);
-Value unfold_of(Call& call, Value x, Call::Name axis);
+Value slice_of(AtenCall& call, Value x);
+Value select_of(AtenCall& call, Value x);
+Value diagonal_of(AtenCall& call, Value x);
+Value unfold_of(AtenCall& call, Value x, AtenCall::Name axis);
 /// `storage` is a vector, in which the call's first argument starts at `offset`.
-Value as_strided_of(Call& call, Value storage, Expr offset);
+Value as_strided_of(AtenCall& call, Value storage, Expr offset);
 
 }  // namespace supple::aten

@@ -79,7 +79,7 @@ class BlockWriter {
   }
 
   Tensors emit(const Node& node) {
-    Call call{out_, node};
+    MlirCall call{out_, node};
     // These write a lone number in place.
     const bool inlines = has_trait(node.op, trait::elementwise);
     for (const Value operand : node.operands)
@@ -117,7 +117,7 @@ class BlockWriter {
     out_.line("scf.yield {} : {}", names_of(values), types_of(values));
   }
 
-  Tensors branch(const Call& call) {
+  Tensors branch(const MlirCall& call) {
     const Name condition = extract(out_, call.x[0], {});
     Tensors results = new_tensors(out_, call.node.types);
     out_.line("{} = scf.if {} -> ({}) {{", names_of(results), condition, types_of(results));
@@ -130,7 +130,7 @@ class BlockWriter {
   }
 
   /// The state is the turn, whether to go on, the carried values and the pieces joined so far.
-  Tensors loop(const Call& call) {
+  Tensors loop(const MlirCall& call) {
     const Graph& body = *call.node.regions[0];
     const int64_t joined_count = call.node.attributes.size.constant();
     const int64_t carried = std::ssize(call.node.types) - joined_count;
@@ -171,7 +171,7 @@ class BlockWriter {
     return {results.begin() + 2, results.end()};
   }
 
-  Tensors turn(const Call& call, const Tensors& state, int64_t carried) {
+  Tensors turn(const MlirCall& call, const Tensors& state, int64_t carried) {
     const Graph& body = *call.node.regions[0];
     Tensors arguments = {state[0]};
     for (int64_t i = 1; i < std::ssize(body.inputs()); ++i)

@@ -21,7 +21,7 @@ Ssa sum_products(Writer& out, int64_t count, const std::vector<Mapped>& factors,
   });
 }
 
-Ssa named_product(const Call& call, std::string_view op, const Ssa& start) {
+Ssa named_product(const MlirCall& call, std::string_view op, const Ssa& start) {
   const auto& x = call.x;
   return {call.out.op("linalg.{} ins({}, {} : {}, {}) outs({}) -> {}", op, x[0].name, x[1].name,
                       tensor_type(x[0].type), tensor_type(x[1].type), typed(start),
@@ -38,7 +38,7 @@ Ssa combined(Writer& out, Op combiner, const Ssa& total, const Ssa& next) {
 }
 
 /// An `scf.for` from `first` to `end` that updates one tensor.
-Ssa repeat(const Call& call, Expr first, Expr end, const Ssa& start,
+Ssa repeat(const MlirCall& call, Expr first, Expr end, const Ssa& start,
            FunctionRef<Ssa(Expr, const Ssa&)> step) {
   Writer& out = call.out;
   const Expr turn = call.node.graph->new_symbol();
@@ -56,7 +56,7 @@ Ssa repeat(const Call& call, Expr first, Expr end, const Ssa& start,
   return result;
 }
 
-Ssa grouped_conv(const Call& call, const Ssa& start) {
+Ssa grouped_conv(const MlirCall& call, const Ssa& start) {
   Writer& out = call.out;
   const Attributes& at = call.node.attributes;
   const auto in_groups = [&](const Ssa& x, int64_t axis) {
@@ -83,7 +83,7 @@ Ssa grouped_conv(const Call& call, const Ssa& start) {
 
 }  // namespace
 
-Ssa emit_reduction(const Call& call) {
+Ssa emit_reduction(const MlirCall& call) {
   auto& [out, node, x] = call;
   const Op combiner = combiner_of(node.op);
   const Names all = loops(x[0].type.rank());
@@ -102,7 +102,7 @@ Ssa emit_reduction(const Call& call) {
   return reshape(out, y, call.type().shape);
 }
 
-Ssa emit_matmul(const Call& call) {
+Ssa emit_matmul(const MlirCall& call) {
   auto& [out, node, x] = call;
   const Shape& shape = call.type().shape;
   const int64_t rank = call.type().rank();
@@ -126,7 +126,7 @@ Ssa emit_matmul(const Call& call) {
 }
 
 /// It has no padding or bias, and constant steps.
-Ssa emit_conv(const Call& call) {
+Ssa emit_conv(const MlirCall& call) {
   constexpr std::array names = {"conv_1d_ncw_fcw", "conv_2d_nchw_fchw", "conv_3d_ncdhw_fcdhw"};
   const Attributes& at = call.node.attributes;
   const size_t rank = at.strides.size();
@@ -140,7 +140,7 @@ Ssa emit_conv(const Call& call) {
 }
 
 /// These dialects have no sort, so it counts the elements that precede each.
-Ssa emit_argsort(const Call& call) {
+Ssa emit_argsort(const MlirCall& call) {
   auto& [out, node, x] = call;
   const Attributes& at = node.attributes;
   const DType dtype = x[0].type.dtype;
@@ -179,7 +179,7 @@ Ssa emit_argsort(const Call& call) {
                  });
 }
 
-Ssa emit_scan(const Call& call) {
+Ssa emit_scan(const MlirCall& call) {
   auto& [out, node, x] = call;
   const int64_t axis = node.attributes.axis;
   return repeat(call, 1, call.type().shape[axis], x[0], [&](Expr turn, const Ssa& whole) {
@@ -190,7 +190,7 @@ Ssa emit_scan(const Call& call) {
 }
 
 /// It has one vector of indices, and updates that need no broadcasting.
-Ssa emit_scatter(const Call& call) {
+Ssa emit_scatter(const MlirCall& call) {
   auto& [out, node, x] = call;
   const int64_t axis = node.attributes.axis;
   const Expr length = call.type().shape[axis];

@@ -20,14 +20,14 @@ bool counts_up_to(Value indices, Expr size) {
 
 }  // namespace
 
-Index Call::index() const {
+Index MlirCall::index() const {
   Index variables;
   for (const Expr size : type().shape)
     variables.push_back(node.graph->sizes().index(std::ssize(variables), size));
   return variables;
 }
 
-Ssa emit_elementwise(const Call& call) {
+Ssa emit_elementwise(const MlirCall& call) {
   auto& [out, node, x] = call;
   const DType dtype = operand_dtype(node, x.size() - 1);
   if (has_trait(node.op, trait::divides) && !is_float(dtype) &&
@@ -57,7 +57,7 @@ Ssa emit_elementwise(const Call& call) {
   });
 }
 
-Ssa emit_view(const Call& call) {
+Ssa emit_view(const MlirCall& call) {
   auto& [out, node, x] = call;
   const Attributes& at = node.attributes;
   if (node.op == Op::reshape) return reshape(out, x[0], call.type().shape);
@@ -76,7 +76,7 @@ Ssa emit_view(const Call& call) {
                   [](const Names& elements) { return elements[0]; });
 }
 
-Ssa emit_generator(const Call& call) {
+Ssa emit_generator(const MlirCall& call) {
   auto& [out, node, x] = call;
   if (node.op == Op::iota)
     return tabulate(out, call.type(), {},
@@ -87,7 +87,7 @@ Ssa emit_generator(const Call& call) {
   return {out.op("tensor.from_elements {} : {}", elements, tensor_type(call.type())), call.type()};
 }
 
-Ssa emit_join(const Call& call) {
+Ssa emit_join(const MlirCall& call) {
   auto& [out, node, x] = call;
   const Attributes& at = node.attributes;
   if (node.op == Op::pad) {
@@ -107,7 +107,7 @@ Ssa emit_join(const Call& call) {
   return whole;
 }
 
-Name place_from(const Call& call, const Name& index, DType dtype, Expr size) {
+Name place_from(const MlirCall& call, const Name& index, DType dtype, Expr size) {
   Writer& out = call.out;
   Name place =
       out.op("arith.index_cast {} : i64 to index", converted(out, index, dtype, DType::i64));
@@ -117,7 +117,7 @@ Name place_from(const Call& call, const Name& index, DType dtype, Expr size) {
   return out.op("arith.select {}, {}, {} : index", is_negative, wrapped, place);
 }
 
-void require_in_range(const Call& call, const Ssa& indices, Expr size) {
+void require_in_range(const MlirCall& call, const Ssa& indices, Expr size) {
   Writer& out = call.out;
   const auto is_inside = [&](const Names& elements) {
     const Name index = converted(out, elements[0], indices.type.dtype, DType::i64);
@@ -130,7 +130,7 @@ void require_in_range(const Call& call, const Ssa& indices, Expr size) {
               strformat("{}: an index is out of range for size {}", place_of(call.node), size));
 }
 
-Ssa emit_gather(const Call& call) {
+Ssa emit_gather(const MlirCall& call) {
   auto& [out, node, x] = call;
   const int64_t axis = node.attributes.axis;
   const Shape& sizes = x[0].type.shape;

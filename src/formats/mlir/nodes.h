@@ -6,7 +6,7 @@
 
 namespace supple::mlir {
 
-struct Call {
+struct MlirCall {
   Writer& out;
   const Node& node;
   std::vector<Ssa> x;  ///< An absent operand has no name.
@@ -17,22 +17,22 @@ struct Call {
 };
 
 // maps.cpp: each element of the result comes from one element of each operand.
-Ssa emit_elementwise(const Call& call);
-Ssa emit_view(const Call& call);
-Ssa emit_generator(const Call& call);
-Ssa emit_join(const Call& call);
-Ssa emit_gather(const Call& call);
+Ssa emit_elementwise(const MlirCall& call);
+Ssa emit_view(const MlirCall& call);
+Ssa emit_generator(const MlirCall& call);
+Ssa emit_join(const MlirCall& call);
+Ssa emit_gather(const MlirCall& call);
 /// Asserts that each index is in range for an axis of this size.
-void require_in_range(const Call& call, const Ssa& indices, Expr size);
+void require_in_range(const MlirCall& call, const Ssa& indices, Expr size);
 /// One such index as an `index`, counted from the front.
-Name place_from(const Call& call, const Name& index, DType dtype, Expr size);
+Name place_from(const MlirCall& call, const Name& index, DType dtype, Expr size);
 
 // folds.cpp: each comes from many.
-Ssa emit_reduction(const Call& call);
-Ssa emit_matmul(const Call& call);
-Ssa emit_conv(const Call& call);
-Ssa emit_argsort(const Call& call);
-Ssa emit_scan(const Call& call);
-Ssa emit_scatter(const Call& call);
+Ssa emit_reduction(const MlirCall& call);
+Ssa emit_matmul(const MlirCall& call);
+Ssa emit_conv(const MlirCall& call);
+Ssa emit_argsort(const MlirCall& call);
+Ssa emit_scan(const MlirCall& call);
+Ssa emit_scatter(const MlirCall& call);
 
 }  // namespace supple::mlir

@@ -8,36 +8,36 @@
 
 namespace supple::onnx {
 
-const std::vector<Datum>& Call::data() const {
+const std::vector<Datum>& OnnxCall::data() const {
   is_read_.assign(inputs_.size(), true);
   return inputs_;
 }
 
-const Datum& Call::datum(size_t position) const {
+const Datum& OnnxCall::datum(size_t position) const {
   static const Datum absent;
   if (position >= inputs_.size()) return absent;
   is_read_[position] = true;
   return inputs_[position];
 }
 
-Value Call::optional_input(size_t position) const {
+Value OnnxCall::optional_input(size_t position) const {
   if (datum(position).is_sequence()) fail("it cannot take a sequence");
   return datum(position).value;
 }
 
-Value Call::input(size_t position) const {
+Value OnnxCall::input(size_t position) const {
   if (!optional_input(position)) fail("input {} is missing", position);
   return inputs_[position].value;
 }
 
-Value Call::input(size_t position, int64_t rank) const {
+Value OnnxCall::input(size_t position, int64_t rank) const {
   const Value value = input(position);
   if (value.rank() != rank)
     fail("input {} should have rank {}, but is {}", position, rank, value.type());
   return value;
 }
 
-Values Call::alike_inputs(std::optional<size_t> count) const {
+Values OnnxCall::alike_inputs(std::optional<size_t> count) const {
   if (count && inputs_.size() != *count) fail("it takes {} inputs, not {}", *count, inputs_.size());
   const Value first = input(0);
   for (size_t position = 1; position < inputs_.size(); ++position) {
@@ -51,27 +51,27 @@ Values Call::alike_inputs(std::optional<size_t> count) const {
   return values;
 }
 
-Shape Call::sizes(size_t position, Sign sign) const {
+Shape OnnxCall::sizes(size_t position, Sign sign) const {
   const Value value = input(position);
   if (!is_integer(value.dtype())) fail("input {} must be integers, not {}", position, value.type());
   return scope_.sizes_in(value, sign);
 }
 
-Expr Call::size(size_t position, Sign sign) const {
+Expr OnnxCall::size(size_t position, Sign sign) const {
   const Shape all = sizes(position, sign);
   if (all.size() != 1)
     fail("input {} must be one number, not {}", position, input(position).type());
   return all[0];
 }
 
-bool Call::is_fixed(size_t position) const {
+bool OnnxCall::is_fixed(size_t position) const {
   const Value value = optional_input(position);
   if (!value || constant_of(value) != nullptr) return true;
   const std::optional<Shape> known = ops::known_integers(value);
   return known && std::ranges::all_of(*known, &Expr::is_constant);
 }
 
-Axes Call::constants(size_t position) const {
+Axes OnnxCall::constants(size_t position) const {
   if (!is_fixed(position)) {
     fail("input {} ({}) must be the same in every call, but depends on the data or the sizes",
          position, quote(node_.inputs[position]));
@@ -81,14 +81,14 @@ Axes Call::constants(size_t position) const {
   return numbers;
 }
 
-const AttributeProto* Call::attribute(std::string_view name) {
+const AttributeProto* OnnxCall::attribute(std::string_view name) {
   const auto found = std::ranges::find(node_.attributes, name, &AttributeProto::name);
   if (found == node_.attributes.end()) return nullptr;
   read_.insert(found->name);
   return &*found;
 }
 
-const AttributeProto* Call::numeric(std::string_view name, bool is_list) {
+const AttributeProto* OnnxCall::numeric(std::string_view name, bool is_list) {
   const AttributeProto* found = attribute(name);
   if (found == nullptr) return nullptr;
   if (!found->text.empty() || !found->texts.empty() || found->tensor || found->graph ||
@@ -97,7 +97,7 @@ const AttributeProto* Call::numeric(std::string_view name, bool is_list) {
   return found;
 }
 
-int64_t Call::integer(std::string_view name, std::optional<int64_t> fallback) {
+int64_t OnnxCall::integer(std::string_view name, std::optional<int64_t> fallback) {
   if (const AttributeProto* found = numeric(name, false)) {
     if (!found->floats.empty()) fail("the attribute {} must be an integer", quote(name));
     return found->integers.empty() ? 0 : found->integers[0];
@@ -106,38 +106,38 @@ int64_t Call::integer(std::string_view name, std::optional<int64_t> fallback) {
   return *fallback;
 }
 
-int64_t Call::count(std::string_view name, std::optional<int64_t> fallback) {
+int64_t OnnxCall::count(std::string_view name, std::optional<int64_t> fallback) {
   const int64_t value = integer(name, fallback);
   if (value < 1) fail("{} must be positive, not {}", name, value);
   return value;
 }
 
-int64_t Call::axis(int64_t rank, std::optional<int64_t> fallback) {
+int64_t OnnxCall::axis(int64_t rank, std::optional<int64_t> fallback) {
   return normalize_axis(integer("axis", fallback), rank);
 }
 
-std::string_view Call::choice(std::string_view name,
-                              std::initializer_list<std::string_view> options) {
+std::string_view OnnxCall::choice(std::string_view name,
+                                  std::initializer_list<std::string_view> options) {
   const std::string_view given = text(name, *options.begin());
   if (std::ranges::count(options, given) == 0)
     fail("{}={} is not supported; it may be {}", name, quote(given), join(options));
   return given;
 }
 
-const GraphProto& Call::subgraph(std::string_view name) {
+const GraphProto& OnnxCall::subgraph(std::string_view name) {
   const AttributeProto* found = attribute(name);
   if (found == nullptr || !found->graph) fail("the attribute {} is missing", quote(name));
   return *found->graph;
 }
 
-std::optional<double> Call::real(std::string_view name) {
+std::optional<double> OnnxCall::real(std::string_view name) {
   const AttributeProto* found = numeric(name, false);
   if (found == nullptr) return std::nullopt;
   if (!found->integers.empty()) return found->integers[0];
   return found->floats.empty() ? 0 : found->floats[0];
 }
 
-std::optional<std::vector<float>> Call::reals(std::string_view name) {
+std::optional<std::vector<float>> OnnxCall::reals(std::string_view name) {
   const AttributeProto* found = numeric(name, true);
   if (found == nullptr) return std::nullopt;
   std::vector<float> numbers = found->floats;
@@ -145,34 +145,34 @@ std::optional<std::vector<float>> Call::reals(std::string_view name) {
   return numbers;
 }
 
-std::string_view Call::text(std::string_view name, std::string_view fallback) {
+std::string_view OnnxCall::text(std::string_view name, std::string_view fallback) {
   const AttributeProto* found = attribute(name);
   return found != nullptr ? found->text : fallback;
 }
 
-std::optional<Axes> Call::integers(std::string_view name) {
+std::optional<Axes> OnnxCall::integers(std::string_view name) {
   const AttributeProto* found = numeric(name, true);
   if (found == nullptr) return std::nullopt;
   if (!found->floats.empty()) fail("the attribute {} must be a list of integers", quote(name));
   return found->integers;
 }
 
-std::optional<Tensor> Call::tensor(std::string_view name) {
+std::optional<Tensor> OnnxCall::tensor(std::string_view name) {
   const AttributeProto* found = attribute(name);
   if (found == nullptr) return std::nullopt;
   if (!found->tensor) fail("the attribute {} must be a tensor", quote(name));
   return scope_.session().tensors.load(*found->tensor);
 }
 
-std::optional<Axes> Call::attribute_or_input(std::string_view name, size_t position) {
+std::optional<Axes> OnnxCall::attribute_or_input(std::string_view name, size_t position) {
   return optional_input(position) ? constants(position) : integers(name);
 }
 
-void Call::expect_default(std::string_view name, int64_t value) {
+void OnnxCall::expect_default(std::string_view name, int64_t value) {
   if (integer(name, value) != value) fail("{}={} is not supported yet", name, integer(name));
 }
 
-void Call::expect_all_read() const {
+void OnnxCall::expect_all_read() const {
   for (size_t position = 0; position < inputs_.size(); ++position) {
     if (!is_read_[position] && (inputs_[position].value || inputs_[position].items))
       fail("input {} ({}) is not supported", position, quote(node_.inputs[position]));

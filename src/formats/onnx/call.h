@@ -12,9 +12,9 @@
 
 namespace supple::onnx {
 
-class Call {
+class OnnxCall {
  public:
-  Call(const NodeProto& node, std::vector<Datum> inputs, Scope& scope)
+  OnnxCall(const NodeProto& node, std::vector<Datum> inputs, Scope& scope)
       : node_(node), inputs_(std::move(inputs)), scope_(scope), is_read_(inputs_.size()) {}
 
   [[nodiscard]] Scope& scope() const { return scope_; }
@@ -96,7 +96,7 @@ struct Results {
 };
 
 /// Adds the nodes for one ONNX node.
-using Converter = std::function<Results(Call&)>;
+using Converter = std::function<Results(OnnxCall&)>;
 /// By op type, which follows its domain and a dot unless that is the standard one.
 using Converters = std::map<std::string_view, Converter>;
 

@@ -20,7 +20,7 @@ void apply_mask(Attention& attention, Value mask) {
   is_flags ? attention.keep_only(mask) : attention.add_bias(mask);
 }
 
-Values attention(Call& call) {
+Values attention(OnnxCall& call) {
   // The softmax is never narrower than f32, nor wider than its operands, whatever is asked.
   call.attribute("softmax_precision");
   const Value past = call.optional_input(4);
@@ -57,7 +57,7 @@ Values attention(Call& call) {
   return results;
 }
 
-Value rotary_embedding(Call& call) {
+Value rotary_embedding(OnnxCall& call) {
   const Value x = split_heads(call.input(0), call.integer("num_heads", 0));
   const int64_t given = call.integer("rotary_embedding_dim", 0);
   const auto angles = [&](size_t position) {
@@ -72,7 +72,7 @@ Value rotary_embedding(Call& call) {
   return call.input(0).rank() == 4 ? turned : merge_heads(turned);
 }
 
-Values linear_attention(Call& call) {
+Values linear_attention(OnnxCall& call) {
   call.attribute("chunk_size");
   const std::string_view rule =
       call.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});

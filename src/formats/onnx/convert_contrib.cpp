@@ -9,7 +9,7 @@ using namespace ops;
 
 Value plus_optional(Value x, Value bias) { return bias ? x + bias : x; }
 
-std::optional<double> scale_of(Call& call) {
+std::optional<double> scale_of(OnnxCall& call) {
   const double scale = call.real("scale", 0);
   return scale == 0 ? std::nullopt : std::optional(scale);
 }
@@ -31,7 +31,7 @@ Value within_bounds(Value key, Value mask, Expr batch) {
 }
 
 /// The mask gives bounds, or a flag for each key or score.
-void apply_masks(Call& call, Attention& attention, Value mask, Expr past_length) {
+void apply_masks(OnnxCall& call, Attention& attention, Value mask, Expr past_length) {
   Graph& graph = call.graph();
   const double filter = call.real("mask_filter_value", -10000);
   const Value key = attention.key_positions();
@@ -51,7 +51,7 @@ void apply_masks(Call& call, Attention& attention, Value mask, Expr past_length)
   attention.add_bias(where(is_seen, 0, full(attention.q, {}, filter)));
 }
 
-Values packed_attention(Call& call) {
+Values packed_attention(OnnxCall& call) {
   call.expect_default("do_rotary", 0);
   call.attribute("rotary_embedding_dim");  // It applies only with that.
   call.expect_default("past_present_share_buffer", 0);
@@ -76,7 +76,7 @@ Values packed_attention(Call& call) {
   return results;
 }
 
-Values multi_head_attention(Call& call) {
+Values multi_head_attention(OnnxCall& call) {
   Values parts;
   Expr start = 0;
   for (size_t i = 0; i < 3; ++i) {
@@ -96,7 +96,7 @@ Values multi_head_attention(Call& call) {
 }
 
 /// Queries, keys and values, with their heads split.
-Values grouped_heads(Call& call) {
+Values grouped_heads(OnnxCall& call) {
   const int64_t heads = call.count("num_heads");
   const int64_t key_heads = call.count("kv_num_heads");
   if (call.optional_input(1)) {
@@ -124,14 +124,14 @@ Value updated_cache(Value past, Value entries, Value end, Expr length) {
 
 /// The row of the table at `position` for each of `places`. ONNX Runtime takes the rows to be
 /// `pairs` long, however wide the table says that they are.
-Value angles_at(Call& call, size_t position, Expr pairs, Value places) {
+Value angles_at(OnnxCall& call, size_t position, Expr pairs, Value places) {
   const Value table = call.input(position, 2);
   const Shape shape = {table.shape()[0], pairs};
   return take(reshape(slice(flatten(table), 0, 0, element_count(shape)), shape), 0, places);
 }
 
 /// Each token's row in the tables of angles, as [batch, tokens].
-Value rotary_places(Call& call, Value offset, Value is_first_prompt, Expr tokens) {
+Value rotary_places(OnnxCall& call, Value offset, Value is_first_prompt, Expr tokens) {
   const Expr batch = offset.shape()[0];
   const Value steps = iota(call.graph(), tokens);
   if (!call.optional_input(9)) return reshape(offset, {batch, 1}) + steps;
@@ -142,7 +142,7 @@ Value rotary_places(Call& call, Value offset, Value is_first_prompt, Expr tokens
 }
 
 /// Accepts the settings of a quantised or windowed cache, and of norms, where they ask for none.
-void expect_plain_cache(Call& call) {
+void expect_plain_cache(OnnxCall& call) {
   call.choice("k_quant_type", {"NONE"});
   call.choice("v_quant_type", {"NONE"});
   for (const char* name : {"kv_cache_bit_width", "qk_output", "sliding_window_cache"})
@@ -151,7 +151,7 @@ void expect_plain_cache(Call& call) {
     call.attribute(name);
 }
 
-Values group_query_attention(Call& call) {
+Values group_query_attention(OnnxCall& call) {
   expect_plain_cache(call);
   Graph& graph = call.graph();
   Values parts = grouped_heads(call);
@@ -204,7 +204,7 @@ Values group_query_attention(Call& call) {
   return {merge_heads(attention.result()), attention.k, attention.v};
 }
 
-Value contrib_rotary_embedding(Call& call) {
+Value contrib_rotary_embedding(OnnxCall& call) {
   call.expect_default("is_packed_batching", 0);
   if (call.real("scale", 1) != 1) fail("a scale is not supported");
   const Value x = call.input(0);
@@ -227,26 +227,26 @@ Value contrib_rotary_embedding(Call& call) {
   return x.rank() == 4 ? turned : merge_heads(turned);
 }
 
-Values normalized(Call& call, Value x, Value weight, Value bias) {
+Values normalized(OnnxCall& call, Value x, Value weight, Value bias) {
   return call.graph()
       .add(Op::layer_norm, {x, weight, bias}, {.axis = -1, .epsilon = call.real("epsilon", 1e-12F)})
       .results();
 }
 
-Values skip_layer_norm(Call& call) {
+Values skip_layer_norm(OnnxCall& call) {
   const Value sum = plus_optional(call.input(0), call.optional_input(4)) + call.input(1);
   Values results = normalized(call, sum, call.input(2), call.optional_input(3));
   results.push_back(sum);
   return results;
 }
 
-Values skip_rms_norm(Call& call) {
+Values skip_rms_norm(OnnxCall& call) {
   const Value sum = plus_optional(call.input(0), call.optional_input(3)) + call.input(1);
   const Values parts = normalize_by_rms(sum, sum.rank() - 1, call.real("epsilon", 1e-12F));
   return {parts[0] * call.input(2), full(parts[1], parts[1].shape(), 0), parts[1], sum};
 }
 
-Values embed_layer_norm(Call& call) {
+Values embed_layer_norm(OnnxCall& call) {
   call.attribute("mask_index_type");
   const Value ids = call.input(0, 2);
   const Value places = call.optional_input(8) ? call.input(8) : positions(ids, 1);
@@ -260,13 +260,13 @@ Values embed_layer_norm(Call& call) {
 }
 
 Converter bias_gelu(bool approximate) {
-  return [approximate](Call& call) {
+  return [approximate](OnnxCall& call) {
     return apply(Op::gelu, {plus_optional(call.input(0), call.optional_input(1))},
                  {.approximate = approximate});
   };
 }
 
-Value fused_matmul(Call& call) {
+Value fused_matmul(OnnxCall& call) {
   const auto operand = [&](size_t position, const std::string& letter) {
     Value x = call.input(position);
     if (call.flag("transBatch" + letter)) x = move_axis(x, 0, -2);
@@ -289,7 +289,7 @@ Converters contrib_converters() {
       {"com.microsoft.GroupQueryAttention", group_query_attention},
       {"com.microsoft.MultiHeadAttention", multi_head_attention},
       {"com.microsoft.QuickGelu",
-       [](Call& c) { return c.input(0) * sigmoid(c.input(0) * c.real("alpha", 1.702F)); }},
+       [](OnnxCall& c) { return c.input(0) * sigmoid(c.input(0) * c.real("alpha", 1.702F)); }},
       {"com.microsoft.RotaryEmbedding", contrib_rotary_embedding},
       {"com.microsoft.SkipLayerNormalization", skip_layer_norm},
       {"com.microsoft.SkipSimplifiedLayerNormalization", skip_rms_norm},

@@ -24,7 +24,7 @@ Values tensors_in(std::span<const Datum> data) {
 /// The one element of an integer or bool tensor, if it follows from sizes.
 std::optional<Expr> known_number(Value value) { return known_integer(reshape(value, {}), {}); }
 
-Data branch(Call& call) {
+Data branch(OnnxCall& call) {
   const std::array graphs = {&call.subgraph("then_branch"), &call.subgraph("else_branch")};
   const auto take_only = [&](Expr condition) {
     return call.scope().inline_graph(*graphs[condition == 0 ? 1 : 0], {});
@@ -72,7 +72,7 @@ class EnteredLoop {
 };
 
 /// Builds the body until each size that it changes has a symbol of its own.
-Values build_loop(Call& call, const Values& starts, Body body, Finish finish) {
+Values build_loop(OnnxCall& call, const Values& starts, Body body, Finish finish) {
   Graph& graph = call.graph();
   const EnteredLoop entered(call.scope().session(), call.subgraph("body"));
   LoopNotes& notes = *call.scope().session().loop;
@@ -107,7 +107,7 @@ Values build_loop(Call& call, const Values& starts, Body body, Finish finish) {
 }
 
 /// A loop that carries a sequence is unrolled, so its turns must be the same in every call.
-Data unrolled_loop(Call& call, const GraphProto& body, Value count, Value condition) {
+Data unrolled_loop(OnnxCall& call, const GraphProto& body, Value count, Value condition) {
   Data state(call.data().begin() + 2, call.data().end());
   const size_t carried = state.size();
   std::vector<Values> items;
@@ -131,7 +131,7 @@ Data unrolled_loop(Call& call, const GraphProto& body, Value count, Value condit
   return state;
 }
 
-Data loop(Call& call) {
+Data loop(OnnxCall& call) {
   if (call.data().size() < 2) fail("it needs a count and a condition, though both may be empty");
   Graph& graph = call.graph();
   const GraphProto& body = call.subgraph("body");
@@ -165,7 +165,7 @@ Data loop(Call& call) {
   return Results(build_loop(call, tensors_in(carried), turn, finish)).items;
 }
 
-Values scan(Call& call) {
+Values scan(OnnxCall& call) {
   if (call.opset() < 9) fail("its form of opset 8, with a batch axis, is not supported");
   const GraphProto& body = call.subgraph("body");
   const Values inputs = tensors_in(call.data());
@@ -206,7 +206,7 @@ Values scan(Call& call) {
   return results;
 }
 
-Data sequence_map(Call& call) {
+Data sequence_map(OnnxCall& call) {
   const GraphProto& body = call.subgraph("body");
   if (call.data().empty()) fail("it needs a sequence");
   const size_t length = call.data()[0].sequence().size();

@@ -11,7 +11,7 @@
 namespace supple::onnx {
 namespace {
 
-Values convert_constant(Call& call) {
+Values convert_constant(OnnxCall& call) {
   Graph& graph = call.graph();
   if (std::optional<Tensor> tensor = call.tensor("value"))
     return {ops::constant(graph, std::move(*tensor))};
@@ -27,7 +27,7 @@ Values convert_constant(Call& call) {
   return {ops::constant(graph, tensor_of(call.integer("value_int"), DType::i64))};
 }
 
-Values constant_of_shape(Call& call) {
+Values constant_of_shape(OnnxCall& call) {
   const Value fill =
       ops::constant(call.graph(), call.tensor("value").value_or(tensor_of(0.0, DType::f32)));
   return {ops::broadcast(ops::reshape(fill, {}), call.sizes(0, Sign::nonnegative))};
@@ -75,7 +75,7 @@ Expr range_length(const Values& bounds) {
   return static_cast<int64_t>(length);
 }
 
-Values range(Call& call) {
+Values range(OnnxCall& call) {
   call.expect_default("stash_type", 1);
   const Values bounds = call.alike_inputs(3);
   const DType dtype = is_float(bounds[0].dtype()) ? computed_in(bounds[0].dtype()) : DType::i64;
@@ -84,7 +84,7 @@ Values range(Call& call) {
   return {ops::cast(steps * wide(bounds[2]) + wide(bounds[0]), bounds[0].dtype())};
 }
 
-Value eye_like(Call& call) {
+Value eye_like(OnnxCall& call) {
   const Value x = call.input(0, 2);
   const bool has_dtype = call.attribute("dtype") != nullptr;
   return ops::cast(ops::eq(ops::positions(x, 1) - ops::positions(x, 0), call.integer("k", 0)),

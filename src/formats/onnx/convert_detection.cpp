@@ -31,7 +31,7 @@ Value overlap_ratio(Value a, Value b) {
 }
 
 /// Each turn picks the best box that is left in each class, and drops those that overlap it.
-Value non_max_suppression(Call& call) {
+Value non_max_suppression(OnnxCall& call) {
   Graph& graph = call.graph();
   const Value scores = call.input(1, 3);
   const Shape& shape = scores.shape();
@@ -59,7 +59,7 @@ Value non_max_suppression(Call& call) {
   return stack(found, 1);
 }
 
-Value roi_align(Call& call) {
+Value roi_align(OnnxCall& call) {
   Graph& graph = call.graph();
   const Value x = widen(call.input(0, 4));
   const Expr count = call.input(2, 1).shape()[0];

@@ -23,7 +23,7 @@ void require_only_position(Graph& graph, Expr position) {
     graph.require({Relation::at_most, part, 0}, reason);
 }
 
-Values gather(Call& call) {
+Values gather(OnnxCall& call) {
   const Value x = call.input(0);
   const Value picks = call.input(1);
   const int64_t axis = normalize_axis(call.integer("axis", 0), x.rank());
@@ -41,7 +41,7 @@ Values gather(Call& call) {
   return {apply(Op::gather, {x, picks}, {.axis = axis, .wrap = true})};
 }
 
-Values gather_elements(Call& call) {
+Values gather_elements(OnnxCall& call) {
   const Value x = call.input(0);
   const Value picks = call.input(1);
   if (picks.rank() != x.rank())
@@ -51,7 +51,7 @@ Values gather_elements(Call& call) {
   return {apply(Op::gather, std::move(operands), {.wrap = true})};
 }
 
-Values gather_nd(Call& call) {
+Values gather_nd(OnnxCall& call) {
   const Value x = call.input(0);
   const Value tuples = call.input(1);
   const int64_t batch_axes = call.integer("batch_dims", 0);
@@ -69,12 +69,12 @@ Values gather_nd(Call& call) {
 }
 
 /// Sizes that older opsets give as an attribute, and newer ones as an input.
-Shape sizes_or_attribute(Call& call, size_t position, std::string_view name) {
+Shape sizes_or_attribute(OnnxCall& call, size_t position, std::string_view name) {
   const std::optional<Axes> listed = call.integers(name);
   return listed ? Shape(listed->begin(), listed->end()) : call.sizes(position);
 }
 
-Values convert_slice(Call& call) {
+Values convert_slice(OnnxCall& call) {
   Value x = call.input(0);
   if (!call.is_fixed(3) || !call.is_fixed(4)) {
     const Value axes = call.optional_input(3) ? call.input(3) : ops::positions(call.input(1, 1), 0);
@@ -98,7 +98,7 @@ Values convert_slice(Call& call) {
   return {x};
 }
 
-Shape split_sizes(Call& call, Expr total) {
+Shape split_sizes(OnnxCall& call, Expr total) {
   if (call.optional_input(1)) return call.sizes(1, Sign::nonnegative);
   if (const std::optional<Axes> listed = call.integers("split"))
     return {listed->begin(), listed->end()};
@@ -115,7 +115,7 @@ Shape split_sizes(Call& call, Expr total) {
   return sizes;
 }
 
-Values convert_split(Call& call) {
+Values convert_split(OnnxCall& call) {
   const Value x = call.input(0);
   const int64_t axis = normalize_axis(call.integer("axis", 0), x.rank());
   const Shape sizes = split_sizes(call, x.shape()[axis]);
@@ -147,7 +147,7 @@ Value pad_from_within(Value x, int64_t axis, Expr before, Expr after, std::strin
 }
 
 /// The amounts before each axis, and then those after.
-Shape pad_amounts(Call& call, Axes& axes) {
+Shape pad_amounts(OnnxCall& call, Axes& axes) {
   if (call.is_fixed(3)) {
     if (call.optional_input(3)) axes = call.constants(3);
     return sizes_or_attribute(call, 1, "pads");
@@ -162,7 +162,7 @@ Shape pad_amounts(Call& call, Axes& axes) {
   return call.scope().sizes_in(ops::cat(sides, 0), Sign::any);
 }
 
-Value convert_pad(Call& call) {
+Value convert_pad(OnnxCall& call) {
   Value x = call.input(0);
   const std::string_view mode = call.choice("mode", {"constant", "reflect", "edge", "wrap"});
   Axes axes = first_axes(x.rank());
@@ -179,7 +179,7 @@ Value convert_pad(Call& call) {
   return x;
 }
 
-Value center_crop_pad(Call& call) {
+Value center_crop_pad(OnnxCall& call) {
   Value x = call.input(0);
   const Axes axes = call.integers("axes").value_or(first_axes(x.rank()));
   const Shape sizes = call.sizes(1, Sign::nonnegative);
@@ -193,7 +193,7 @@ Value center_crop_pad(Call& call) {
   return x;
 }
 
-Value reverse_sequence(Call& call) {
+Value reverse_sequence(OnnxCall& call) {
   const Value x = call.input(0);
   const int64_t time = normalize_axis(call.integer("time_axis", 0), x.rank());
   const int64_t batch = normalize_axis(call.integer("batch_axis", 1), x.rank());
@@ -203,7 +203,7 @@ Value reverse_sequence(Call& call) {
   return ops::take_along(x, time, ops::broadcast(source, x.shape()));
 }
 
-Values triangle(Call& call) {
+Values triangle(OnnxCall& call) {
   const Value x = call.input(0);
   if (x.rank() < 2) fail("it needs matrices, not {}", x.type());
   const Value diagonal = call.optional_input(1) ? ops::reshape(call.input(1), {})
@@ -214,18 +214,18 @@ Values triangle(Call& call) {
   return {ops::where(kept, x, ops::constant(x.graph(), tensor_of(int64_t{0}, x.dtype())))};
 }
 
-Values nonzero(Call& call) {
+Values nonzero(OnnxCall& call) {
   if (call.input(0).rank() == 0) fail("it needs an axis, not {}", call.input(0).type());
   return {ops::stack(ops::true_indices(call.input(0)), 0)};
 }
 
-Values compress(Call& call) {
+Values compress(OnnxCall& call) {
   const bool has_axis = call.attribute("axis") != nullptr;
   const Value x = has_axis ? call.input(0) : ops::flatten(call.input(0));
   return {ops::take(x, call.integer("axis", 0), ops::true_positions(call.input(1)))};
 }
 
-Values top_k(Call& call) {
+Values top_k(OnnxCall& call) {
   call.attribute("sorted");
   const Value x = call.input(0);
   const int64_t axis = call.integer("axis", -1);
@@ -242,7 +242,7 @@ Converters indexing_converters() {
       {"CenterCropPad", center_crop_pad},
       {"Compress", compress},
       {"Concat",
-       [](Call& call) {
+       [](OnnxCall& call) {
          return Values{apply(Op::cat, call.alike_inputs(), {.axis = call.integer("axis")})};
        }},
       {"Gather", gather},

@@ -7,7 +7,7 @@ namespace {
 
 using namespace ops;
 
-Value likelihood_loss(Call& call, Value log_chances) {
+Value likelihood_loss(OnnxCall& call, Value log_chances) {
   const Value given = call.input(1, log_chances.rank() - 1);
   const Value is_counted = call.attribute("ignore_index") != nullptr
                                ? ne(cast(given, DType::i64), call.integer("ignore_index"))
@@ -24,7 +24,7 @@ Value likelihood_loss(Call& call, Value log_chances) {
   return cast(loss, call.input(0).dtype());
 }
 
-Values cross_entropy(Call& call) {
+Values cross_entropy(OnnxCall& call) {
   const Value log_chances = apply(Op::log_softmax, {widen(call.input(0))}, {.axis = 1});
   return {likelihood_loss(call, log_chances), cast(log_chances, call.input(0).dtype())};
 }
@@ -33,7 +33,8 @@ Values cross_entropy(Call& call) {
 
 Converters loss_converters() {
   return {
-      {"NegativeLogLikelihoodLoss", [](Call& c) { return likelihood_loss(c, widen(c.input(0))); }},
+      {"NegativeLogLikelihoodLoss",
+       [](OnnxCall& c) { return likelihood_loss(c, widen(c.input(0))); }},
       {"SoftmaxCrossEntropyLoss", cross_entropy},
   };
 }

@@ -14,18 +14,19 @@ using ops::binary;
 using ops::cast;
 
 Converter unary(Op op) {
-  return [op](Call& call) {
+  return [op](OnnxCall& call) {
     return Values{cast(apply(op, call.alike_inputs(1)), call.input(0).dtype())};
   };
 }
 
 Converter direct(Op op) {
-  return
-      [op](Call& call) { return Values{apply(op, call.alike_inputs(info(op).operands.size()))}; };
+  return [op](OnnxCall& call) {
+    return Values{apply(op, call.alike_inputs(info(op).operands.size()))};
+  };
 }
 
 Converter swapped(Op op) {
-  return [op](Call& call) {
+  return [op](OnnxCall& call) {
     const Values inputs = call.alike_inputs(2);
     return Values{binary(op, inputs[1], inputs[0])};
   };
@@ -38,14 +39,14 @@ Value fold(Op op, const Values& inputs) {
 }
 
 Converter variadic(Op op) {
-  return [op](Call& call) { return Values{fold(op, call.alike_inputs())}; };
+  return [op](OnnxCall& call) { return Values{fold(op, call.alike_inputs())}; };
 }
 
-Values divide(Call& call) {
+Values divide(OnnxCall& call) {
   return {apply(is_float(call.input(0).dtype()) ? Op::div : Op::div_trunc, call.alike_inputs(2))};
 }
 
-Values modulo(Call& call) {
+Values modulo(OnnxCall& call) {
   const Value divisor = call.alike_inputs(2)[1];
   const Value rest = binary(Op::fmod, call.input(0), divisor);
   if (call.flag("fmod")) return {rest};
@@ -58,7 +59,7 @@ Values modulo(Call& call) {
                      ops::where(signs_differ, rest + divisor, rest))};
 }
 
-Values power(Call& call) {
+Values power(OnnxCall& call) {
   const Value base = call.input(0);
   const Value exponent = call.input(1);
   DType working = base.dtype();
@@ -72,7 +73,7 @@ Values power(Call& call) {
   return {cast(binary(Op::pow, cast(base, working), cast(exponent, working)), base.dtype())};
 }
 
-Value clip(Call& call) {
+Value clip(OnnxCall& call) {
   static const std::map<DType, double> largest = {{DType::f16, 0x1.ffcp15},
                                                   {DType::bf16, 0x1.fep127},
                                                   {DType::f32, std::numeric_limits<float>::max()},
@@ -89,14 +90,14 @@ Value clip(Call& call) {
   return limit(Op::min, "max", 2, 1);
 }
 
-Values signum(Call& call) {
+Values signum(OnnxCall& call) {
   const Value x = call.input(0);
   const Value is_nonzero = binary(Op::lt, 0, apply(Op::abs, {cast(x, DType::f64)}));
   const Value unit = cast(binary(Op::lt, 0, x), x.dtype()) - cast(binary(Op::lt, x, 0), x.dtype());
   return {ops::where(is_nonzero, unit, x)};
 }
 
-Values is_infinite(Call& call) {
+Values is_infinite(OnnxCall& call) {
   const Value x = call.input(0);
   const auto equals = [&](double infinity, bool wanted) {
     return binary(Op::eq, x, wanted ? infinity : NAN);
@@ -105,14 +106,14 @@ Values is_infinite(Call& call) {
                  equals(INFINITY, call.flag("detect_positive", true)))};
 }
 
-Values cast_to(Call& call, DType dtype) {
+Values cast_to(OnnxCall& call, DType dtype) {
   // These apply only to the 8-bit floats, which are refused anyway.
   call.attribute("saturate");
   call.attribute("round_mode");
   return {cast(call.input(0), dtype)};
 }
 
-Value bit_shift(Call& call) {
+Value bit_shift(OnnxCall& call) {
   const bool is_left = call.choice("direction", {"LEFT", "RIGHT"}) == "LEFT";
   return apply(is_left ? Op::shl : Op::shr, call.alike_inputs(2));
 }
@@ -125,11 +126,11 @@ Converters math_converters() {
       {"And", direct(Op::bit_and)},
       {"BitShift", bit_shift},
       {"BitwiseAnd", direct(Op::bit_and)},
-      {"BitwiseNot", [](Call& call) { return Values{binary(Op::bit_xor, call.input(0), -1)}; }},
+      {"BitwiseNot", [](OnnxCall& call) { return Values{binary(Op::bit_xor, call.input(0), -1)}; }},
       {"BitwiseOr", direct(Op::bit_or)},
       {"BitwiseXor", direct(Op::bit_xor)},
-      {"Cast", [](Call& call) { return cast_to(call, dtype_from_onnx(call.integer("to"))); }},
-      {"CastLike", [](Call& call) { return cast_to(call, call.input(1).dtype()); }},
+      {"Cast", [](OnnxCall& call) { return cast_to(call, dtype_from_onnx(call.integer("to"))); }},
+      {"CastLike", [](OnnxCall& call) { return cast_to(call, call.input(1).dtype()); }},
       {"Clip", clip},
       {"Div", divide},
       {"Equal", direct(Op::eq)},
@@ -143,23 +144,25 @@ Converters math_converters() {
       {"Log1p", unary(Op::log1p)},
       {"Max", variadic(Op::max)},
       {"Mean",
-       [](Call& call) {
+       [](OnnxCall& call) {
          return Values{fold(Op::add, call.alike_inputs()) / call.alike_inputs().size()};
        }},
       {"Min", variadic(Op::min)},
       {"Mod", modulo},
       {"Mul", direct(Op::mul)},
-      {"Not", [](Call& call) { return Values{binary(Op::eq, call.input(0), 0)}; }},
+      {"Not", [](OnnxCall& call) { return Values{binary(Op::eq, call.input(0), 0)}; }},
       {"Or", direct(Op::bit_or)},
       {"Pow", power},
-      {"Reciprocal", [](Call& call) { return Values{1 / call.input(0)}; }},
+      {"Reciprocal", [](OnnxCall& call) { return Values{1 / call.input(0)}; }},
       {"Relu", unary(Op::relu)},
       {"Sigmoid", unary(Op::sigmoid)},
       {"Sign", signum},
       {"Sub", direct(Op::sub)},
       {"Sum", variadic(Op::add)},
       {"Where",
-       [](Call& call) { return Values{ops::where(call.input(0), call.input(1), call.input(2))}; }},
+       [](OnnxCall& call) {
+         return Values{ops::where(call.input(0), call.input(1), call.input(2))};
+       }},
       {"Xor", direct(Op::bit_xor)},
   };
   for (const auto& [op, name] : unary_functions) table.emplace(name, unary(op));

@@ -8,15 +8,15 @@ namespace {
 using namespace ops;
 
 /// Statistics are never narrower than f32, whatever is asked.
-void check_stash_type(Call& call) {
+void check_stash_type(OnnxCall& call) {
   const int64_t stash = call.integer("stash_type", 1);
   if (stash != 1 && dtype_from_onnx(stash) != call.input(0).dtype())
     call.expect_default("stash_type", 1);
 }
 
-double epsilon_of(Call& call) { return call.real("epsilon", 1e-5F); }
+double epsilon_of(OnnxCall& call) { return call.real("epsilon", 1e-5F); }
 
-Values layer_norm(Call& call) {
+Values layer_norm(OnnxCall& call) {
   check_stash_type(call);
   const Attributes at{.axis = call.axis(call.input(0).rank(), -1), .epsilon = epsilon_of(call)};
   Values results =
@@ -28,7 +28,7 @@ Values layer_norm(Call& call) {
   return results;
 }
 
-Values rms_norm(Call& call) {
+Values rms_norm(OnnxCall& call) {
   check_stash_type(call);
   const Value x = call.input(0);
   const Values parts = normalize_by_rms(x, call.axis(x.rank(), -1), epsilon_of(call));
@@ -36,29 +36,29 @@ Values rms_norm(Call& call) {
 }
 
 /// The first input, widened, as [batch, channels, ...].
-Value images(Call& call) {
+Value images(OnnxCall& call) {
   if (call.input(0).rank() < 2) fail("it needs a batch of channels, not {}", call.input(0).type());
   return widen(call.input(0));
 }
 
-Value channels(Call& call, size_t position, Value x) {
+Value channels(OnnxCall& call, size_t position, Value x) {
   const Value vector = expect_shape(call.input(position), {x.shape()[1]}, "a vector of channels");
   return per_channel(cast(vector, x.dtype()), x.rank());
 }
 
 /// Each group of [batch, groups, ...] with a mean of 0 and a variance of 1.
-Value standardized(Call& call, Value x) {
+Value standardized(OnnxCall& call, Value x) {
   if (x.rank() < 3) fail("it needs a batch of channels of positions, not {}", x.type());
   return apply(Op::layer_norm, {x}, {.axis = 2, .epsilon = epsilon_of(call)});
 }
 
-Value instance_norm(Call& call) {
+Value instance_norm(OnnxCall& call) {
   const Value x = images(call);
   const Value y = standardized(call, x) * channels(call, 1, x);
   return cast(y + channels(call, 2, x), call.input(0).dtype());
 }
 
-Value group_norm(Call& call) {
+Value group_norm(OnnxCall& call) {
   check_stash_type(call);
   const Value x = images(call);
   const int64_t groups = call.count("num_groups");
@@ -70,7 +70,7 @@ Value group_norm(Call& call) {
   return cast(reshape(y + channels(call, 2, y), x.shape()), call.input(0).dtype());
 }
 
-Values batch_norm(Call& call) {
+Values batch_norm(OnnxCall& call) {
   call.expect_default("spatial", 1);
   const Value x = call.input(0).rank() == 1 ? unsqueeze(widen(call.input(0)), 1) : images(call);
   const double momentum = call.real("momentum", 0.9F);
@@ -92,14 +92,14 @@ Values batch_norm(Call& call) {
   return results;
 }
 
-Value mean_variance_norm(Call& call) {
+Value mean_variance_norm(OnnxCall& call) {
   const Value x = widen(call.input(0));
   const Axes axes = sorted_axes(call.integers("axes").value_or(Axes{0, 2, 3}), x.rank());
   const auto [centre, variance] = Moments(x, axes);
   return cast((x - centre) / (sqrt(variance) + call.real("epsilon", 1e-9F)), call.input(0).dtype());
 }
 
-Value lp_norm(Call& call) {
+Value lp_norm(OnnxCall& call) {
   const Value x = widen(call.input(0));
   const Axes axes = {call.axis(x.rank(), -1)};
   const int64_t p = call.integer("p", 2);
@@ -108,7 +108,7 @@ Value lp_norm(Call& call) {
   return cast(where(eq(norm, 0), 0, x / norm), call.input(0).dtype());
 }
 
-Value local_response_norm(Call& call) {
+Value local_response_norm(OnnxCall& call) {
   const Value x = channels_last(images(call));
   const int64_t size = call.count("size");
   const Value near =

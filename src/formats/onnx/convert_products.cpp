@@ -9,7 +9,7 @@ namespace {
 
 using namespace ops;
 
-Value gemm(Call& call) {
+Value gemm(OnnxCall& call) {
   const auto matrix = [&](size_t position, std::string_view transposed) {
     const Value x = call.input(position);
     // From opset 29 on, the first operand may have any rank, as a linear layer's input does.
@@ -28,7 +28,7 @@ Value gemm(Call& call) {
   return cast(result, call.input(0).dtype());
 }
 
-Value grouped_matmul(Call& call) {
+Value grouped_matmul(OnnxCall& call) {
   const Value groups = call.input(2, 2);
   const Value weights = widen(call.flag("transB") ? transpose(call.input(1, 3)) : call.input(1, 3));
   const Value rows = unsqueeze(unsqueeze(widen(call.input(0, 2)), 1), -1);
@@ -149,7 +149,7 @@ std::string output_letters(const std::string& equation, std::string all) {
   return letters;
 }
 
-Value einsum(Call& call) {
+Value einsum(OnnxCall& call) {
   std::string equation(call.text("equation", ""));
   std::erase(equation, ' ');
   const auto texts = split(std::string_view(equation).substr(0, equation.find("->")), ',');
@@ -172,7 +172,7 @@ Value einsum(Call& call) {
 }
 
 /// By elimination, with the largest element of each column as its pivot.
-Value determinant(Call& call) {
+Value determinant(OnnxCall& call) {
   const Value x = widen(call.input(0));
   const Expr size = size_along(x, -1);
   if (x.rank() < 2) fail("it needs matrices, not {}", x.type());
@@ -203,7 +203,7 @@ Converters product_converters() {
       {"Einsum", einsum},
       {"Gemm", gemm},
       {"GroupedMatMul", grouped_matmul},
-      {"MatMul", [](Call& call) { return matmul(call.input(0), call.input(1)); }},
+      {"MatMul", [](OnnxCall& call) { return matmul(call.input(0), call.input(1)); }},
   };
 }
 

@@ -10,16 +10,18 @@ namespace {
 using namespace ops;
 
 /// The node's key for this call. A `seed` decides the keys of all the calls since the load.
-Value draw_key(Call& call) {
+Value draw_key(OnnxCall& call) {
   const std::optional<double> seed = call.real("seed");
   if (!seed) return call.graph().add(Op::seed, {});
   return apply(Op::next_seed, {literal(call.graph(), std::bit_cast<int64_t>(*seed))});
 }
 
-Value draw_bits(Call& call, const Shape& shape) { return random_bits(draw_key(call), 0, shape); }
+Value draw_bits(OnnxCall& call, const Shape& shape) {
+  return random_bits(draw_key(call), 0, shape);
+}
 
 /// The type that the attributes give, or else the input's.
-Type drawn_type(Call& call) {
+Type drawn_type(OnnxCall& call) {
   const Value like = call.optional_input(0);
   Type type = like ? like.type() : Type();
   if (!like) {
@@ -31,14 +33,14 @@ Type drawn_type(Call& call) {
   return type;
 }
 
-Value uniform(Call& call) {
+Value uniform(OnnxCall& call) {
   const Type type = drawn_type(call);
   const double low = call.real("low", 0);
   const Value unit = unit_interval(draw_bits(call, type.shape), type.dtype);
   return cast(unit * (call.real("high", 1) - low) + low, type.dtype);
 }
 
-Value normal(Call& call) {
+Value normal(OnnxCall& call) {
   const Type type = drawn_type(call);
   const Value key = draw_key(call);
   const Value bits = random_bits(key, 0, type.shape);
@@ -46,14 +48,14 @@ Value normal(Call& call) {
   return cast(unit * call.real("scale", 1) + call.real("mean", 0), type.dtype);
 }
 
-Value bernoulli(Call& call) {
+Value bernoulli(OnnxCall& call) {
   const Type type = drawn_type(call);
   const Value chance = widen(call.input(0));
   return cast(lt(unit_interval(draw_bits(call, type.shape), chance.dtype()), chance), type.dtype);
 }
 
 /// The class whose log-probability is highest once Gumbel noise is added.
-Value multinomial(Call& call) {
+Value multinomial(OnnxCall& call) {
   const Value scores = unsqueeze(widen(call.input(0, 2)), 1);
   const Shape shape = {scores.shape()[0], call.count("sample_size", 1), scores.shape()[2]};
   const Value noise = -log(-log(unit_interval(draw_bits(call, shape), scores.dtype())));
@@ -61,7 +63,7 @@ Value multinomial(Call& call) {
               dtype_from_onnx(call.integer("dtype", 6)));
 }
 
-Values dropout(Call& call) {
+Values dropout(OnnxCall& call) {
   call.attribute("ratio");
   const Value x = call.input(0);
   const Value training = call.optional_input(2);

@@ -11,7 +11,7 @@ using namespace ops;
 
 using Activation = std::function<Value(Value)>;
 
-std::vector<Activation> activations_of(Call& call, std::vector<std::string_view> names) {
+std::vector<Activation> activations_of(OnnxCall& call, std::vector<std::string_view> names) {
   if (const AttributeProto* given = call.attribute("activations")) {
     if (given->texts.size() < names.size())
       fail("it needs {} activations, not {}", names.size(), given->texts.size());
@@ -49,7 +49,7 @@ std::vector<Activation> activations_of(Call& call, std::vector<std::string_view>
 
 /// One direction's step, inside its loop.
 struct Step {
-  Call& call;
+  OnnxCall& call;
   LoopBuilder& loop;
   int64_t direction;
   Expr width;
@@ -119,7 +119,7 @@ struct Cell {
 
 class Layer {
  public:
-  Layer(Call& call, const Cell& cell)
+  Layer(OnnxCall& call, const Cell& cell)
       : call_(call),
         cell_(cell),
         is_batch_first_(call.flag("layout")),
@@ -203,7 +203,7 @@ class Layer {
     return results;
   }
 
-  Call& call_;
+  OnnxCall& call_;
   const Cell& cell_;
   bool is_batch_first_;
   Value x_;
@@ -213,7 +213,7 @@ class Layer {
 };
 
 Converter layer(Cell cell) {
-  return [cell = std::move(cell)](Call& call) { return Layer(call, cell).run(); };
+  return [cell = std::move(cell)](OnnxCall& call) { return Layer(call, cell).run(); };
 }
 
 }  // namespace

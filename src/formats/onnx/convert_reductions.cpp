@@ -17,7 +17,7 @@ using ops::cast;
 /// Takes the operand, widened if it is a 16-bit float, and the attributes of a reduction over it.
 using Reduce = std::function<Value(Value, const Attributes&)>;
 
-Value reduce_given_axes(Call& call, const Reduce& reduce) {
+Value reduce_given_axes(OnnxCall& call, const Reduce& reduce) {
   const Value x = call.input(0);
   const bool empty_means_all = !call.flag("noop_with_empty_axes");
   Attributes at;
@@ -28,7 +28,7 @@ Value reduce_given_axes(Call& call, const Reduce& reduce) {
 }
 
 Converter reduction(Reduce reduce) {
-  return [reduce = std::move(reduce)](Call& call) {
+  return [reduce = std::move(reduce)](OnnxCall& call) {
     if (!call.is_fixed(1)) return Values{reduce_given_axes(call, reduce)};
     const Value x = call.input(0);
     Attributes at{
@@ -58,7 +58,7 @@ Value mean_with(Value x, const Attributes& at) {
 }
 
 Converter arg_reduction(Op op) {
-  return [op](Call& call) {
+  return [op](OnnxCall& call) {
     const Value x = call.input(0);
     const Attributes at{.axis = normalize_axis(call.integer("axis", 0), x.rank()),
                         .keep_dims = call.flag("keepdims", true)};
@@ -77,7 +77,7 @@ Value log_sum_exp(Value x, const Attributes& at) {
 }
 
 Converter running(Op op) {
-  return [op](Call& call) {
+  return [op](OnnxCall& call) {
     const bool is_fixed = call.is_fixed(1);
     Value x = is_fixed ? call.input(0) : around_axis(call, call.input(0), call.input(1));
     const int64_t axis = is_fixed ? normalize_axis(call.size(1).constant(), x.rank()) : 1;
@@ -91,7 +91,7 @@ Converter running(Op op) {
 }
 
 /// Each turn doubles the run of elements that each result covers.
-Value running_log_sum_exp(Call& call) {
+Value running_log_sum_exp(OnnxCall& call) {
   using namespace ops;
   const Value x = widen(call.input(0));
   const int64_t axis = call.axis(x.rank(), 0);

@@ -28,7 +28,7 @@ Value real_size(Graph& graph, Expr length) { return cast(size(graph, length), DT
 
 /// The floor of the product in f32, as runtimes take it. That is a formula in the length only if
 /// the scale is a binary fraction: for any other, the product's rounding decides.
-Expr scaled_length(Call& call, Expr length, Value scale) {
+Expr scaled_length(OnnxCall& call, Expr length, Value scale) {
   constexpr int64_t denominator = 256;
   if (const std::optional<Number> known = single_number(settle(scale))) {
     const double wanted = as_real(*known);
@@ -52,7 +52,7 @@ Value saturated(Value x, DType dtype) {
 
 class Resizer {
  public:
-  Resizer(Call& call, bool is_legacy)
+  Resizer(OnnxCall& call, bool is_legacy)
       : mode_(call.choice("mode", {"nearest", "linear", "cubic"})),
         mapping_(is_legacy ? "asymmetric"
                            : call.choice("coordinate_transformation_mode",
@@ -180,7 +180,7 @@ class Resizer {
 /// Exporters pass an empty tensor for an input that they mean to leave out.
 Value unless_empty(Value x) { return x && element_count(x.shape()) != 0 ? x : Value(); }
 
-void stretch_to_sizes(Call& call, std::vector<Stretch>& stretches) {
+void stretch_to_sizes(OnnxCall& call, std::vector<Stretch>& stretches) {
   Graph& graph = call.graph();
   const Shape& shape = call.input(0).shape();
   const Shape sizes = call.sizes(3, Sign::nonnegative);
@@ -205,14 +205,14 @@ void stretch_to_sizes(Call& call, std::vector<Stretch>& stretches) {
   }
 }
 
-Value scales_of(Call& call, bool is_legacy) {
+Value scales_of(OnnxCall& call, bool is_legacy) {
   const std::optional<std::vector<float>> listed = call.reals("scales");
   if (!listed) return unless_empty(call.optional_input(is_legacy ? 1 : 2));
   const Tensor given = Tensor::borrow(DType::f32, {std::ssize(*listed)}, listed->data());
   return constant(call.graph(), given.clone());
 }
 
-Value resize(Call& call) {
+Value resize(OnnxCall& call) {
   const bool is_legacy = call.opset() < 11;
   const Resizer resizer(call, is_legacy);
   const Value x = call.input(0);
@@ -237,7 +237,7 @@ Value resize(Call& call) {
   return resizer.resize(x, stretches);
 }
 
-Value grid_sample(Call& call) {
+Value grid_sample(OnnxCall& call) {
   using Filter = Sampling::Filter;
   using Padding = Sampling::Padding;
   const std::string_view mode =
@@ -251,7 +251,7 @@ Value grid_sample(Call& call) {
   return sample_grid(call.input(0), call.input(1), sampling);
 }
 
-Value affine_grid(Call& call) {
+Value affine_grid(OnnxCall& call) {
   const Shape sizes = call.sizes(1, Sign::nonnegative);
   const int64_t rank = std::ssize(sizes) - 2;
   if (rank != 2 && rank != 3) fail("the size [{}] is not that of images or volumes", join(sizes));

@@ -8,7 +8,7 @@ namespace {
 
 using namespace ops;
 
-Value scatter(Call& call, Values indices) {
+Value scatter(OnnxCall& call, Values indices) {
   const std::map<std::string_view, Op> by_reduction = {{"none", Op::scatter},
                                                        {"add", Op::scatter_add},
                                                        {"mul", Op::scatter_mul},
@@ -29,12 +29,12 @@ Value scatter(Call& call, Values indices) {
   return cast(is_float(x.dtype()) ? sums / counts : floor_divide(sums, counts), x.dtype());
 }
 
-Value scatter_elements(Call& call) {
+Value scatter_elements(OnnxCall& call) {
   const int64_t rank = call.input(0).rank();
   return scatter(call, indices_along(call.input(1, rank), call.axis(rank, 0)));
 }
 
-Value scatter_nd(Call& call) {
+Value scatter_nd(OnnxCall& call) {
   const Value tuples = call.input(1);
   const int64_t width = fixed(size_along(tuples, -1), "the length of an index");
   if (width < 1 || width > call.input(0).rank())
@@ -44,7 +44,7 @@ Value scatter_nd(Call& call) {
   return scatter(call, std::move(indices));
 }
 
-Value tensor_scatter(Call& call) {
+Value tensor_scatter(OnnxCall& call) {
   const Value cache = call.input(0);
   const Value update = call.input(1, cache.rank());
   const int64_t axis = call.axis(cache.rank(), -2);
@@ -59,7 +59,7 @@ Value tensor_scatter(Call& call) {
   return apply(Op::scatter, std::move(operands));
 }
 
-Value one_hot(Call& call) {
+Value one_hot(OnnxCall& call) {
   const Value indices = cast(call.input(0), DType::i64);
   const int64_t axis = call.axis(indices.rank() + 1, -1);
   const Value depth = cast(reshape(call.input(1), {}), DType::i64);
@@ -83,7 +83,7 @@ Value sort_rows(Value rows) {
   return loop.repeat(width, {take(order, 0, refined)})[0];
 }
 
-Values unique(Call& call) {
+Values unique(OnnxCall& call) {
   const bool has_axis = call.attribute("axis") != nullptr;
   const Value x = has_axis ? call.input(0) : flatten(call.input(0));
   const int64_t axis = call.axis(x.rank(), 0);

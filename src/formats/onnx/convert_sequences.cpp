@@ -11,7 +11,7 @@
 namespace supple::onnx {
 namespace {
 
-const Datum& sequence_in(Call& call) {
+const Datum& sequence_in(OnnxCall& call) {
   if (!call.datum(0).is_sequence()) fail("it needs a sequence");
   return call.datum(0);
 }
@@ -19,49 +19,49 @@ const Datum& sequence_in(Call& call) {
 Results as_sequence(Values items) { return std::vector{Datum(std::move(items))}; }
 
 /// A position among `count`, which may count from the end of `items`.
-Values::iterator place_in(Values& items, Call& call, size_t input, int64_t count) {
+Values::iterator place_in(Values& items, OnnxCall& call, size_t input, int64_t count) {
   int64_t place = call.optional_input(input) ? fixed(call.size(input), "the position") : count - 1;
   if (place < 0 && call.optional_input(input)) place += std::ssize(items);
   if (place < 0 || place >= count) fail("a sequence of {} has no position {}", items.size(), place);
   return items.begin() + place;
 }
 
-Results sequence_insert(Call& call) {
+Results sequence_insert(OnnxCall& call) {
   Values items = sequence_in(call).sequence();
   items.insert(place_in(items, call, 2, std::ssize(items) + 1), call.input(1));
   return as_sequence(std::move(items));
 }
 
-Results sequence_erase(Call& call) {
+Results sequence_erase(OnnxCall& call) {
   Values items = sequence_in(call).sequence();
   items.erase(place_in(items, call, 1, std::ssize(items)));
   return as_sequence(std::move(items));
 }
 
-Results sequence_empty(Call& call) {
+Results sequence_empty(OnnxCall& call) {
   call.attribute("dtype");
   return as_sequence({});
 }
 
-Value sequence_length(Call& call) {
+Value sequence_length(OnnxCall& call) {
   const Datum& sequence = sequence_in(call);
   const Expr length = sequence.items ? std::ssize(*sequence.items) : sequence.value.type().length;
   return ops::cast(ops::size(call.graph(), length), DType::i64);
 }
 
-bool holds_something(const Call& call) { return call.datum(0).value || call.datum(0).items; }
+bool holds_something(const OnnxCall& call) { return call.datum(0).value || call.datum(0).items; }
 
-Results optional(Call& call) {
+Results optional(OnnxCall& call) {
   call.attribute("type");
   return std::vector{call.datum(0)};
 }
 
-Results optional_element(Call& call) {
+Results optional_element(OnnxCall& call) {
   if (!holds_something(call)) fail("the optional is empty");
   return std::vector{call.datum(0)};
 }
 
-Results split_to_sequence(Call& call) {
+Results split_to_sequence(OnnxCall& call) {
   const Value x = call.input(0);
   const int64_t axis = call.axis(x.rank(), 0);
   const bool keeps_axis = call.flag("keepdims", true);
@@ -80,7 +80,7 @@ Results split_to_sequence(Call& call) {
   return as_sequence(std::move(pieces));
 }
 
-Values sequence_at(Call& call) {
+Values sequence_at(OnnxCall& call) {
   if (std::optional<Values> items = sequence_in(call).items) {
     if (call.is_fixed(1)) return {*place_in(*items, call, 1, std::ssize(*items))};
     return {ops::apply(Op::gather, {ops::stack(*items, 0), ops::reshape(call.input(1), {})},
@@ -96,7 +96,7 @@ Values sequence_at(Call& call) {
       ops::apply(Op::item, {list}, {.start = known ? known->front() : ops::read_size(position)})};
 }
 
-Values concat_from_sequence(Call& call) {
+Values concat_from_sequence(OnnxCall& call) {
   const bool stacks = call.flag("new_axis");
   if (const std::optional<Values>& items = sequence_in(call).items)
     return {(stacks ? ops::stack : ops::cat)(*items, call.integer("axis"))};
@@ -129,12 +129,12 @@ Converters sequence_converters() {
       {"Optional", optional},
       {"OptionalGetElement", optional_element},
       {"OptionalHasElement",
-       [](Call& call) {
+       [](OnnxCall& call) {
          return ops::constant(call.graph(),
                               tensor_of(int64_t{holds_something(call)}, DType::boolean));
        }},
       {"SequenceAt", sequence_at},
-      {"SequenceConstruct", [](Call& call) { return as_sequence(call.alike_inputs()); }},
+      {"SequenceConstruct", [](OnnxCall& call) { return as_sequence(call.alike_inputs()); }},
       {"SequenceEmpty", sequence_empty},
       {"SequenceErase", sequence_erase},
       {"SequenceInsert", sequence_insert},

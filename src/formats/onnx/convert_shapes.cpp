@@ -13,7 +13,7 @@ namespace {
 
 using sym::Relation;
 
-Values shape(Call& call) {
+Values shape(OnnxCall& call) {
   const Shape& all = call.input(0).shape();
   const int64_t rank = std::ssize(all);
   const auto bound = [&](int64_t axis) {
@@ -41,7 +41,7 @@ Expr unless_zero(Expr size, Value x, size_t axis) {
 }
 
 /// The sizes that a shape stands for, where any of its elements may turn out to be 0 or -1.
-Value resolved_shape(Call& call, Value x, Value given) {
+Value resolved_shape(OnnxCall& call, Value x, Value given) {
   using namespace ops;
   Graph& graph = call.graph();
   Shape copied = x.shape();
@@ -53,7 +53,7 @@ Value resolved_shape(Call& call, Value x, Value given) {
                given);
 }
 
-Values convert_reshape(Call& call) {
+Values convert_reshape(OnnxCall& call) {
   const Value x = call.input(0);
   if (!call.is_fixed(1) && !ops::known_integers(call.input(1))) {
     const Value sizes = resolved_shape(call, x, call.input(1, 1));
@@ -79,7 +79,7 @@ Values convert_reshape(Call& call) {
   return {ops::reshape(x, std::move(sizes))};
 }
 
-Values squeeze(Call& call) {
+Values squeeze(OnnxCall& call) {
   const Value x = call.input(0);
   if (!call.is_fixed(1)) return {squeeze_axes(call, x, call.input(1))};
   const std::optional<Axes> given = call.attribute_or_input("axes", 1);
@@ -101,7 +101,7 @@ Values squeeze(Call& call) {
   return {ops::reshape(x, std::move(kept))};
 }
 
-Values convert_unsqueeze(Call& call) {
+Values convert_unsqueeze(OnnxCall& call) {
   if (!call.is_fixed(1)) return {unsqueeze_axes(call, call.input(0), call.input(1))};
   const std::optional<Axes> axes = call.attribute_or_input("axes", 1);
   if (!axes) fail("the axes are missing");
@@ -112,18 +112,18 @@ Values convert_unsqueeze(Call& call) {
   return {ops::reshape(call.input(0), std::move(sizes))};
 }
 
-Values convert_transpose(Call& call) {
+Values convert_transpose(OnnxCall& call) {
   Axes reversed = first_axes(call.input(0).rank());
   std::ranges::reverse(reversed);
   return {ops::permute(call.input(0), call.integers("perm").value_or(reversed))};
 }
 
-Values expand(Call& call) {
+Values expand(OnnxCall& call) {
   const std::array shapes = {call.input(0).shape(), call.sizes(1, Sign::nonnegative)};
   return {ops::broadcast(call.input(0), broadcast_shapes(call.graph(), shapes))};
 }
 
-Values convert_tile(Call& call) {
+Values convert_tile(OnnxCall& call) {
   Value x = call.input(0);
   const Shape repeats = call.sizes(1, Sign::nonnegative);
   if (std::ssize(repeats) != x.rank()) fail("cannot repeat {} by [{}]", x.type(), join(repeats));
@@ -135,7 +135,7 @@ Values convert_tile(Call& call) {
 
 /// Moves blocks of pixels out of the channels, or into them.
 Converter shuffle_pixels(bool to_space) {
-  return [to_space](Call& call) {
+  return [to_space](OnnxCall& call) {
     const Value x = call.input(0, 4);
     const int64_t side = call.count("blocksize");
     const Expr batch = x.shape()[0];
@@ -156,7 +156,7 @@ Converter shuffle_pixels(bool to_space) {
   };
 }
 
-Values convert_size(Call& call) {
+Values convert_size(OnnxCall& call) {
   return {ops::cast(ops::size(call.graph(), element_count(call.input(0).shape())), DType::i64)};
 }
 
@@ -167,8 +167,8 @@ Converters shape_converters() {
       {"DepthToSpace", shuffle_pixels(true)},
       {"Expand", expand},
       {"Flatten",
-       [](Call& call) { return Values{as_matrix(call.input(0), call.integer("axis", 1))}; }},
-      {"Identity", [](Call& call) { return call.data(); }},
+       [](OnnxCall& call) { return Values{as_matrix(call.input(0), call.integer("axis", 1))}; }},
+      {"Identity", [](OnnxCall& call) { return call.data(); }},
       {"Reshape", convert_reshape},
       {"Shape", shape},
       {"Size", convert_size},

@@ -13,7 +13,7 @@ using namespace ops;
 constexpr double turn = 2 * std::numbers::pi;
 
 /// The weights of a constant, and of the cosines of one turn and of two.
-Value cosine_window(Call& call, std::array<double, 3> weights) {
+Value cosine_window(OnnxCall& call, std::array<double, 3> weights) {
   const Expr length = call.size(0, Sign::nonnegative);
   const Value angle = cast(iota(call.graph(), length), DType::f64) * turn /
                       size(call.graph(), length - (call.flag("periodic", true) ? 0 : 1));
@@ -21,7 +21,7 @@ Value cosine_window(Call& call, std::array<double, 3> weights) {
               dtype_from_onnx(call.integer("output_datatype", 1)));
 }
 
-Value hamming_window(Call& call) {
+Value hamming_window(OnnxCall& call) {
   if (call.opset() < 29) return cosine_window(call, {25.0 / 46, 21.0 / 46, 0});
   return cosine_window(call, {call.real("alpha", 0.54F), call.real("beta", 0.46F), 0});
 }
@@ -47,7 +47,7 @@ Value transform(Value signal, Expr length, Expr count, bool is_inverse) {
   return reshape(is_inverse ? terms / period : terms, joined({leading, Shape{count, 2}}));
 }
 
-Value dft(Call& call) {
+Value dft(OnnxCall& call) {
   const Value x = widen(call.input(0));
   const Axes given = call.optional_input(2)
                          ? call.constants(2)
@@ -76,7 +76,7 @@ Value dft(Call& call) {
   return cast(permute(gives_reals ? slice(y, -1, 0, 1) : y, order), call.input(0).dtype());
 }
 
-Value stft(Call& call) {
+Value stft(OnnxCall& call) {
   const Value signal =
       widen(call.input(0).rank() == 2 ? unsqueeze(call.input(0), 2) : call.input(0, 3));
   const Value window = call.optional_input(2);
@@ -91,7 +91,7 @@ Value stft(Call& call) {
 }
 
 /// Triangles whose corners are evenly spaced on the mel scale, and then rounded down to bins.
-Value mel_weights(Call& call) {
+Value mel_weights(OnnxCall& call) {
   Graph& graph = call.graph();
   const Expr bands = call.size(0, Sign::nonnegative);
   const Expr length = call.size(1, Sign::nonnegative);
@@ -116,10 +116,10 @@ Value mel_weights(Call& call) {
 
 Converters signal_converters() {
   return {
-      {"BlackmanWindow", [](Call& call) { return cosine_window(call, {0.42, 0.5, 0.08}); }},
+      {"BlackmanWindow", [](OnnxCall& call) { return cosine_window(call, {0.42, 0.5, 0.08}); }},
       {"DFT", dft},
       {"HammingWindow", hamming_window},
-      {"HannWindow", [](Call& call) { return cosine_window(call, {0.5, 0.5, 0}); }},
+      {"HannWindow", [](OnnxCall& call) { return cosine_window(call, {0.5, 0.5, 0}); }},
       {"MelWeightMatrix", mel_weights},
       {"STFT", stft},
   };

@@ -18,14 +18,14 @@ Shape space_of(Value x) {
   return {x.shape().begin() + 2, x.shape().end()};
 }
 
-Shape listed(Call& call, std::string_view name, size_t count, int64_t fallback) {
+Shape listed(OnnxCall& call, std::string_view name, size_t count, int64_t fallback) {
   const Axes given = call.integers(name).value_or(Axes(count, fallback));
   if (given.size() != count) fail("{} should have {} entries, not [{}]", name, count, join(given));
   return {given.begin(), given.end()};
 }
 
 /// With the pads that are listed, whatever `auto_pad` says.
-Sliding sliding_of(Call& call, Shape size) {
+Sliding sliding_of(OnnxCall& call, Shape size) {
   const size_t rank = size.size();
   const Shape pads = listed(call, "pads", 2 * rank, 0);
   Sliding sliding{std::move(size),
@@ -39,7 +39,7 @@ Sliding sliding_of(Call& call, Shape size) {
   return sliding;
 }
 
-std::string_view padding_rule(Call& call) {
+std::string_view padding_rule(OnnxCall& call) {
   if (call.text("auto_pad", "").empty()) return "NOTSET";
   return call.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
 }
@@ -49,7 +49,7 @@ void share_padding(Sliding& sliding, int64_t i, Expr total, bool is_more_after) 
   sliding.after[i] = total - sliding.before[i];
 }
 
-Sliding sliding_over(Call& call, const Shape& space, Shape size) {
+Sliding sliding_over(OnnxCall& call, const Shape& space, Shape size) {
   if (size.size() != space.size())
     fail("windows of [{}] do not suit the sizes [{}]", join(size), join(space));
   Sliding sliding = sliding_of(call, std::move(size));
@@ -63,7 +63,7 @@ Sliding sliding_over(Call& call, const Shape& space, Shape size) {
 }
 
 /// The sizes of the weight's filters, which `kernel_shape` may only repeat.
-Shape filter_size(Call& call) {
+Shape filter_size(OnnxCall& call) {
   const Value weight = call.input(1);
   const Shape size = space_of(weight);
   if (call.integers("kernel_shape").value_or(Axes()).empty()) return size;
@@ -72,7 +72,7 @@ Shape filter_size(Call& call) {
       expect_shape(weight, joined({std::span(weight.shape()).first(2), stated}), "the weight"));
 }
 
-Value conv(Call& call) {
+Value conv(OnnxCall& call) {
   const Sliding sliding = sliding_over(call, space_of(call.input(0)), filter_size(call));
   return apply(Op::conv, {call.input(0), call.input(1), call.optional_input(2)},
                conv_attributes(sliding, call.count("group", 1)));
@@ -83,7 +83,7 @@ Value with_bias(Value y, Value bias, DType dtype) {
   return cast(y, dtype);
 }
 
-Value conv_transpose(Call& call) {
+Value conv_transpose(OnnxCall& call) {
   const Value x = call.input(0);
   const Value weight = call.input(1, x.rank());
   Sliding sliding = sliding_of(call, filter_size(call));
@@ -105,7 +105,7 @@ Value conv_transpose(Call& call) {
   return with_bias(y, call.optional_input(2), x.dtype());
 }
 
-Values causal_conv(Call& call) {
+Values causal_conv(OnnxCall& call) {
   const Value x = call.input(0, 3);
   const Value weight = call.input(1, 3);
   const int64_t dilation = call.count("dilation", 1);
@@ -122,7 +122,7 @@ Values causal_conv(Call& call) {
   return {cast(y, x.dtype()), slice(all, 2, x.shape()[2], state[2])};
 }
 
-Value deform_conv(Call& call) {
+Value deform_conv(OnnxCall& call) {
   const Value x = widen(call.input(0));
   const Value weight = widen(call.input(1, x.rank()));
   const Sliding sliding = sliding_of(call, filter_size(call));
@@ -157,7 +157,7 @@ Value deform_conv(Call& call) {
 
 class Pool {
  public:
-  explicit Pool(Call& call)
+  explicit Pool(OnnxCall& call)
       : space_(space_of(call.input(0))),
         stated_(sliding_over(call, space_, listed(call, "kernel_shape", space_.size(), 0))),
         sliding_(call.flag("ceil_mode") ? rounded_up(stated_, space_) : stated_) {}
@@ -191,7 +191,7 @@ class Pool {
   Sliding sliding_;
 };
 
-Values max_pool(Call& call) {
+Values max_pool(OnnxCall& call) {
   const Value x = call.input(0);
   const Pool pool(call);
   const Value all = pool.windows_of(x, identity_of(Op::max, x.dtype()));
@@ -210,7 +210,7 @@ Values max_pool(Call& call) {
   return {highest, take(flatten(permute(numbered(call.graph(), turned), order)), 0, first)};
 }
 
-Value average_pool(Call& call) {
+Value average_pool(OnnxCall& call) {
   const Value x = widen(call.input(0));
   const Pool pool(call);
   // ONNX's tests count what hangs over the end here, where PyTorch's meaning would not.
@@ -222,12 +222,12 @@ Value average_pool(Call& call) {
   return cast(totals / pool.counts(x, call.flag("count_include_pad")), call.input(0).dtype());
 }
 
-Value lp_pool(Call& call, FunctionRef<Value(Value)> add_up) {
+Value lp_pool(OnnxCall& call, FunctionRef<Value(Value)> add_up) {
   const auto p = static_cast<double>(call.count("p", 2));
   return cast(pow(add_up(pow(abs(widen(call.input(0))), p)), 1 / p), call.input(0).dtype());
 }
 
-Value windowed_lp_pool(Call& call) {
+Value windowed_lp_pool(OnnxCall& call) {
   const Pool pool(call);
   return lp_pool(call, [&](Value x) { return pool.fold(Op::reduce_sum, pool.windows_of(x, 0)); });
 }
@@ -236,7 +236,7 @@ Value global_pool(Op op, Value x) {
   return apply(op, {x}, {.axes = axes_from(x, 2), .keep_dims = true});
 }
 
-Value max_unpool(Call& call) {
+Value max_unpool(OnnxCall& call) {
   const Value x = call.input(0);
   const Sliding sliding = sliding_of(call, listed(call, "kernel_shape", space_of(x).size(), 0));
   Shape shape = x.shape();
@@ -248,7 +248,7 @@ Value max_unpool(Call& call) {
   return reshape(apply(Op::scatter, {full(x, {element_count(shape)}, 0), x, call.input(1)}), shape);
 }
 
-Value columns_to_image(Call& call) {
+Value columns_to_image(OnnxCall& call) {
   const Value columns = call.input(0, 3);
   const Shape space = call.sizes(1, Sign::nonnegative);
   const Sliding sliding = sliding_over(call, space, call.sizes(2, Sign::nonnegative));
@@ -274,10 +274,12 @@ Converters window_converters() {
       {"Conv", conv},
       {"ConvTranspose", conv_transpose},
       {"DeformConv", deform_conv},
-      {"GlobalAveragePool", [](Call& c) { return global_pool(Op::mean, c.input(0)); }},
+      {"GlobalAveragePool", [](OnnxCall& c) { return global_pool(Op::mean, c.input(0)); }},
       {"GlobalLpPool",
-       [](Call& c) { return lp_pool(c, [](Value x) { return global_pool(Op::reduce_sum, x); }); }},
-      {"GlobalMaxPool", [](Call& c) { return global_pool(Op::reduce_max, c.input(0)); }},
+       [](OnnxCall& c) {
+         return lp_pool(c, [](Value x) { return global_pool(Op::reduce_sum, x); });
+       }},
+      {"GlobalMaxPool", [](OnnxCall& c) { return global_pool(Op::reduce_max, c.input(0)); }},
       {"LpPool", windowed_lp_pool},
       {"MaxPool", max_pool},
       {"MaxUnpool", max_unpool},

@@ -16,7 +16,7 @@ Value is_listed(int64_t rank, Value axes) {
 
 int64_t count_of(Value axes) { return fixed(element_count(axes.shape()), "the number of axes"); }
 
-Value reshaped(Call& call, Value x, Value sizes) {
+Value reshaped(OnnxCall& call, Value x, Value sizes) {
   return reshape(x, call.scope().sizes_in(sizes, Sign::nonnegative));
 }
 
@@ -29,27 +29,27 @@ Value per_axis(int64_t rank, Value axes, Value values, Value others) {
       {.wrap = true});
 }
 
-Value squeeze_axes(Call& call, Value x, Value axes) {
+Value squeeze_axes(OnnxCall& call, Value x, Value axes) {
   const Value kept = apply(Op::argsort, {cast(is_listed(x.rank(), axes), DType::i64)},
                            {.size = x.rank() - count_of(axes)});
   return reshaped(call, x, take(sizes_of(x), 0, kept));
 }
 
-Value unsqueeze_axes(Call& call, Value x, Value axes) {
+Value unsqueeze_axes(OnnxCall& call, Value x, Value axes) {
   const Value is_new = is_listed(x.rank() + count_of(axes), axes);
   const Value sizes = x.graph().add(Op::sizes, {}, {.shape = joined({Shape{1}, x.shape()})});
   return reshaped(call, x,
                   take(sizes, 0, where(is_new, 0, apply(Op::cumsum, {logical_not(is_new)}))));
 }
 
-Value paired_axes(Call& call, Value x, Value axes, bool empty_means_all) {
+Value paired_axes(OnnxCall& call, Value x, Value axes, bool empty_means_all) {
   Value is_second = is_listed(x.rank(), axes);
   if (empty_means_all) is_second = is_second | eq(size(x.graph(), element_count(axes.shape())), 0);
   const Value sizes = sizes_of(x);
   return reshaped(call, x, stack({where(is_second, 1, sizes), where(is_second, sizes, 1)}, 1));
 }
 
-Value around_axis(Call& call, Value x, Value axis) {
+Value around_axis(OnnxCall& call, Value x, Value axis) {
   const Value all = iota(x.graph(), x.rank());
   const Value place = apply(Op::gather, {all, reshape(axis, {})}, {.wrap = true});
   Values sizes;
@@ -58,7 +58,7 @@ Value around_axis(Call& call, Value x, Value axis) {
   return reshaped(call, x, cat(sizes, 0));
 }
 
-Value slice_axes(Call& call, Value x, Value starts, Value ends, Value axes, Value steps) {
+Value slice_axes(OnnxCall& call, Value x, Value starts, Value ends, Value axes, Value steps) {
   Graph& graph = x.graph();
   const Value sizes = sizes_of(x);
   const Value one = literal(graph, int64_t{1});

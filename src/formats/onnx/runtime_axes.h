@@ -9,17 +9,17 @@ namespace supple::onnx {
 /// of `others`, which may be a scalar.
 Value per_axis(int64_t rank, Value axes, Value values, Value others);
 
-Value squeeze_axes(Call& call, Value x, Value axes);
-Value unsqueeze_axes(Call& call, Value x, Value axes);
+Value squeeze_axes(OnnxCall& call, Value x, Value axes);
+Value unsqueeze_axes(OnnxCall& call, Value x, Value axes);
 
 /// `x` with each axis as a pair. The second of each pair has its size if it is among `axes`, and
 /// the first has it otherwise, so reducing all the seconds reduces those axes.
-Value paired_axes(Call& call, Value x, Value axes, bool empty_means_all);
+Value paired_axes(OnnxCall& call, Value x, Value axes, bool empty_means_all);
 
 /// `x` as [all before the axis, the axis, all after it].
-Value around_axis(Call& call, Value x, Value axis);
+Value around_axis(OnnxCall& call, Value x, Value axis);
 
 /// ONNX's Slice, from vectors.
-Value slice_axes(Call& call, Value x, Value starts, Value ends, Value axes, Value steps);
+Value slice_axes(OnnxCall& call, Value x, Value starts, Value ends, Value axes, Value steps);
 
 }  // namespace supple::onnx

@@ -135,7 +135,7 @@ std::vector<Datum> Scope::convert(const NodeProto& node, std::vector<Datum> inpu
   const Converter* converter = find_converter(node);
   if (converter == nullptr || std::ranges::any_of(inputs, &Datum::is_opaque))
     fail("it has no converter for these inputs");
-  Call call(node, std::move(inputs), *this);
+  OnnxCall call(node, std::move(inputs), *this);
   std::vector<Datum> results = (*converter)(call).items;
   call.expect_all_read();
   for (size_t position = results.size(); position < node.outputs.size(); ++position) {
