@@ -14,7 +14,7 @@ std::int64_t seed_in_sequence(std::int64_t start, std::int64_t position);
 /// Lets a framework's own generator decide the seeds of the whole process.
 void set_seed_source(std::int64_t (*source)());
 
-/// Makes every seed of the process `seed`, so that runs can be compared. Run it before any run.
+/// Makes every seed of the process `seed`, so that runs can be compared. Call it before any run.
 void fix_seeds(std::int64_t seed);
 
 }  // namespace supple

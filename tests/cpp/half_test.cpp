@@ -112,7 +112,7 @@ TEST_P(Halves, ConvolutionsOfEachKind) {
       const Value y = apply(Op::conv, {widen(x), filter, widen(weight({filters}))},
                             conv_attributes(sliding, groups));
       graph.add_output("y", cast(channels_last(abs(y)), result));
-      expect_right({{{"b", 1}, {"h", 1}, {"w", 2}}, {{"b", 2}, {"h", 19}, {"w", 22}}}, 1);
+      expect_right({{{"b", 1}, {"h", 1}, {"w", 2}}, {{"b", 2}, {"h", 19}, {"w", 22}}});
     }
   }
 }
