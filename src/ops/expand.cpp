@@ -4,6 +4,7 @@
 
 #include "ir/promotion.h"
 #include "ops/math.h"
+#include "ops/quantize.h"
 #include "ops/windows.h"
 
 namespace supple::ops {
@@ -63,6 +64,9 @@ Values expand_widened(const Node& node) {
     case Op::conv: return {conv(node, x())};
     case Op::argmin: return {arg_reduce(Op::reduce_min, operand, at.axis)};
     case Op::argmax: return {arg_reduce(Op::reduce_max, operand, at.axis)};
+    case Op::dequantize: return {expand_dequantize(node)};
+    case Op::quantize: return {expand_quantize(node)};
+    case Op::nibbles: return {expand_nibbles(node)};
     default: SUPPLE_ASSERT(node.op == Op::layer_norm);
   }
   return layer_norm(node, x());
