@@ -1,5 +1,6 @@
 #include "ops/quantize.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "ir/promotion.h"
@@ -47,6 +48,11 @@ Value gather_before_decoding(Value table, Value index, const Attributes& gather)
   Attributes at = table.attributes();
   if (table.op() == Op::nibbles && gather.axis < table.rank() - 1)
     return apply(Op::nibbles, {apply(Op::gather, {table.operand(0), index}, gather)}, at);
+  if (table.op() == Op::gather && table.operand(0).rank() == 1 &&
+      table.operand(1).op() == Op::dequantize) {
+    const Value codes = gather_before_decoding(table.operand(1), index, gather);
+    return apply(Op::gather, {table.operand(0), codes}, at);
+  }
   if (table.op() != Op::dequantize) return apply(Op::gather, {table, index}, gather);
 
   Values operands = {gather_before_decoding(table.operand(0), index, gather)};
@@ -63,6 +69,21 @@ Value gather_before_decoding(Value table, Value index, const Attributes& gather)
   }
   if (cuts_blocks) at.step = 1;
   if (at.axis > gather.axis) at.axis += index.rank() - 1;
+  return apply(Op::dequantize, std::move(operands), std::move(at));
+}
+
+Value view_before_decoding(Value view) {
+  Values operands = view.operand(0).node().operands;
+  Attributes at = view.operand(0).attributes();
+  for (Value& parameter : std::span(operands).subspan(1)) {
+    if (!parameter || parameter.rank() == 0) continue;
+    if (view.op() != Op::permute) return {};
+    parameter = permute(parameter, view.attributes().axes);
+  }
+  operands[0] = apply(view.op(), {operands[0]}, view.attributes());
+  const Axes& axes = view.attributes().axes;
+  at.axis = std::ranges::find(axes, at.axis) - axes.begin();
+  if (view.op() != Op::permute) at.step = 1;
   return apply(Op::dequantize, std::move(operands), std::move(at));
 }
 

@@ -28,9 +28,13 @@ Value quantize(Value x, Value scale, Value zero, CodeRange range, Blocks blocks 
 /// The first `size` 4-bit codes in each row of `bytes`, as u8 or i8.
 Value nibbles(Value bytes, Expr size, DType dtype);
 
-/// The `gather` along one axis, applied to what a `dequantize` or `nibbles` reads, so that only the
-/// picked rows of a table are decoded. Any other `table` is gathered as it is.
+/// The `gather` along one axis, applied to what a `dequantize`, a `nibbles` or a look-up of codes
+/// reads, so that only the picked rows are decoded. Any other `table` is gathered as it is.
 Value gather_before_decoding(Value table, Value index, const Attributes& gather);
+
+/// A view of a `dequantize` as a `dequantize` of that view. It is absent unless the view is a
+/// permute, or the scale and the zero point have rank 0.
+Value view_before_decoding(Value view);
 
 /// A scale or a zero point with each entry repeated over its block, so that it broadcasts to `x`.
 Value for_each_code(Value parameter, Value x, Blocks blocks);

@@ -24,6 +24,7 @@
 #include "passes/lower/lower_convolutions.h"
 #include "passes/lower/lower_library_ops.h"
 #include "passes/lower/sink_into_pieces.h"
+#include "passes/simplify/delay_dequantize.h"
 #include "passes/simplify/eliminate_common_subexpressions.h"
 #include "passes/simplify/eliminate_trivial_split.h"
 #include "passes/simplify/fold_constants.h"
@@ -68,6 +69,7 @@ Graph unpack(const Graph& graph, const PipelineOptions& options) {
 }
 
 constexpr std::array passes = {
+    Pass{"delay-dequantize", plain<delay_dequantize>, optional},
     Pass{"eliminate-common-subexpressions", plain<eliminate_common_subexpressions>, optional},
     Pass{"eliminate-trivial-split", plain<eliminate_trivial_split>, optional},
     Pass{"expand-attention", plain<expand_attention>, required},
@@ -109,6 +111,7 @@ const std::vector<std::string> simplifying = {"remove-dead-code",
                                               "eliminate-trivial-split",
                                               "unpack-static-lists",
                                               "remove-empty",
+                                              "delay-dequantize",
                                               "fold-constants",
                                               "simplify-arithmetic",
                                               "fold-views",

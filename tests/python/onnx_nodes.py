@@ -140,7 +140,7 @@ refused with an error.
 
 def reason_for(message):
     if message.startswith("unsupported ops"):
-        return "quantisation" if "quantised" in message else "an op is not supported"
+        return "an op is not supported"
     if "cannot stack" in message:
         return "a loop stacks values whose sizes may change"
     return re.sub(r' \("[^"]*"\)', "", message.rsplit('": ', 1)[-1]).split(";")[0]

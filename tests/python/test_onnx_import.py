@@ -134,7 +134,6 @@ def test_one_error_lists_every_unsupported_op(tmp_path):
         ("(float[2] x, int64[2] i) => (float[2] y) { y = Add(x, i) }", 20, "one dtype"),
         ("(float[2, 3] x) => (float[2] y) { y = MatMul(x, x) }", 20, 'node "y": .* 3 != 2'),
         ("(float[2] x, int64[n] s) => (float[2] y) { y = Reshape(x, s) }", 20, "Reshape node"),
-        ("(float[2] x, float s) => (uint8[2] y) { y = QuantizeLinear(x, s) }", 20, "quantised"),
     ],
 )
 def test_a_bad_model_is_refused_by_name(tmp_path, text, opset, message):

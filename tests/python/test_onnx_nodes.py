@@ -9,10 +9,8 @@ from onnx_nodes import all_cases, is_on_our_dtypes, outcome
 REFUSED = [
     # Ops that Supple lacks.
     "(adagrad|adam|(nesterov_)?momentum)(_multiple)?",
-    "(ai_onnx_ml|bitcast|image_decoder|pack|tfidfvectorizer)_.*",
+    "(ai_onnx_ml|bitcast|dequantizepacked|image_decoder|pack|tfidfvectorizer)_.*",
     "(flexattention|unpack)(?!.*_expanded).*",
-    # Quantisation.
-    "(convinteger|matmulinteger|qlinear|(de|dynamic)?quantize(linear|packed)).*",
     # Sequences and optionals as inputs or outputs.
     "(identity|if)_(seq|sequence|opt)",
     "loop1[36]_seq.*",

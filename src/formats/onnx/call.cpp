@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "formats/onnx/lookup.h"
 #include "ir/infer.h"
 #include "ops/indexing.h"
 #include "ops/known_values.h"
@@ -170,6 +171,13 @@ std::optional<Axes> OnnxCall::attribute_or_input(std::string_view name, size_t p
 
 void OnnxCall::expect_default(std::string_view name, int64_t value) {
   if (integer(name, value) != value) fail("{}={} is not supported yet", name, integer(name));
+}
+
+Results OnnxCall::convert_as(std::string_view op, const Values& inputs) {
+  OnnxCall other(node_, {inputs.begin(), inputs.end()}, scope_);
+  Results results = (*find_converter(op))(other);
+  read_.merge(other.read_);
+  return results;
 }
 
 void OnnxCall::expect_all_read() const {

@@ -12,6 +12,8 @@
 
 namespace supple::onnx {
 
+struct Results;
+
 class OnnxCall {
  public:
   OnnxCall(const NodeProto& node, std::vector<Datum> inputs, Scope& scope)
@@ -20,6 +22,7 @@ class OnnxCall {
   [[nodiscard]] Scope& scope() const { return scope_; }
   [[nodiscard]] Graph& graph() const { return scope_.graph(); }
   [[nodiscard]] int64_t opset() const { return scope_.opset(); }
+  [[nodiscard]] size_t input_count() const { return inputs_.size(); }
   [[nodiscard]] size_t output_count() const { return node_.outputs.size(); }
   [[nodiscard]] bool wants(size_t output) const {
     return output < output_count() && !node_.outputs[output].empty();
@@ -71,6 +74,8 @@ class OnnxCall {
   std::optional<Axes> attribute_or_input(std::string_view name, size_t position);
   /// Throws unless the attribute is missing or has the one value that the converter handles.
   void expect_default(std::string_view name, int64_t value);
+  /// What the converter of another op makes of these inputs and this node's attributes.
+  Results convert_as(std::string_view op, const Values& inputs);
   /// Throws if the converter ignored an attribute or an input, which might have changed the op's
   /// meaning.
   void expect_all_read() const;
@@ -102,6 +107,7 @@ using Converters = std::map<std::string_view, Converter>;
 
 Converters activation_converters();
 Converters attention_converters();
+Converters block_converters();
 Converters contrib_converters();
 Converters control_flow_converters();
 Converters creation_converters();
@@ -111,6 +117,8 @@ Converters loss_converters();
 Converters math_converters();
 Converters norm_converters();
 Converters product_converters();
+Converters qlinear_converters();
+Converters quantization_converters();
 Converters random_converters();
 Converters recurrent_converters();
 Converters reduction_converters();

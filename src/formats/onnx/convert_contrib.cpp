@@ -1,5 +1,6 @@
 // The ops that ONNX Runtime's optimiser writes into transformer models.
 #include "formats/onnx/layers.h"
+#include "formats/onnx/quantization.h"
 #include "ops/indexing.h"
 
 namespace supple::onnx {
@@ -51,17 +52,15 @@ void apply_masks(OnnxCall& call, Attention& attention, Value mask, Expr past_len
   attention.add_bias(where(is_seen, 0, full(attention.q, {}, filter)));
 }
 
-Values packed_attention(OnnxCall& call) {
+/// Attention on queries, keys and values that lie side by side in `all`.
+Values attend_packed(OnnxCall& call, Value all, Value mask, Value past, Value bias) {
   call.expect_default("do_rotary", 0);
   call.attribute("rotary_embedding_dim");  // It applies only with that.
   call.expect_default("past_present_share_buffer", 0);
-  const Value all =
-      plus_optional(matmul(call.input(0, 3), call.input(1, 2)), call.optional_input(2));
   Shape widths(3, sym::floor_div(all.shape()[2], 3));
   if (const std::optional<Axes> given = call.integers("qkv_hidden_sizes"))
     widths.assign(given->begin(), given->end());
   if (widths.size() != 3) fail("qkv_hidden_sizes has {} entries", widths.size());
-  const Value past = call.optional_input(4) ? call.input(4, 5) : Value();
   Values parts;
   Expr start = 0;
   for (int64_t i = 0; i < 3; start = start + widths[i++]) {
@@ -69,11 +68,26 @@ Values packed_attention(OnnxCall& call) {
     parts.push_back(i > 0 && past ? appended(select(past, 0, i - 1), part) : part);
   }
   Attention attention{parts[0], parts[1], parts[2], scale_of(call)};
-  attention.add_bias(call.optional_input(5));
-  apply_masks(call, attention, call.optional_input(3), past ? past.shape()[3] : 0);
+  attention.add_bias(bias);
+  apply_masks(call, attention, mask, past ? past.shape()[3] : 0);
   Values results = {merge_heads(attention.result())};
   if (call.wants(1)) results.push_back(stack({parts[1], parts[2]}, 0));
   return results;
+}
+
+Values packed_attention(OnnxCall& call) {
+  const Value all =
+      plus_optional(matmul(call.input(0, 3), call.input(1, 2)), call.optional_input(2));
+  return attend_packed(call, all, call.optional_input(3),
+                       call.optional_input(4) ? call.input(4, 5) : Value(), call.optional_input(5));
+}
+
+Values quantized_attention(OnnxCall& call) {
+  const Value product = scaled_product({call.input(0, 3), call.input(3), call.optional_input(6)},
+                                       {call.input(1, 2), call.input(4), call.optional_input(7)});
+  const Value bias = call.input(2);
+  return attend_packed(call, cast(product, bias.dtype()) + bias, call.optional_input(5),
+                       call.optional_input(8) ? call.input(8, 5) : Value(), {});
 }
 
 Values multi_head_attention(OnnxCall& call) {
@@ -288,6 +302,7 @@ Converters contrib_converters() {
       {"com.microsoft.Gelu", bias_gelu(false)},
       {"com.microsoft.GroupQueryAttention", group_query_attention},
       {"com.microsoft.MultiHeadAttention", multi_head_attention},
+      {"com.microsoft.QAttention", quantized_attention},
       {"com.microsoft.QuickGelu",
        [](OnnxCall& c) { return c.input(0) * sigmoid(c.input(0) * c.real("alpha", 1.702F)); }},
       {"com.microsoft.RotaryEmbedding", contrib_rotary_embedding},

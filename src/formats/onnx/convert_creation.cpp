@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "formats/onnx/call.h"
+#include "formats/onnx/narrow_types.h"
 #include "ir/promotion.h"
 #include "ops/indexing.h"
 #include "ops/known_values.h"
@@ -11,10 +12,12 @@
 namespace supple::onnx {
 namespace {
 
-Values convert_constant(OnnxCall& call) {
+std::vector<Datum> convert_constant(OnnxCall& call) {
   Graph& graph = call.graph();
-  if (std::optional<Tensor> tensor = call.tensor("value"))
-    return {ops::constant(graph, std::move(*tensor))};
+  if (const AttributeProto* given = call.attribute("value")) {
+    if (!given->tensor) fail("the attribute {} must be a tensor", quote(given->name));
+    return {load_datum(graph, *given->tensor, call.scope().session().tensors)};
+  }
   const auto vector_of = [&](const auto& numbers, DType dtype) {
     return ops::constant(graph,
                          Tensor::borrow(dtype, {std::ssize(numbers)}, numbers.data()).clone());

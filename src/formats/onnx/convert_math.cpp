@@ -4,6 +4,7 @@
 
 #include "formats/onnx/call.h"
 #include "formats/onnx/functions.h"
+#include "formats/onnx/narrow_types.h"
 #include "ir/promotion.h"
 
 namespace supple::onnx {
@@ -107,10 +108,12 @@ Values is_infinite(OnnxCall& call) {
 }
 
 Values cast_to(OnnxCall& call, DType dtype) {
-  // These apply only to the 8-bit floats, which are refused anyway.
+  // These apply only to casts to the 8-bit floats, which are refused anyway.
   call.attribute("saturate");
   call.attribute("round_mode");
-  return {cast(call.input(0), dtype)};
+  const NarrowType* type = call.datum(0).narrow;
+  if (type == nullptr || type->offset == 0) return {cast(call.input(0), dtype)};
+  return {cast(cast(call.input(0), DType::i32) + type->offset, dtype)};
 }
 
 Value bit_shift(OnnxCall& call) {

@@ -1,7 +1,7 @@
 // ONNX's recurrent layers. One product serves the inputs of all steps, and a loop does the rest.
 #include <algorithm>
 
-#include "formats/onnx/call.h"
+#include "formats/onnx/quantization.h"
 #include "ops/indexing.h"
 
 namespace supple::onnx {
@@ -55,6 +55,7 @@ struct Step {
   Expr width;
   std::span<const Activation> activations;
   Value driven;  ///< The product of this step's input, with its bias.
+  bool is_quantized;
 
   /// This direction's part of an optional input.
   [[nodiscard]] Value weight(size_t position) const {
@@ -66,9 +67,15 @@ struct Step {
     return slice(x, -1, width * first, width * count);
   }
 
+  [[nodiscard]] Value quantized_product(Value state) const {
+    const auto inside = [&](size_t input) { return select(loop[call.input(input)], 0, direction); };
+    return scaled_product(quantize_dynamically(state), {inside(2), inside(10), inside(11)});
+  }
+
   /// The product of a state with some gates' weights, with their bias.
   [[nodiscard]] Value recurrent(Value state, int64_t first, int64_t count) const {
-    const Value product = matmul(state, gates(transpose(weight(2)), first, count));
+    const Value product = is_quantized ? gates(quantized_product(state), first, count)
+                                       : matmul(state, gates(transpose(weight(2)), first, count));
     const Value biases = weight(3);
     if (!biases) return product;
     const Expr half = driven.shape()[1];
@@ -115,6 +122,8 @@ struct Cell {
   int64_t gates;
   size_t states;
   std::vector<std::string_view> activations;
+  /// Then the weights are codes with a column for each output, and inputs 8 to 11 decode them.
+  bool is_quantized = false;
 };
 
 class Layer {
@@ -153,19 +162,30 @@ class Layer {
     return widen(is_batch_first_ ? permute(x, {1, 0, 2}) : x);
   }
 
+  [[nodiscard]] Value input_product(Value weights, int64_t direction) const {
+    const auto part = [&](Value all) { return select(all, 0, direction); };
+    if (!cell_.is_quantized) return matmul(x_, transpose(part(widen(weights))));
+    return scaled_product(quantize_dynamically(x_),
+                          {part(weights), part(call_.input(8)), part(call_.input(9))});
+  }
+
   /// The output of each step, and then the last states.
   Values run_direction(int64_t direction) {
     const bool backwards = is_reversed_ || direction == 1;
     const Expr steps = x_.shape()[0];
-    const Expr width = call_.attribute("hidden_size") != nullptr ? call_.count("hidden_size")
-                                                                 : call_.input(2, 3).shape()[2];
-    expect_shape(call_.input(2), {directions_, width * cell_.gates, width}, "R");
+    const Expr width = call_.attribute("hidden_size") != nullptr
+                           ? call_.count("hidden_size")
+                           : call_.input(2, 3).shape()[cell_.is_quantized ? 1 : 2];
+    const auto weights_for = [&](size_t position, Expr depth, std::string_view name) {
+      Shape sizes = {directions_, width * cell_.gates, depth};
+      if (cell_.is_quantized) std::swap(sizes[1], sizes[2]);
+      return expect_shape(call_.input(position), sizes, name);
+    };
+    weights_for(2, width, "R");
     if (call_.optional_input(3))
       expect_shape(call_.input(3), {directions_, 2 * width * cell_.gates}, "B");
     const Shape shape = {x_.shape()[1], width};
-    const Value weights =
-        expect_shape(call_.input(1), {directions_, width * cell_.gates, x_.shape()[2]}, "W");
-    Value driven = matmul(x_, transpose(select(widen(weights), 0, direction)));
+    Value driven = input_product(weights_for(1, x_.shape()[2], "W"), direction);
     if (call_.optional_input(3))
       driven =
           driven + slice(select(widen(call_.input(3, 2)), 0, direction), 0, 0, width * cell_.gates);
@@ -189,7 +209,7 @@ class Layer {
     const size_t count = cell_.activations.size();
     Values next = cell_.step({call_, loop, direction, width,
                               std::span(activations_).subspan(direction * count, count),
-                              take(loop[driven], 0, time)});
+                              take(loop[driven], 0, time), cell_.is_quantized});
     Value output = next[0];
     if (lengths) {
       const Value is_running = lt(time, loop[lengths]);
@@ -223,6 +243,8 @@ Converters recurrent_converters() {
       {"GRU", layer({gru_step, 3, 1, {"Sigmoid", "Tanh"}})},
       {"LSTM", layer({lstm_step, 4, 2, {"Sigmoid", "Tanh", "Tanh"}})},
       {"RNN", layer({rnn_step, 1, 1, {"Tanh"}})},
+      {"com.microsoft.DynamicQuantizeLSTM",
+       layer({lstm_step, 4, 2, {"Sigmoid", "Tanh", "Tanh"}, true})},
   };
 }
 

@@ -9,13 +9,14 @@ namespace {
 const Converters& converters() {
   static const Converters all = [] {
     Converters merged;
-    for (const auto family : {activation_converters,   attention_converters, contrib_converters,
-                              control_flow_converters, creation_converters,  detection_converters,
-                              indexing_converters,     loss_converters,      math_converters,
-                              norm_converters,         product_converters,   random_converters,
-                              recurrent_converters,    reduction_converters, resampling_converters,
-                              scatter_converters,      sequence_converters,  shape_converters,
-                              signal_converters,       window_converters}) {
+    for (const auto family : {activation_converters, attention_converters,    block_converters,
+                              contrib_converters,    control_flow_converters, creation_converters,
+                              detection_converters,  indexing_converters,     loss_converters,
+                              math_converters,       norm_converters,         product_converters,
+                              qlinear_converters,    quantization_converters, random_converters,
+                              recurrent_converters,  reduction_converters,    resampling_converters,
+                              scatter_converters,    sequence_converters,     shape_converters,
+                              signal_converters,     window_converters}) {
       merged.merge(family());
     }
     return merged;
@@ -58,15 +59,12 @@ class Census {
   std::set<const FunctionProto*> seen_;
 };
 
-bool is_quantised(std::string_view op) {
-  return std::ranges::any_of(std::array{"uantize", "QLinear", "Integer", "NBits", "QAttention"},
-                             [&](const char* part) { return op.find(part) != op.npos; });
-}
-
 }  // namespace
 
-const Converter* find_converter(const NodeProto& node) {
-  const auto found = converters().find(full_name(node));
+const Converter* find_converter(const NodeProto& node) { return find_converter(full_name(node)); }
+
+const Converter* find_converter(std::string_view op) {
+  const auto found = converters().find(op);
   return found == converters().end() ? nullptr : &found->second;
 }
 
@@ -76,9 +74,7 @@ void refuse_unsupported_ops(const Model& model) {
   const std::string list = join(counts, ", ", [](const auto& entry) {
     return strformat("{} ({} {})", entry.first, entry.second, entry.second == 1 ? "node" : "nodes");
   });
-  const bool quantised = std::ranges::any_of(counts | std::views::keys, is_quantised);
-  fail("unsupported ops: {}{}", list,
-       quantised ? "; quantised models are not supported, so load the float model instead" : "");
+  fail("unsupported ops: {}", list);
 }
 
 }  // namespace supple::onnx

@@ -6,6 +6,7 @@
 #include "formats/onnx/inlining.h"
 #include "formats/onnx/keeper.h"
 #include "formats/onnx/lookup.h"
+#include "formats/onnx/narrow_types.h"
 #include "formats/onnx/order.h"
 #include "ops/indexing.h"
 #include "ops/known_values.h"
@@ -32,6 +33,7 @@ Values Datum::sequence() const {
 
 Value Datum::tensor() const {
   if (is_opaque) fail("the type of a value is not known");
+  if (narrow != nullptr) fail("the element type {} is not supported here", type_name(*this));
   if (is_sequence()) fail("a sequence cannot stand where a tensor must");
   if (!value) fail("an empty optional cannot stand where a tensor must");
   return value;
@@ -61,7 +63,8 @@ Datum Scope::find(std::string_view name) {
   Datum datum = outer_->find(name);
   if (region_ == nullptr) return datum;
   if (datum.is_opaque) fail("the type of {} is not known", quote(name));
-  if (!datum.is_sequence()) return datum.value ? ops::settle((*region_)[datum.value]) : Value();
+  if (!datum.is_sequence())
+    return {datum.value ? ops::settle((*region_)[datum.value]) : Value(), datum.narrow};
   Values items = datum.sequence();
   for (Value& item : items) item = (*region_)[item];
   return Datum(std::move(items));
@@ -73,7 +76,7 @@ std::vector<Datum> Scope::add(const GraphProto& proto) {
     at("initializer " + quote(weight.name), [&] {
       const bool is_kept = session_.keeper != nullptr && !has_dtype(weight.data_type);
       define(weight.name, is_kept ? session_.keeper->keep_weight(graph_, weight, session_.tensors)
-                                  : ops::constant(graph_, session_.tensors.load(weight)));
+                                  : load_datum(graph_, weight, session_.tensors));
     });
   }
   for (const NodeProto& node : proto.nodes)
@@ -135,9 +138,16 @@ std::vector<Datum> Scope::convert(const NodeProto& node, std::vector<Datum> inpu
   const Converter* converter = find_converter(node);
   if (converter == nullptr || std::ranges::any_of(inputs, &Datum::is_opaque))
     fail("it has no converter for these inputs");
+  const NarrowType* passed = passed_type(node, inputs);
   OnnxCall call(node, std::move(inputs), *this);
   std::vector<Datum> results = (*converter)(call).items;
   call.expect_all_read();
+  for (Datum& result : results) {
+    if (passed != nullptr) result.narrow = passed;
+    // What holds it would be written as another type, so the node is better kept.
+    if (result.narrow != nullptr && session_.keeper != nullptr)
+      fail("the element type {} cannot be written", type_name(result));
+  }
   for (size_t position = results.size(); position < node.outputs.size(); ++position) {
     if (!node.outputs[position].empty())
       fail("output {} ({}) is not supported", position, quote(node.outputs[position]));
@@ -163,7 +173,7 @@ std::vector<std::optional<Type>> Scope::infer_types(const NodeProto& node) {
   std::vector<std::optional<Type>> types;
   for (const Datum& result : inner.convert(node, inner.inputs_of(node))) {
     std::optional<Type>& type = types.emplace_back();
-    if (result.is_sequence() || !result.value) continue;
+    if (result.is_sequence() || !result.value || result.narrow != nullptr) continue;
     type = result.value.type().with_shape(result.value.shape());
     for (int64_t axis = 0; axis < type->rank(); ++axis) {
       Expr& size = type->shape[axis];

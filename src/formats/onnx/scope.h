@@ -9,19 +9,22 @@
 
 namespace supple::onnx {
 
+struct NarrowType;
+
 /// What a name stands for: a tensor, a sequence, or an optional that holds nothing.
 struct Datum {
-  Datum(Value given = {}) : value(given) {}
+  Datum(Value given = {}, const NarrowType* type = nullptr) : value(given), narrow(type) {}
   explicit Datum(Values sequence) : items(std::move(sequence)) {}
 
   Value value;                  ///< A tensor, or a list of the pieces of one.
   std::optional<Values> items;  ///< A sequence whose length is the same in every call.
   bool is_opaque = false;       ///< Then `value` only stands in for something of an unknown type.
+  const NarrowType* narrow = nullptr;  ///< Set if `value` holds a type that Supple lacks.
 
   [[nodiscard]] bool is_sequence() const { return items || (value && value.type().is_list()); }
   /// Throws if it is no sequence, or if its length is not fixed.
   [[nodiscard]] Values sequence() const;
-  /// Throws if it is no tensor.
+  /// Throws if it is no tensor of one of Supple's dtypes.
   [[nodiscard]] Value tensor() const;
 };
 

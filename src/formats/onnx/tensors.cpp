@@ -17,7 +17,7 @@ struct ElementType {
 };
 
 /// By their numbers in `TensorProto.DataType`.
-constexpr std::array<ElementType, 17> element_types = {{
+constexpr std::array<ElementType, 29> element_types = {{
     {"undefined"},
     {"float", DType::f32},
     {"uint8", DType::u8},
@@ -35,6 +35,18 @@ constexpr std::array<ElementType, 17> element_types = {{
     {"complex64"},
     {"complex128"},
     {"bfloat16", DType::bf16},
+    {"float8e4m3fn"},
+    {"float8e4m3fnuz"},
+    {"float8e5m2"},
+    {"float8e5m2fnuz"},
+    {"uint4"},
+    {"int4"},
+    {"float4e2m1"},
+    {"float8e8m0"},
+    {"uint2"},
+    {"int2"},
+    {"float6e2m3"},
+    {"float6e3m2"},
 }};
 
 int64_t parse_count(std::string_view key, std::string_view text) {
@@ -60,6 +72,11 @@ Tensor from_numbers(const TensorProto& proto, const Tensor& wanted) {
 }
 
 }  // namespace
+
+std::string_view type_name(int64_t data_type) {
+  const bool is_known = data_type >= 0 && data_type < std::ssize(element_types);
+  return is_known ? element_types[data_type].name : "unknown";
+}
 
 DType dtype_from_onnx(int64_t data_type) {
   if (data_type < 0 || data_type >= std::ssize(element_types))

@@ -9,6 +9,8 @@
 
 namespace supple::onnx {
 
+/// Its name in ONNX, or "unknown".
+std::string_view type_name(int64_t data_type);
 /// Throws, naming the type, if Supple has no such dtype.
 DType dtype_from_onnx(int64_t data_type);
 bool has_dtype(int64_t data_type);

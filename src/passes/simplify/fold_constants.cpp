@@ -18,6 +18,14 @@ bool widens_weight(Value value) {
   return weight != nullptr && weight->rank() > 1 && weight->element_count() > max_widened_elements;
 }
 
+/// Whether the value is a large matrix of 8-bit or 16-bit codes in a wider dtype.
+bool widens_codes(Value value) {
+  const Tensor* codes = value.op() == Op::cast ? constant_of(value.operand(0)) : nullptr;
+  return codes != nullptr && is_integer(codes->dtype()) && size_of(codes->dtype()) <= 2 &&
+         size_of(value.dtype()) > size_of(codes->dtype()) && codes->rank() > 1 &&
+         codes->element_count() > max_widened_elements;
+}
+
 /// The op on the 16-bit weights themselves, if it only picks or arranges their elements.
 Value on_narrow_weights(const Node& node) {
   if (!has_trait(node.op, trait::view) && node.op != Op::gather && node.op != Op::cat) return {};
@@ -33,7 +41,8 @@ Value on_narrow_weights(const Node& node) {
 }
 
 Value folded_value(Value value) {
-  if (constant_of(value) != nullptr || value.op() == Op::from_panels || widens_weight(value))
+  if (constant_of(value) != nullptr || value.op() == Op::from_panels || widens_weight(value) ||
+      widens_codes(value))
     return {};
   const Node& node = value.node();
   if (const Value narrow = on_narrow_weights(node)) {

@@ -7,6 +7,7 @@
 #include "base/fail.h"
 #include "formats/onnx/export/guards.h"
 #include "formats/onnx/export/legalize.h"
+#include "formats/onnx/export/quantized.h"
 #include "formats/onnx/import.h"
 #include "formats/onnx/versions.h"
 
@@ -125,11 +126,13 @@ void export_model(const Graph& graph, const Source& source, const std::filesyste
   for (const Output& output : graph.outputs()) reserved.insert(output.name);
   Catalogue catalogue(std::move(reserved));
   Draft draft(catalogue);
-  draft_graph(legalize(graph, options.opset), source, options.opset, draft);
+  Source completed = source;
+  const Graph plain = spell_quantized_ops(graph, options.opset, completed);
+  draft_graph(legalize(plain, options.opset), completed, options.opset, draft);
 
   const bool is_named = !only_fields(source.graph_fields, {2}).empty();
   const Fields body = draft.serialize() + (is_named ? "" : field(2, "main")) + source.graph_fields;
-  const Fields header = model_header(source, options.opset);
+  const Fields header = model_header(completed, options.opset);
   const std::vector<Weight> weights = catalogue.needed_weights();
   size_t bytes = header.size() + body.size();
   for (const Weight& weight : weights)

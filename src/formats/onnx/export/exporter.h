@@ -86,6 +86,7 @@ Name emit_ranking(Exporter& out, const Node& node);
 // layers.cpp
 Name emit_matmul(Exporter& out, const Node& node);
 std::optional<Name> emit_gemm(Exporter& out, const Node& sum);
+Fields conv_fields(const Node& node);
 Name emit_conv(Exporter& out, const Node& node);
 std::optional<Name> emit_pool(Exporter& out, const Node& reduction, std::optional<double> divisor);
 Names emit_layer_norm(Exporter& out, const Node& node);

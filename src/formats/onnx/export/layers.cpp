@@ -103,6 +103,12 @@ std::optional<Name> emit_gemm(Exporter& out, const Node& sum) {
   return out.add("Gemm", inputs, fields);
 }
 
+Fields conv_fields(const Node& node) {
+  const ops::Sliding sliding = ops::sliding_of(node);
+  return window_fields(sliding) + integer("group", node.attributes.groups) +
+         integers("dilations", constants_in(sliding.dilations));
+}
+
 Name emit_conv(Exporter& out, const Node& node) {
   const DType dtype = node.types[0].dtype;
   const DType carrier = carrier_of(dtype);
@@ -110,10 +116,7 @@ Name emit_conv(Exporter& out, const Node& node) {
   for (const Value operand : node.operands) {
     if (operand) inputs.push_back(out.as(operand, carrier));
   }
-  const ops::Sliding sliding = ops::sliding_of(node);
-  const Fields fields = window_fields(sliding) + integer("group", node.attributes.groups) +
-                        integers("dilations", constants_in(sliding.dilations));
-  return out.cast(out.add("Conv", inputs, fields), carrier, dtype);
+  return out.cast(out.add("Conv", inputs, conv_fields(node)), carrier, dtype);
 }
 
 /// With no `divisor`, it takes the maximum.
