@@ -48,8 +48,9 @@ class Commands {
                           "Default: SUPPLE_NUM_THREADS, or every CPU");
       command->add_option("--device", arguments_.options.device, "cpu, cuda, or one such as cuda:1")
           ->capture_default_str();
-      command->add_option("--precision", arguments_.options.precision,
-                          "bf16: round the weights of products, and what they multiply");
+      command->add_option(
+          "--precision", arguments_.options.precision,
+          "bf16, int8 or int4: round the weights of products, and what they multiply");
     }
     return command;
   }

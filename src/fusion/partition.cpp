@@ -35,6 +35,7 @@ struct Use {
   Index index;
   bool is_conditional = false;
   bool is_gathered = false;  ///< Its index depends on data, so it has to be read from memory.
+  bool is_windowed = false;  ///< It is read through windows that overlap.
   bool operator==(const Use&) const = default;
 };
 
@@ -105,6 +106,12 @@ bool join_rows(const Node& reduction, const Use& use) {
   return true;
 }
 
+bool has_overlapping_windows(const Node& node) {
+  const Attributes& at = node.attributes;
+  return node.op == Op::restride && at.shape.size() == 2 && at.shape[1].is_constant() &&
+         sym::provably_less(at.strides[0], at.shape[1] * at.strides[1]);
+}
+
 class Partitioner {
  public:
   Partitioner(const Graph& graph, Storage& storage)
@@ -171,6 +178,9 @@ class Partitioner {
     }
     if (has_trait(node.op, trait::reduction))
       return unless(join_rows(node, uses[0]), Boundary::other_rows);
+    // Windows that overlap, as a pool's do, would repeat even cheap ops many times.
+    if (cost.large_loads > 0 && cost.ops > max_repeated_size && uses[0].is_windowed)
+      return Boundary::recomputed;
     return unless(!has_trait(node.op, trait::costly) || is_computed_once(node, uses[0]),
                   Boundary::recomputed);
   }
@@ -230,7 +240,8 @@ class Partitioner {
     }
     for (Read& read : reads_of(node, use.index)) {
       record(read.operand,
-             {use.group, std::move(read.index), use.is_conditional || !read.conditions.empty()});
+             {use.group, std::move(read.index), use.is_conditional || !read.conditions.empty(),
+              false, use.is_windowed || has_overlapping_windows(node)});
     }
     if (node.op == Op::gather) record(node.operands[0], {.group = use.group, .is_gathered = true});
   }

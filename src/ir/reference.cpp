@@ -273,8 +273,11 @@ Tensor compute(const ReferenceCall& call) {
     case Op::gather: return gather(call);
     case Op::restride: return restride(call);
     case Op::argsort: return argsort(call);
+    case Op::matmul_blocks: return matmul_blocks(call);
+    case Op::matmul_bytes:
     case Op::dense:
     case Op::matmul: return matmul(call);
+    case Op::convolve_bytes:
     case Op::convolve: return convolve(call);
     case Op::attention: return attention(call);
     default: fail("the interpreter runs primitives only; expand composites first");

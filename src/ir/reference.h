@@ -22,7 +22,8 @@ struct ReferenceCall {
 /// Runs any primitive that takes tensors and gives one.
 Tensor compute(const ReferenceCall& call);
 
-/// Also for `dense`.
+Tensor matmul_blocks(const ReferenceCall& call);
+/// Also for `dense` and `matmul_bytes`.
 Tensor matmul(const ReferenceCall& call);
 Tensor attention(const ReferenceCall& call);
 Tensor convolve(const ReferenceCall& call);

@@ -1,4 +1,4 @@
-// The meaning of `convolve`.
+// The meaning of `convolve` and `convolve_bytes`.
 #include <algorithm>
 
 #include "base/number.h"
@@ -56,14 +56,22 @@ Tensor convolve(const ReferenceCall& call) {
   const int64_t group_size = count / at.groups;
   const std::vector<double> x = reals_of(call.operands[0]);
   const std::vector<double> filters = reals_of(call.operands[1]);
-  const auto bias = call.node.operands[2] ? reals_of(call.operands[2]) : std::vector<double>(count);
-  const TapFinder source(call, call.dims(call.node.types[0].shape));
+  const bool has_bytes = call.node.op == Op::convolve_bytes;
+  const auto bias =
+      call.node.operands[2] && !has_bytes ? reals_of(call.operands[2]) : std::vector<double>(count);
+  const Dims output = call.dims(call.node.types[0].shape);
+  const auto padding = has_bytes ? reals_of(broadcast(call.operands[2], {output[0]}))
+                                 : std::vector<double>(output[0]);
+  int64_t pixels = 1;  // Of one image.
+  for (size_t axis = 1; axis + 1 < output.size(); ++axis) pixels *= output[axis];
+  const TapFinder source(call, output);
   const auto sums_at = [&](int64_t pixel) {
     std::vector<double> sums = bias;
     for (int64_t first = 0; first < terms; first += channels) {
       const int64_t tap = source(pixel, first / channels);
       for (int64_t channel = 0; channel < at.groups * channels; ++channel) {
-        const double element = tap < 0 ? 0 : x[tap * at.groups * channels + channel];
+        const double element =
+            tap < 0 ? padding[pixel / pixels] : x[tap * at.groups * channels + channel];
         const int64_t row = (first + channel % channels) * count;
         const int64_t start = channel / channels * group_size;
         for (int64_t filter = start; filter < start + group_size; ++filter)

@@ -87,6 +87,40 @@ Tensor matmul(const ReferenceCall& call) {
   });
 }
 
+Tensor matmul_blocks(const ReferenceCall& call) {
+  const auto reals = [&](size_t i) {
+    return call.node.operands[i]
+               ? elements_of<double>(call.operands[i], 0, call.operands[i].element_count())
+               : std::vector<double>();
+  };
+  const int64_t depth = call.operands[0].shape().end()[-1];
+  const int64_t columns = call.operands[1].shape()[1];
+  const int64_t step = call.node.attributes.step;
+  const bool has_nibbles = call.operands[1].dtype() == DType::u8;
+  const std::vector<double> scales = reals(2);
+  const std::vector<double> zeros =
+      call.node.operands[3] ? reals(3) : std::vector(scales.size(), has_nibbles ? 8.0 : 0.0);
+  std::vector<double> weights(depth * columns);
+  for (int64_t i = 0; i < depth * columns; ++i) {
+    const auto [term, column] = std::div(i, columns);
+    const int64_t row = has_nibbles ? term / 8 * 4 + term % 4 : term;
+    auto code = std::get<int64_t>(element_at(call.operands[1], row * columns + column));
+    if (has_nibbles) code = code >> (term & 4) & 15;
+    const int64_t block = term / step * columns + column;
+    weights[i] = (static_cast<double>(code) - zeros[block]) * scales[block];
+  }
+  std::vector<double> lhs = reals(0);
+  const std::vector<double> lhs_scales = reals(4);
+  for (size_t i = 0; !lhs_scales.empty() && i < lhs.size(); ++i) lhs[i] *= lhs_scales[i / step];
+  std::vector<double> sums;
+  return tabulate(call, [&](int64_t position) -> Number {
+    if (position % columns == 0)
+      sums = times<double>(std::span(lhs).subspan(position / columns * depth, depth), weights,
+                           columns);
+    return sums[position % columns];
+  });
+}
+
 Tensor attention(const ReferenceCall& call) {
   const Attributes& at = call.node.attributes;
   Dims shape = call.dims(call.node.types[0].shape);

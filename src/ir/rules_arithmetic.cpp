@@ -1,7 +1,9 @@
 // Inference for the ops that compute: elementwise ops, reductions, products and composites.
 #include <algorithm>
+#include <array>
 #include <cmath>
 
+#include "base/integers.h"
 #include "ir/promotion.h"
 #include "ir/rules.h"
 
@@ -135,6 +137,49 @@ Types matmul(Node& node) {
   require(node, columns_of(lhs), Relation::equal, rows_of(rhs), "cannot contract {} with {}",
           lhs.type(), rhs.type());
   return {{lhs.dtype(), with_matrix(std::move(batch), rows_of(lhs), columns_of(rhs))}};
+}
+
+Types matmul_bytes(Node& node) {
+  const Value lhs = node.operands[0];
+  const Value rhs = node.operands[1];
+  if (lhs.dtype() != DType::u8 || rhs.dtype() != DType::i8 || std::min(lhs.rank(), rhs.rank()) < 2)
+    fail("needs matrices of u8 and i8, not {} and {}", lhs.type(), rhs.type());
+  require(node, columns_of(lhs), Relation::equal, rows_of(rhs), "cannot contract {} with {}",
+          lhs.type(), rhs.type());
+  const auto batch_of = [](Value x) { return Shape(x.shape().begin(), x.shape().end() - 2); };
+  const Shape batch = broadcast_shapes(*node.graph, std::array{batch_of(lhs), batch_of(rhs)});
+  return {{DType::i32, with_matrix(batch, rows_of(lhs), columns_of(rhs))}};
+}
+
+Types matmul_blocks(Node& node) {
+  const Value lhs = node.operands[0];
+  const Value codes = node.operands[1];
+  const int64_t step = node.attributes.step;
+  const bool has_nibbles = codes.dtype() == DType::u8;
+  const auto expect = [&](Value operand, DType dtype, const Shape& shape) {
+    if (!operand || operand.dtype() != dtype || operand.shape() != shape)
+      fail("with blocks of {}, it needs {}[{}]", step, dtype, join(shape));
+  };
+  if (lhs.rank() < 2 || codes.rank() != 2 || !static_dims(codes.shape()) ||
+      !columns_of(lhs).is_constant() || columns_of(lhs) == 0 || step < 1 || step % 8 != 0)
+    fail("cannot multiply {} with {} in blocks of {}", lhs.type(), codes.type(), step);
+  const int64_t depth = columns_of(lhs).constant();
+  const int64_t blocks = divide_up(depth, step);
+  const Expr columns = columns_of(codes);
+  expect(codes, has_nibbles ? DType::u8 : DType::i8,
+         {has_nibbles ? divide_up(depth, 8) * 4 : depth, columns});
+  expect(node.operands[2], DType::f32, {blocks, columns});
+  if (node.operands[3]) expect(node.operands[3], DType::f16, {blocks, columns});
+  Shape shape = lhs.shape();
+  const bool takes_codes = has_nibbles && depth % step == 0 && lhs.dtype() == DType::i8;
+  expect(lhs, takes_codes ? DType::i8 : DType::f32, shape);
+  shape.back() = blocks;
+  for (const Value extra : std::span(node.operands).subspan(4)) {
+    if (extra && !takes_codes) fail("{} takes no scales or sums", lhs.type());
+    if (takes_codes) expect(extra, DType::f32, shape);
+  }
+  shape.back() = columns;
+  return {{DType::f32, std::move(shape)}};
 }
 
 Types dense(Node& node) {

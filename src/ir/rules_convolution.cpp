@@ -23,7 +23,7 @@ Shape output_space(const Node& node, std::span<const Expr> space, std::span<cons
   if (at.strides.size() != rank || at.dilations.size() != rank || at.pads.size() != 2 * rank)
     fail("{} needs {} strides and dilations, and twice as many pads", x.type(), rank);
   require_fit(node, sym::mod(filters, at.groups), 0);
-  if (const Value bias = node.operands[2]) {
+  if (const Value bias = node.op != Op::convolve_bytes ? node.operands[2] : Value()) {
     constexpr std::string_view misfit = "the bias {} does not suit the weight {}";
     const Type& weight = node.operands[1].type();
     if (bias.rank() != 1 || bias.dtype() != x.dtype()) fail(misfit, bias.type(), weight);
@@ -82,6 +82,22 @@ Types convolve(Node& node) {
   const Shape space = output_space(node, std::span(x.shape()).subspan(1, at.shape.size()), at.shape,
                                    filters.shape()[1]);
   return {{x.dtype(), joined({Shape{x.shape()[0]}, space, Shape{filters.shape()[1]}})}};
+}
+
+Types convolve_bytes(Node& node) {
+  const Value x = node.operands[0];
+  const Value filters = node.operands[1];
+  const Value padding = node.operands[2];
+  const Attributes& at = node.attributes;
+  if (x.dtype() != DType::u8 || filters.dtype() != DType::i8 || filters.rank() != 2 ||
+      x.rank() < 3 || x.rank() > 5 || std::ssize(at.shape) != x.rank() - 2)
+    fail(mismatch, x.type(), filters.type(), at.groups);
+  if (padding.dtype() != DType::u8) fail("cannot pad {} with {}", x.type(), padding.type());
+  require_expands(node, padding, {x.shape()[0]});
+  require_fit(node, filters.shape()[0], element_count(at.shape) * x.shape().back());
+  const Shape space = output_space(node, std::span(x.shape()).subspan(1, at.shape.size()), at.shape,
+                                   filters.shape()[1]);
+  return {{DType::i32, joined({Shape{x.shape()[0]}, space, Shape{filters.shape()[1]}})}};
 }
 
 }  // namespace supple::rules

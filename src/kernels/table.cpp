@@ -5,8 +5,8 @@
 
 namespace supple {
 
-extern const CpuKernel matmul_on_cpu, convolution_on_cpu, attention_on_cpu, scan_on_cpu,
-    sort_on_cpu, scatter_on_cpu;
+extern const CpuKernel matmul_on_cpu, matmul_blocks_on_cpu, convolution_on_cpu, attention_on_cpu,
+    scan_on_cpu, sort_on_cpu, scatter_on_cpu;
 
 namespace cuda {
 GpuKernel run_matmul, run_convolution, run_attention, run_scan, run_sort, run_scatter;
@@ -15,6 +15,7 @@ GpuKernel run_matmul, run_convolution, run_attention, run_scan, run_sort, run_sc
 const LibraryKernel& find_library_kernel(std::string_view name) {
   static constexpr std::array kernels = {
       LibraryKernel{"matmul", &matmul_on_cpu, cuda::run_matmul},
+      LibraryKernel{"matmul_blocks", &matmul_blocks_on_cpu},
       LibraryKernel{"convolution", &convolution_on_cpu, cuda::run_convolution},
       LibraryKernel{"attention", &attention_on_cpu, cuda::run_attention},
       LibraryKernel{"scan", &scan_on_cpu, cuda::run_scan},

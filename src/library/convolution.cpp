@@ -1,4 +1,5 @@
-// `convolve`.
+// `convolve` and `convolve_bytes`.
+#include "ir/constant.h"
 #include "kernels/conv/windows.h"
 #include "library/descriptor.h"
 
@@ -17,9 +18,8 @@ CallDraft draft_convolution(const Node& node, std::vector<StridedView> operands)
 
 StridedView images_of(const Node& node, Layouts& layouts) {
   const Value x = node.operands[0];
-  const Expr channels = sym::floor_div(x.shape().back(), node.attributes.groups);
-  // 16-bit channels are copied two at a time.
-  if (channels.range().low >= min_vector_channels && sym::mod(channels, 2) == 0)
+  // What is narrower than f32 is copied a line of the window at a time, however few its channels.
+  if (!is_depthwise(node) && (is_widening(x) || x.dtype() == DType::u8))
     return layouts.rows(x, Reads::halves_too);
   const bool by_vectors =
       is_depthwise(node) || x.shape().back().range().high >= min_vector_channels;
@@ -38,7 +38,8 @@ BandRole band_role_of(const Node& node, bool may_use_winograd) {
 
 CallDraft convolution_for_cpu(const Node& node, Layouts& layouts, Isa isa) {
   const Value filters = node.operands[1];
-  const Value points = node.operands[3];
+  const bool has_bytes = node.op == Op::convolve_bytes;
+  const Value points = has_bytes ? Value() : node.operands[3];
   const int64_t width = panel_width_of(isa);
   const auto packed =
       node.attributes.groups == 1 ? packed_view(filters, filters.shape(), width) : std::nullopt;
@@ -49,18 +50,22 @@ CallDraft convolution_for_cpu(const Node& node, Layouts& layouts, Isa isa) {
   } else {
     call.operands[1] = packed ? *packed : layouts.view(filters, filters.shape(), Reads::halves_too);
   }
-  if (node.operands[2]) call.operands[2] = layouts.rows(node.operands[2]);
+  if (has_bytes) {
+    call.operands.push_back(layouts.view(node.operands[2], {node.types[0].shape[0]}));
+  } else if (node.operands[2]) {
+    call.operands[2] = layouts.rows(node.operands[2]);
+  }
   if (points && points.op() == Op::constant && points.shape()[3] == width)
     call.operands[3] = {points, 0, points.shape(), Shape(4), &f32_weights};
   // Filters in f32 have their transform stored, if they are to have one.
   const Expr channels = node.operands[0].shape().back();
   const bool transforms =
-      packed && packed->format != &f32_weights && suits_winograd(node.attributes) &&
+      packed && is_half(packed->format->dtype) && suits_winograd(node.attributes) &&
       sym::min(channels, filters.shape()[1]).range().low >= min_winograd_channels &&
       sym::mod(channels, packed->format->word_terms) == 0;
   if (transforms) call.attributes.emplace_back("transforms", 1);
   call.transient_stride = filters.shape()[1];
-  call.band_role = band_role_of(node, transforms || call.operands[3].base);
+  call.band_role = band_role_of(node, transforms || call.operands[3].base || has_bytes);
   return call;
 }
 

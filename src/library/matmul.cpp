@@ -1,4 +1,4 @@
-// `matmul`, and on a GPU `dense`.
+// `matmul` and `matmul_bytes`, on a GPU `dense`, and `matmul_blocks`.
 #include <algorithm>
 
 #include "library/descriptor.h"
@@ -64,11 +64,34 @@ CallDraft matmul_for_gpu(const Node& node, Layouts& layouts) {
   return call;
 }
 
+CallDraft matmul_blocks_for_cpu(const Node& node, Layouts& layouts, Isa isa) {
+  const auto as_rows = [](const Shape& shape) {
+    return Shape{element_count(std::span(shape).first(shape.size() - 1)), shape.back()};
+  };
+  CallDraft call{
+      "matmul_blocks", {}, row_major(node, as_rows(node.types[0].shape)), {node.attributes.step}};
+  for (size_t i = 0; i < node.operands.size(); ++i) {
+    const Value operand = node.operands[i];
+    if (!operand || i == 0 || i > 3) {
+      call.operands.push_back(operand ? layouts.dense(operand, as_rows(operand.shape()))
+                                      : StridedView());
+    } else if (const auto packed = packed_view(operand, operand.shape(), panel_width_of(isa))) {
+      call.operands.push_back(*packed);
+    } else {
+      fail("{}: its weights must be constants", place_of(node));
+    }
+  }
+  call.transient_stride = transient_columns;
+  return call;
+}
+
+Expr matmul_operations(const Node& node) {
+  return 2 * element_count(node.types[0].shape) * node.operands[0].shape().back();
+}
+
 }  // namespace
 
-const Descriptor matmul = {matmul_for_cpu, matmul_for_gpu, [](const Node& node) {
-                             return 2 * element_count(node.types[0].shape) *
-                                    node.operands[0].shape().back();
-                           }};
+const Descriptor matmul_blocks = {.on_cpu = matmul_blocks_for_cpu, .operations = matmul_operations};
+const Descriptor matmul = {matmul_for_cpu, matmul_for_gpu, matmul_operations};
 
 }  // namespace supple::library

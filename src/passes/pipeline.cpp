@@ -10,6 +10,7 @@
 #include "ir/verify.h"
 #include "passes/export/expand_attention.h"
 #include "passes/export/raise_convolutions.h"
+#include "passes/export/raise_quantized.h"
 #include "passes/export/split_heads_once.h"
 #include "passes/gpu/fuse_epilogues.h"
 #include "passes/gpu/lower_gpu_library_ops.h"
@@ -39,6 +40,7 @@
 #include "passes/simplify/simplify_arithmetic.h"
 #include "passes/simplify/unpack_static_lists.h"
 #include "passes/weights/lower_precision.h"
+#include "passes/weights/lower_quantized.h"
 #include "passes/weights/pack_weights.h"
 #include "passes/weights/snapshot_constants.h"
 #include "passes/weights/transform_filters.h"
@@ -64,6 +66,11 @@ Graph pack(const Graph& graph, const PipelineOptions& options) {
   return pack_weights(graph, options.panel_width);
 }
 
+Graph round_weights(const Graph& graph, const PipelineOptions& options) {
+  return lower_precision(
+      graph, options.precision == Precision::unchanged ? Precision::bf16 : options.precision);
+}
+
 Graph unpack(const Graph& graph, const PipelineOptions& options) {
   return unpack_static_lists(graph, options.keeps_dynamic_lists);
 }
@@ -86,11 +93,13 @@ constexpr std::array passes = {
     Pass{"lower-convolutions", plain<lower_convolutions>, optional},
     Pass{"lower-gpu-library-ops", plain<lower_gpu_library_ops>, required},
     Pass{"lower-library-ops", plain<lower_library_ops>, required},
-    Pass{"lower-precision", plain<lower_precision>, required},
+    Pass{"lower-precision", round_weights, required},
+    Pass{"lower-quantized", plain<lower_quantized>, optional},
     Pass{"merge-sibling-matmuls", plain<merge_sibling_matmuls>, optional},
     Pass{"narrow-products", plain<narrow_products>, optional},
     Pass{"pack-weights", pack, optional},
     Pass{"raise-convolutions", plain<raise_convolutions>, required},
+    Pass{"raise-quantized", plain<raise_quantized>, required},
     Pass{"recognize-attention", plain<recognize_attention>, optional},
     Pass{"recognize-gelu", plain<recognize_gelu>, optional},
     Pass{"recognize-layer-norm", plain<recognize_layer_norm>, optional},
@@ -132,17 +141,6 @@ const Pass& find_pass(std::string_view name) {
 }
 
 }  // namespace
-
-Precision parse_precision(std::string_view name) {
-  for (const Precision precision : {Precision::unchanged, Precision::bf16}) {
-    if (to_string(precision) == name) return precision;
-  }
-  fail("there is no precision {}; there is \"bf16\"", quote(name));
-}
-
-std::string_view to_string(Precision precision) {
-  return precision == Precision::bf16 ? "bf16" : "";
-}
 
 std::vector<std::string> pass_names() {
   std::vector<std::string> names;
@@ -193,9 +191,10 @@ Graph Pipeline::simplify(Graph graph) {
 }
 
 Graph Pipeline::prepare_export(Graph graph) {
-  return run(std::move(graph), {"unpack-static-lists", "split-heads-once", "raise-convolutions",
-                                "expand-attention", "fold-constants", "simplify-arithmetic",
-                                "fold-views", "eliminate-common-subexpressions"});
+  return run(std::move(graph),
+             {"unpack-static-lists", "split-heads-once", "raise-quantized", "raise-convolutions",
+              "expand-attention", "fold-constants", "simplify-arithmetic", "fold-views",
+              "eliminate-common-subexpressions"});
 }
 
 Graph Pipeline::prepare_for_gpu(const Graph& graph) {
@@ -205,10 +204,10 @@ Graph Pipeline::prepare_for_gpu(const Graph& graph) {
 }
 
 Graph Pipeline::prepare_weights(Graph graph) {
-  if (options_.is_for_gpu) return run(std::move(graph), {"snapshot-constants"});
+  if (options_.is_for_gpu) return run(std::move(graph), {"raise-quantized", "snapshot-constants"});
   return run(std::move(graph),
-             {"group-query-heads", "lower-convolutions", "widen-products", "fold-constants",
-              "pack-weights", "transform-filters", "snapshot-constants"});
+             {"group-query-heads", "lower-quantized", "lower-convolutions", "widen-products",
+              "fold-constants", "pack-weights", "transform-filters", "snapshot-constants"});
 }
 
 Graph Pipeline::lower(const Graph& graph) {

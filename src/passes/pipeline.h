@@ -6,14 +6,9 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "passes/weights/precision.h"
 
 namespace supple {
-
-enum class Precision : std::uint8_t { unchanged, bf16 };
-
-/// An empty name is `unchanged`. Throws on one that is unknown.
-Precision parse_precision(std::string_view name);
-std::string_view to_string(Precision precision);
 
 struct PipelineOptions {
   /// Optional passes to leave out.

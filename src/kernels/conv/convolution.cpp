@@ -30,7 +30,8 @@ bool needs_no_copy(const Convolution& job) {
 }
 
 bool gathers_rows(const Windows& windows) {
-  return windows.channel_step == 1 && windows.channels >= min_vector_channels;
+  return windows.dtype != DType::f32 ||
+         (windows.channel_step == 1 && windows.channels >= min_vector_channels);
 }
 
 /// A part of the matrix that has each window of one group as a row.
@@ -72,7 +73,7 @@ void multiply_patches(const Convolution& job, const ResultBlock& block, float* o
                   .column_end = block.column_end,
                   .sums = origin + block.row_begin * job.filter_count,
                   .sums_stride = job.filter_count,
-                  .finish = &job.finish},
+                  .finish = is_float(windows.dtype) ? &job.finish : nullptr},
                  cpu, scratch);
 }
 
@@ -138,6 +139,10 @@ Convolution::Convolution(const Invocation& invocation) : call(&invocation) {
                                   call->size(4 * i),      call->size(4 * i + 1),
                                   call->size(4 * i + 2),  call->size(4 * i + 3),
                                   call->stride(x, 1 + i)};
+  }
+  if (const Operand* padding = call->find(4)) {
+    windows.padding = call->data<std::uint8_t>(*padding);
+    windows.padding_step = call->stride(*padding, 0);
   }
   images = call->extent(x, 0);
   filter_count = call->extent(weights, 1);

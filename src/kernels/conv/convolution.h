@@ -1,7 +1,7 @@
 // Convolutions on a CPU, with channels last.
 //
-// The operands are those of the `convolve` op. The sizes are each spatial axis's window size,
-// stride, dilation and leading zeros.
+// The operands are those of the `convolve` op, and then `convolve_bytes`'s padding. The sizes are
+// each spatial axis's window size, stride, dilation and leading zeros.
 #pragma once
 
 #include "kernels/gemm/driver.h"

@@ -44,41 +44,116 @@ struct Pixel {
   int64_t image;
 };
 
-HWY_INLINE void copy_or_clear(const void* source, bool copies, void* target, int64_t count) {
-  const auto* from = static_cast<const float*>(source);
-  auto* to = static_cast<float*>(target);
-  for (int64_t i = 0; i < count; i += lanes)
-    hn::StoreU(copies ? load_up_to(from + i, count - i) : hn::Zero(floats), floats, to + i);
+/// It reads just those bytes, and may write to the end of a vector.
+HWY_INLINE void copy_bytes(const std::uint8_t* from, std::uint8_t* to, int64_t count) {
+  const hn::ScalableTag<std::uint8_t> bytes;
+  constexpr int64_t width = sizeof(Vector);
+  int64_t done = 0;
+  for (; done + width <= count; done += width)
+    hn::StoreU(hn::LoadU(bytes, from + done), bytes, to + done);
+  if (done == count) return;
+#if HWY_TARGET <= HWY_AVX3
+  hn::StoreU(hn::MaskedLoad(hn::FirstN(bytes, count - done), bytes, from + done), bytes, to + done);
+#else
+  // The last piece overlaps the one before it.
+  if (count >= width)
+    return hn::StoreU(hn::LoadU(bytes, from + count - width), bytes, to + count - width);
+  if (count < 16) return static_cast<void>(__builtin_memcpy(to, from, count));
+  __builtin_memcpy(to, from, 16);
+  __builtin_memcpy(to + count - 16, from + count - 16, 16);
+#endif
 }
 
-inline void gather_rows(const Windows& windows, const Patches& patches) {
-  // Two 16-bit channels are moved as one float.
-  const int64_t halving = windows.dtype == DType::f32 ? 0 : 1;
-  const int64_t bytes = 4 >> halving;
+HWY_INLINE void fill_bytes(std::uint8_t value, std::uint8_t* to, int64_t count) {
+  const hn::ScalableTag<std::uint8_t> bytes;
+  for (int64_t done = 0; done < count; done += sizeof(Vector))
+    hn::StoreU(hn::Set(bytes, value), bytes, to + done);
+}
+
+HWY_INLINE int64_t bytes_of(DType dtype) {
+  if (dtype == DType::u8) return 1;
+  return dtype == DType::f32 ? 4 : 2;
+}
+
+/// Copies the lines of windows. A line is the taps along the last axis, each with its channels.
+class LineCopier {
+ public:
+  explicit LineCopier(const Windows& windows)
+      : element_bytes(bytes_of(windows.dtype)),
+        tap_bytes(windows.channels * element_bytes),
+        line_bytes(tap_bytes * windows.axes[2].size),
+        along_(windows.axes[2]),
+        is_contiguous_(along_.step * along_.dilation == windows.channels) {}
+
+  /// Copies the bytes from `begin` to `end` of the line that starts at `x` in the input's `row`.
+  HWY_INLINE void copy(const std::uint8_t* row, int64_t x, std::uint8_t padding, int64_t begin,
+                       int64_t end, std::uint8_t* to) const {
+    const int64_t step = along_.step * element_bytes;
+    if (HWY_LIKELY(is_contiguous_ && x >= 0 &&
+                   x + (along_.size - 1) * along_.dilation < along_.input))
+      return copy_bytes(row + x * step + begin, to, end - begin);
+    int64_t tap = begin == 0 ? 0 : quotient(begin, tap_bytes);
+    for (x += tap * along_.dilation; begin < end; ++tap, x += along_.dilation) {
+      const int64_t count = least((tap + 1) * tap_bytes, end) - begin;
+      x >= 0 && x < along_.input ? copy_bytes(row + x * step + begin - tap * tap_bytes, to, count)
+                                 : fill_bytes(padding, to, count);
+      begin += count;
+      to += count;
+    }
+  }
+
+  int64_t element_bytes;
+  int64_t tap_bytes;
+  int64_t line_bytes;
+
+ private:
+  WindowAxis along_;
+  bool is_contiguous_;
+};
+
+inline void gather_rows(const Windows& given, const Patches& patches) {
+  // Stores of bytes could alias what a reference points to, but not a local copy.
+  const Windows windows = given;
   const WindowAxis* axes = windows.axes;
-  const int64_t first_tap = quotient(patches.first_term, windows.channels);
-  const int64_t first_line = quotient(first_tap, axes[2].size);
+  const LineCopier lines(windows);
+  const int64_t bytes = lines.element_bytes;
+  const int64_t row_bytes = patches.terms * bytes;
+  const int64_t stride = patches.stride * bytes;
+  const int64_t first_line = quotient(patches.first_term * bytes, lines.line_bytes);
+  const int64_t first_byte = patches.first_term * bytes - first_line * lines.line_bytes;
   const int64_t first_plane = quotient(first_line, axes[1].size);
   Pixel pixel(windows, patches.first_pixel);
-  for (int64_t row = 0; row < patches.pixels; ++row, pixel.advance(1)) {
-    int64_t tap[3] = {first_plane, first_line - first_plane * axes[1].size,
-                      first_tap - first_line * axes[2].size};
-    int64_t channel = patches.first_term - first_tap * windows.channels;
-    for (int64_t done = 0; done < patches.terms; channel = 0) {
-      int64_t offset = pixel.image * windows.image_step + channel;
-      bool inside = true;
-      for (int axis = 0; axis < 3; ++axis) {
-        const int64_t position = pixel.source(axis, tap[axis]);
-        inside = inside && pixel.is_inside(axis, position);
-        offset += position * axes[axis].step;
+  auto* to = static_cast<std::uint8_t*>(patches.to);
+  for (int64_t left = patches.pixels; left > 0;) {
+    // Neighbouring pixels of one row read the same rows of the input.
+    const int64_t count = least(left, pixel.left_in_row());
+    const std::uint8_t padding =
+        windows.padding != nullptr ? windows.padding[pixel.image * windows.padding_step] : 0;
+    const int64_t first_x = pixel.source(2, 0);
+    int64_t plane = first_plane;
+    int64_t line = first_line - first_plane * axes[1].size;
+    for (int64_t done = 0, begin = first_byte; done < row_bytes; begin = 0) {
+      const int64_t end = least(lines.line_bytes, begin + row_bytes - done);
+      const int64_t z = pixel.source(0, plane);
+      const int64_t y = pixel.source(1, line);
+      const auto* row =
+          static_cast<const std::uint8_t*>(windows.x) +
+          (pixel.image * windows.image_step + z * axes[0].step + y * axes[1].step) * bytes;
+      const bool is_inside = pixel.is_inside(0, z) && pixel.is_inside(1, y);
+      for (int64_t i = 0; i < count; ++i) {
+        is_inside ? lines.copy(row, first_x + i * axes[2].stride, padding, begin, end,
+                               to + i * stride + done)
+                  : fill_bytes(padding, to + i * stride + done, end - begin);
       }
-      const int64_t count = least(windows.channels - channel, patches.terms - done);
-      copy_or_clear(static_cast<const char*>(windows.x) + offset * bytes, inside,
-                    static_cast<char*>(patches.to) + (row * patches.stride + done) * bytes,
-                    count >> halving);
-      done += count;
-      for (int axis = 2; axis >= 0 && ++tap[axis] == axes[axis].size; --axis) tap[axis] = 0;
+      done += end - begin;
+      if (++line == axes[1].size) {
+        line = 0;
+        ++plane;
+      }
     }
+    for (int64_t i = 0; i < count; ++i, to += stride) __builtin_memset(to + row_bytes, 0, 4);
+    left -= count;
+    pixel.advance(count);
   }
 }
 

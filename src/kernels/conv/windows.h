@@ -25,15 +25,18 @@ struct WindowAxis {
 /// term, for each tap of the window and each channel. With fewer than three axes, the first are 1.
 struct Windows {
   const void* x = nullptr;
-  /// With 16 bits, the channels are contiguous and even in number, and the filters not depthwise.
+  /// Unless it is f32, the channels are contiguous and the filters are not depthwise.
   DType dtype = DType::f32;
   std::int64_t image_step = 0;
   std::int64_t channels = 0;
   std::int64_t channel_step = 0;
   WindowAxis axes[3];
+  const std::uint8_t* padding = nullptr;  ///< For each image of bytes, what surrounds it.
+  std::int64_t padding_step = 0;
 };
 
-/// Where to copy a block of that matrix. Up to a vector beyond each line is overwritten.
+/// Where to copy a block of that matrix. Up to a vector beyond each line is overwritten, and
+/// a row ends with zeros.
 struct Patches {
   std::int64_t first_pixel = 0;
   std::int64_t pixels = 0;

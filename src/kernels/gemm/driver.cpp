@@ -1,6 +1,8 @@
 #include "kernels/gemm/driver.h"
 
 #include <algorithm>
+#include <cstring>
+#include <utility>
 
 #include "base/thread_pool.h"
 
@@ -26,6 +28,18 @@ Matrix widened(const Matrix& matrix, int64_t rows, int64_t columns, const Cpu& c
                       reinterpret_cast<float*>(to) + row * stride);
   }
   return {to, DType::f32, stride, 1};
+}
+
+/// Bytes as contiguous rows, each of which can be read to the end of a word.
+Matrix in_whole_words(const Matrix& matrix, int64_t rows, int64_t columns, std::byte* to) {
+  const int64_t stride = round_up(columns, 64);
+  for (int64_t row = 0; row < rows; ++row) {
+    const std::byte* from = matrix.from(row, 0).data;
+    if (matrix.column_stride == 1) std::memcpy(to + row * stride, from, columns);
+    for (int64_t i = 0; matrix.column_stride != 1 && i < columns; ++i)
+      to[row * stride + i] = from[i * matrix.column_stride];
+  }
+  return {to, matrix.dtype, stride, 1};
 }
 
 /// A panel has at most a block of words.
@@ -57,7 +71,11 @@ class Multiplier {
         format_(rhs_.format != nullptr
                     ? *rhs_.format
                     : format_for(product.lhs, rhs_.matrix.dtype, product.depth, cpu)) {
-    if (has_whole_words(product.lhs, format_, product.depth))
+    // Rows that are gathered end with zeros, and integers are copied if they have to be.
+    const bool is_padded =
+        product.gather != nullptr && product.lhs.dtype != DType::f32 && rhs_.format != nullptr;
+    if (is_padded || !is_float(product.lhs.dtype) ||
+        has_whole_words(product.lhs, format_, product.depth))
       kernel_ = direct_kernel(product.lhs.dtype, format_, cpu, product.rows);
     if (kernel_ == nullptr && product.depth % format_.word_terms == 0)
       kernel_ = direct_kernel(DType::f32, format_, cpu, product.rows);
@@ -67,8 +85,8 @@ class Multiplier {
 
   void run() const {
     const int64_t element_bytes = size_of(kernel_->lhs);
-    const int64_t block =
-        kernel_->lhs == DType::f32 ? depth_block : depth_block * format_.word_terms;
+    const int64_t word_terms = kernel_->lhs == DType::f32 ? 1 : format_.word_terms;
+    const int64_t block = depth_block * word_terms;
     PanelProduct panel{.c_stride = product_.sums_stride, .rows = product_.rows};
     int64_t done = 0;
     do {
@@ -86,7 +104,10 @@ class Multiplier {
         Finish finish = is_finished ? *product_.finish : Finish();
         if (finish.bias != nullptr) finish.bias += column;
         panel.finish = is_finished ? &finish : nullptr;
+        const int64_t terms =
+            std::exchange(panel.depth, (panel.depth + word_terms - 1) & -word_terms);
         kernel_->multiply(panel);
+        panel.depth = terms;
       }
       done += panel.depth;
     } while (done < product_.depth);
@@ -97,9 +118,14 @@ class Multiplier {
     if (count == 0) return {};
     const Matrix lhs =
         product_.gather != nullptr ? (*product_.gather)(first, count) : product_.lhs.from(0, first);
-    if (lhs.dtype == kernel_->lhs) return lhs;
+    const bool is_ready = is_float(lhs.dtype)
+                              ? lhs.dtype == kernel_->lhs
+                              : product_.gather != nullptr || has_whole_words(lhs, format_, count);
+    if (is_ready) return lhs;
     SUPPLE_ASSERT(product_.rows <= max_rows);
-    return widened(lhs, product_.rows, count, cpu_, scratch_ + 2 * panel_bytes(cpu_));
+    std::byte* const room = scratch_ + 2 * panel_bytes(cpu_);
+    return is_float(lhs.dtype) ? widened(lhs, product_.rows, count, cpu_, room)
+                               : in_whole_words(lhs, product_.rows, count, room);
   }
 
   void find_panel(int64_t term, int64_t column, PanelProduct& panel) const {
@@ -174,6 +200,7 @@ const TileKernel* direct_kernel(DType lhs, const WeightFormat& rhs, const Cpu& c
 }
 
 const WeightFormat& format_for(const Matrix& lhs, DType rhs, int64_t depth, const Cpu& cpu) {
+  if (!is_float(rhs)) return *format_holding(rhs);
   const WeightFormat* own = lhs.dtype == rhs ? format_holding(rhs) : nullptr;
   const bool is_direct = own != nullptr && has_whole_words(lhs, *own, depth) &&
                          direct_kernel(lhs.dtype, *own, cpu) != nullptr;

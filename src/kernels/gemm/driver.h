@@ -28,7 +28,8 @@ struct RightOperand {
 struct Product {
   /// With `gather`, it only gives the dtype, and says whether rows will be contiguous.
   Matrix lhs;
-  /// If not null, it makes `count` columns of the left operand, from `first` on.
+  /// If not null, it makes `count` columns of the left operand, from `first` on. Unless they are
+  /// f32, each row of them is contiguous and followed by zeros.
   const FunctionRef<Matrix(int64_t first, int64_t count)>* gather = nullptr;
   RightOperand rhs;
   int64_t rows = 0;

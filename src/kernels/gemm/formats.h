@@ -20,8 +20,12 @@ struct WeightFormat {
 inline constexpr WeightFormat f32_weights{"f32", DType::f32, 1};
 inline constexpr WeightFormat f16_weights{"f16", DType::f16, 1};
 inline constexpr WeightFormat bf16_weights{"bf16", DType::bf16, 2};
+inline constexpr WeightFormat int8_weights{"int8", DType::i8, 4};
+/// Each byte has two codes, so the rows of the matrix are half its terms: see `matmul_blocks`.
+inline constexpr WeightFormat int4_weights{"int4", DType::u8, 4};
 
-inline constexpr std::array weight_formats = {&f32_weights, &f16_weights, &bf16_weights};
+inline constexpr std::array weight_formats = {&f32_weights, &f16_weights, &bf16_weights,
+                                              &int8_weights, &int4_weights};
 
 /// The format that holds this dtype as it is; null if there is none.
 constexpr const WeightFormat* format_holding(DType dtype) {

@@ -3,9 +3,11 @@
 // A format's arithmetic is a struct that says how to take one word of each column of the panel:
 //
 //   word_terms, word_bytes    the terms in a word, and its size
-//   parts                     the 32-bit words of the left operand that go with it
-//   load(words, part)         the vector that meets one of those
+//   parts, left_words         in how many steps, and with how many 32-bit words of the left operand
+//   load(words, part)         the right vector of a step
+//   left(word, part)          its left vector, from a word in each lane
 //   add(sum, left, right)     adds their products to a vector of sums
+//   combine(sum, other)       adds two vectors of sums
 #pragma once
 
 #include "kernels/microkernels.h"
@@ -30,7 +32,7 @@ struct Prefetch {
 };
 
 /// `last` is the number of columns in a row's last vector.
-template <int Rows, int Vectors>
+template <class Arithmetic, int Rows, int Vectors>
 HWY_INLINE void write_tile(const PanelProduct& job, Vector (&sums)[Rows][Vectors],
                            int64_t first_row, int64_t last) {
   const int64_t stride = job.c_stride;
@@ -42,7 +44,8 @@ HWY_INLINE void write_tile(const PanelProduct& job, Vector (&sums)[Rows][Vectors
 #pragma GCC unroll 32
     for (int i = 0; i < Rows * Vectors; ++i) {
       const int v = i % Vectors;
-      sums[i / Vectors][v] += load_up_to(c + i / Vectors * stride + v * lanes, counts[v]);
+      Vector& sum = sums[i / Vectors][v];
+      sum = Arithmetic::combine(sum, load_up_to(c + i / Vectors * stride + v * lanes, counts[v]));
     }
   }
   if (job.finish != nullptr) {
@@ -67,6 +70,7 @@ HWY_INLINE void write_tile(const PanelProduct& job, Vector (&sums)[Rows][Vectors
 template <class Arithmetic, int Rows, int Vectors, int Lines>
 HWY_NOINLINE void multiply_tile(const PanelProduct& job, int64_t first_row, Prefetch prefetch) {
   constexpr int parts = Arithmetic::parts;
+  constexpr int words = Arithmetic::left_words;
   constexpr int64_t vector_bytes = lanes * Arithmetic::word_bytes;
   Vector sums[Rows][Vectors];
 #pragma GCC unroll 32
@@ -90,8 +94,9 @@ HWY_NOINLINE void multiply_tile(const PanelProduct& job, int64_t first_row, Pref
         pin(row_bytes);
         float word = 0;
         __builtin_memcpy(
-            &word, (row < 3 ? upper : lower) + row % 3 * row_bytes + a_offset + part * a_step, 4);
-        const Vector factor = hn::Set(floats, word);
+            &word,
+            (row < 3 ? upper : lower) + row % 3 * row_bytes + a_offset + part % words * a_step, 4);
+        const Vector factor = Arithmetic::left(hn::Set(floats, word), part);
 #pragma GCC unroll 4
         for (int v = 0; v < Vectors; ++v) Arithmetic::add(sums[row][v], factor, b_row[v]);
       }
@@ -112,7 +117,7 @@ HWY_NOINLINE void multiply_tile(const PanelProduct& job, int64_t first_row, Pref
   const int64_t width = Vectors == panel_vectors ? Vectors * vector_bytes : b_step;
   int64_t left = job.depth / Arithmetic::word_terms;
   if (a_step == 4 && b_step == width) {
-    for (; left >= unrolled; left -= unrolled, advance(4L * parts * unrolled, unrolled * width)) {
+    for (; left >= unrolled; left -= unrolled, advance(4L * words * unrolled, unrolled * width)) {
 #pragma GCC unroll 4
       for (int64_t k = 0; k < unrolled; ++k) {
 #pragma GCC unroll 4
@@ -124,15 +129,16 @@ HWY_NOINLINE void multiply_tile(const PanelProduct& job, int64_t first_row, Pref
         for (int64_t line = 0; line < whole_lines; ++line) {
           __builtin_prefetch(b + (k + steps_ahead) * width + line * cache_line);
         }
-        step(4L * parts * k, 4, k * width);
+        step(4L * words * k, 4, k * width);
       }
       if constexpr (Lines > 0) prefetch.next += prefetch.step;
     }
   }
-  for (; left > 0; --left, advance(parts * a_step, b_step)) step(0, a_step, 0);
+  for (; left > 0; --left, advance(words * a_step, b_step)) step(0, a_step, 0);
 
   const int64_t last = job.columns - (Vectors - 1) * lanes;
-  last >= lanes ? write_tile(job, sums, first_row, lanes) : write_tile(job, sums, first_row, last);
+  last >= lanes ? write_tile<Arithmetic>(job, sums, first_row, lanes)
+                : write_tile<Arithmetic>(job, sums, first_row, last);
 }
 
 template <class Arithmetic, int Vectors, int Lines, int Rows = tile_rows>
@@ -185,11 +191,14 @@ struct FloatWords {
   static constexpr int word_terms = 1;
   static constexpr int word_bytes = sizeof(Stored<Type>);
   static constexpr int parts = 1;
+  static constexpr int left_words = 1;
 
   static HWY_INLINE Vector load(const char* words, int /*part*/) {
     return widen_up_to<Type>(reinterpret_cast<const Stored<Type>*>(words));
   }
+  static HWY_INLINE Vector left(Vector word, int /*part*/) { return word; }
   static HWY_INLINE void add(Vector& sum, Vector x, Vector y) { add_product(sum, x, y); }
+  static HWY_INLINE Vector combine(Vector sum, Vector other) { return sum + other; }
 };
 
 /// Widening in registers takes slots from the products, and is repeated for each tile of rows.

@@ -85,6 +85,7 @@ HWY_INLINE void sum_square(const PanelProduct& job, TileSquare& square, Prefetch
 }
 
 /// Moves the sums of the rows from `begin` to `end` to their place, as `write_tile` does.
+template <class Arithmetic>
 HWY_INLINE void write_band(const PanelProduct& job, const float* sums, int64_t begin, int64_t end,
                            int64_t first_column) {
   const int64_t last_column = least(job.columns, first_column + 2 * tile_side);
@@ -95,7 +96,7 @@ HWY_INLINE void write_band(const PanelProduct& job, const float* sums, int64_t b
     for (int64_t row = begin; row < end; ++row) {
       float* c = job.c + row * job.c_stride + column;
       Vector sum = hn::LoadU(floats, sums + (row - begin) * 2 * tile_side);
-      if (job.accumulate) sum += load_up_to(c, count);
+      if (job.accumulate) sum = Arithmetic::combine(sum, load_up_to(c, count));
       if (job.finish != nullptr) sum = Clamp(*job.finish)(sum + bias);
       store_up_to(sum, c, count);
     }
@@ -103,7 +104,7 @@ HWY_INLINE void write_band(const PanelProduct& job, const float* sums, int64_t b
 }
 
 /// The depth is a whole number of tiles, `steps`.
-template <class Instructions>
+template <class Instructions, class Arithmetic>
 void multiply_squares(const PanelProduct& job, int64_t steps) {
   // All bands have one height. The last is moved up to end with the rows, and so repeats a few.
   const int64_t bands = (job.rows + tile_side - 1) / tile_side;
@@ -135,8 +136,8 @@ void multiply_squares(const PanelProduct& job, int64_t steps) {
       }
       for (int band = 0; band < (is_tall ? 2 : 1); ++band) {
         const int64_t begin = row + band * height;
-        write_band(job, square.sums[band * tile_side + begin - tops[band]], begin,
-                   tops[band] + height, column);
+        write_band<Arithmetic>(job, square.sums[band * tile_side + begin - tops[band]], begin,
+                               tops[band] + height, column);
       }
     }
   }
@@ -152,7 +153,7 @@ void multiply_by_tiles(const PanelProduct& job) {
   if (steps > 0) {
     PanelProduct whole = job;
     if (rest.depth > 0) whole.finish = nullptr;
-    multiply_squares<Instructions>(whole, steps);
+    multiply_squares<Instructions, Arithmetic>(whole, steps);
     if (rest.depth == 0) return;
     rest.a = static_cast<const char*>(job.a) + steps * tile_side * 4;
     rest.b = static_cast<const char*>(job.b) + steps * tile_side * job.b_stride * 4;

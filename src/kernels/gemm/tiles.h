@@ -30,7 +30,7 @@ struct PanelProduct {
   std::int64_t a_step_bytes = 0;  ///< From one 32-bit word of a row to the next.
   const void* b = nullptr;        ///< Lines of words, each readable to the end of its last vector.
   std::int64_t b_stride = 0;      ///< In words.
-  float* c = nullptr;
+  float* c = nullptr;             ///< The sums of integers are i32.
   std::int64_t c_stride = 0;
   std::int64_t rows = 0;
   std::int64_t columns = 0;  ///< From 1 to the panel width.
@@ -64,6 +64,33 @@ struct FilterTile {
   float* to = nullptr;  ///< As [point, channel, panel width].
 };
 
+/// One panel of weights that have a scale for each block of terms. The scales and the zero points
+/// are panels too, with a row for each block.
+struct ScaledPanel {
+  const void* codes = nullptr;
+  const float* scales = nullptr;
+  const std::uint16_t* zeros = nullptr;  ///< In f16. With none, a zero point is mid-range.
+  std::int64_t block_terms = 0;          ///< They fill whole words, unless there is one block.
+};
+
+/// `c = a @ b`, where `a` is i8 with a scale for each of the same blocks.
+struct BlockProduct {
+  const std::int8_t* a = nullptr;  ///< Dense, as are the next two.
+  const float* a_scales = nullptr;
+  const float* a_sums = nullptr;  ///< Of each block's codes, times its scale.
+  ScaledPanel b;
+  std::int64_t blocks = 0;
+  float* c = nullptr;
+  std::int64_t c_stride = 0;
+  std::int64_t rows = 0;
+  std::int64_t columns = 0;
+};
+
+struct BlockKernel {
+  void (*multiply)(const BlockProduct&) = nullptr;
+  CpuFeatures needs = feature::none;
+};
+
 /// What one instruction set does with one weight format.
 struct FormatKernels {
   const WeightFormat* format;
@@ -74,7 +101,10 @@ struct FormatKernels {
   /// Writes whole words of a panel of the full width as f32.
   void (*unpack)(const void* panel, std::int64_t terms, float* to);
   void (*transform_filters)(const FilterTile&);
-  TileKernel kernels[3];  ///< The best first.
+  TileKernel kernels[3];  ///< The best first, here and in the next.
+  BlockKernel block_kernels[2];
+  /// Writes some terms of a panel as f32, from the start of a word to the end of one.
+  void (*dequantize)(const ScaledPanel&, std::int64_t first, std::int64_t terms, float* to);
 };
 
 }  // namespace supple

@@ -7,6 +7,8 @@
 #include "kernels/gemm/formats/bf16.h"
 #include "kernels/gemm/formats/f16.h"
 #include "kernels/gemm/formats/f32.h"
+#include "kernels/gemm/formats/int4.h"
+#include "kernels/gemm/formats/int8.h"
 
 namespace supple {
 
@@ -18,7 +20,8 @@ static_assert(simd::lanes == lanes_of(Isa::SUPPLE_ISA));
 extern const Microkernels SUPPLE_MICROKERNELS = {
     simd::lanes,
     simd::panel_width,
-    {simd::f32_kernels, simd::f16_kernels, simd::bf16_kernels},
+    {simd::f32_kernels, simd::f16_kernels, simd::bf16_kernels, simd::int8_kernels,
+     simd::int4_kernels},
     simd::widen,
     simd::softmax,
     simd::scale_rows,

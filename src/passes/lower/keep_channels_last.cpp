@@ -42,7 +42,7 @@ class Sinker {
  public:
   Value operator()(Value value) {
     const Node& node = value.node();
-    if (node.op == Op::convolve) kept_.insert(value);
+    if (node.op == Op::convolve || node.op == Op::convolve_bytes) kept_.insert(value);
     if (node.operands.empty() || has_trait(node.op, trait::library)) return {};
     const auto leader = std::ranges::find_if(node.operands, [&](Value operand) {
       return operand && is_pending(operand) &&

@@ -36,8 +36,10 @@ Value lower(const Node& conv, Attributes at) {
       ops::transpose(ops::reshape(weight, {sizes[0], element_count(sizes.subspan(1))}));
   const Value bias = conv.operands[2] ? ops::widen(conv.operands[2]) : Value();
   at.shape.assign(sizes.begin() + 1, sizes.end() - 1);
-  const Value y = ops::apply(Op::convolve,
-                             {ops::channels_last(ops::widen(conv.operands[0])), filters, bias}, at);
+  // The widening comes last, so that the kernel can read what it widens.
+  const Value given = conv.operands[0];
+  const Value x = ops::widen(ops::channels_last(is_widening(given) ? given.operand(0) : given));
+  const Value y = ops::apply(Op::convolve, {x, filters, bias}, at);
   return ops::cast(ops::channels_first(y), conv.types[0].dtype);
 }
 

@@ -4,9 +4,12 @@
 #include <unordered_map>
 
 #include "base/files.h"
+#include "ir/promotion.h"
 #include "ir/rewrite.h"
 #include "kernels/conv/windows.h"
 #include "ops/math.h"
+#include "ops/quantize.h"
+#include "passes/weights/rounding.h"
 
 namespace supple {
 namespace {
@@ -17,6 +20,9 @@ constexpr int64_t min_terms = 16;
 /// A table with shorter rows, or with fewer, is likely to hold settings and not embeddings.
 constexpr int64_t min_table_side = 32;
 
+/// With fewer weights, finding the range of what they multiply takes longer than codes save.
+constexpr int64_t min_coded_weights = 4096;
+
 bool is_weight(Value value) {
   if (!static_dims(value.shape())) return false;
   while (has_trait(value.op(), trait::view) || is_widening(value)) value = value.operand(0);
@@ -25,25 +31,15 @@ bool is_weight(Value value) {
 
 class Rounder {
  public:
+  explicit Rounder(Precision precision) : precision_(precision) {}
+
   Value operator()(Value value) {
+    if (value.op() == Op::gather) return with_rounded_table(value);
+    if (terms_of(value) < min_terms || !is_weight(value.operand(1))) return {};
+    if (precision_ != Precision::bf16) return with_codes(value);
     if (value.dtype() != DType::f32) return {};
     Values operands = value.node().operands;
-    if (value.op() == Op::gather) {
-      const Tensor* table = constant_of(operands[0]);
-      if (table == nullptr || table->rank() != 2 || value.attributes().axis != 0 ||
-          std::ranges::min(table->shape()) < min_table_side)
-        return {};
-      operands[0] = rounded(operands[0]).operand(0);
-      return widen(apply(Op::gather, operands, value.attributes()));
-    }
-    if (terms_of(value) < min_terms || !is_weight(operands[1])) return {};
-    operands[1] = rounded(operands[1]);
-    // The kernels take an image's few channels in f32 in any case.
-    const bool is_image =
-        value.op() != Op::matmul &&
-        operands[0].shape().end()[value.op() == Op::conv ? 1 - value.rank() : -1].range().high <
-            min_vector_channels;
-    if (!is_image) operands[0] = rounded(operands[0]);
+    for (Value& operand : std::span(operands).first(2)) operand = rounded(operand);
     return apply(value.op(), operands, value.attributes());
   }
 
@@ -55,6 +51,58 @@ class Rounder {
     if (is_matrix) return value.operand(1).shape()[0].range().low;
     if (value.op() != Op::conv || value.attributes().groups > 1) return 0;
     return element_count(std::span(value.operand(1).shape()).subspan(1)).range().low;
+  }
+
+  Value with_rounded_table(Value value) {
+    Values operands = value.node().operands;
+    const Tensor* table = constant_of(operands[0]);
+    if (table == nullptr || computed_in(value.dtype()) != DType::f32 || table->rank() != 2 ||
+        value.attributes().axis != 0 || operands.size() != 2 ||
+        std::ranges::min(table->shape()) < min_table_side)
+      return {};
+    if (precision_ == Precision::bf16) {
+      if (is_half(value.dtype())) return {};
+      operands[0] = rounded(operands[0]).operand(0);
+      return widen(apply(Op::gather, operands, value.attributes()));
+    }
+    const Value codes =
+        once(table_codes_, operands[0], [&] { return in_eight_bits(operands[0], 0); });
+    return codes
+               ? cast(gather_before_decoding(codes, operands[1], value.attributes()), value.dtype())
+               : codes;
+  }
+
+  Value with_codes(Value value) {
+    const Value x = value.operand(0);
+    const Value weight = value.operand(1);
+    const Tensor* numbers = stored_weight(weight);
+    const bool is_matrix = value.op() == Op::matmul;
+    if (numbers == nullptr || numbers->element_count() < min_coded_weights ||
+        computed_in(value.dtype()) != DType::f32 || value.op() == Op::convolve ||
+        (!is_matrix && numbers->shape()[1] < min_vector_channels))
+      return {};
+    const bool takes_four =
+        precision_ == Precision::int4 && is_matrix && terms_of(value) % four_bit_block == 0;
+    const Value codes = once(rounded_, weight, [&] {
+      return takes_four ? in_four_bits(weight) : in_eight_bits(weight, is_matrix ? 1 : 0);
+    });
+    if (!codes) return {};
+    Axes axes = first_axes(x.rank());
+    axes.erase(axes.begin(), is_matrix ? axes.end() - 1 : axes.begin() + 1);
+    Values operands = value.node().operands;
+    for (Value& operand : operands) operand = operand ? widen(operand) : operand;
+    if (!takes_four)
+      operands[0] = once(is_matrix ? row_codes_ : image_codes_, x,
+                         [&] { return in_eight_bits_per_call(operands[0], axes); });
+    operands[1] = codes;
+    return cast(apply(value.op(), operands, value.attributes()), value.dtype());
+  }
+
+  using Known = std::unordered_map<Value, Value>;
+
+  static Value once(Known& known, Value key, FunctionRef<Value()> make) {
+    const auto found = known.find(key);
+    return found != known.end() ? found->second : known[key] = make();
   }
 
   Value rounded(Value x) {
@@ -72,17 +120,22 @@ class Rounder {
     return known;
   }
 
-  std::unordered_map<Value, Value> rounded_;
+  Precision precision_;
+  Known rounded_;
+  Known table_codes_;
+  Known row_codes_;
+  Known image_codes_;
 };
 
 }  // namespace
 
-Graph lower_precision(const Graph& graph) {
+Graph lower_precision(const Graph& graph, Precision precision) {
   GraphCopier copier(graph);
-  Rounder rounder;
+  Rounder rounder(precision);
   for (const Node& node : graph.nodes()) {
     if (node.op == Op::input) continue;
-    const Node& copy = copier.copy(node, lower_precision);
+    const Node& copy =
+        copier.copy(node, [&](const Graph& region) { return lower_precision(region, precision); });
     if (const Value lowered = node.types.size() == 1 ? rounder(copy) : Value())
       copier.assign(node, {lowered});
   }

@@ -1,16 +1,22 @@
 #pragma once
 
 #include "ir/graph.h"
+#include "passes/weights/precision.h"
 
 namespace supple {
 
-/// Rounds to bf16 each f32 weight of a matmul or a convolution, and what that weight multiplies.
-/// Sums and all other ops stay in f32. Embedding tables are rounded too.
+/// Rounds each weight of a matmul or a convolution, and what that weight multiplies. All other ops
+/// stay as they are. Embedding tables are rounded too.
 ///
 ///   x @ constant f32 w  =>  cast(cast(x, bf16), f32) @ cast(constant bf16 w, f32)
 ///
-/// A weight is a constant, or an input of fixed sizes. Products of few terms are left alone: they
-/// would gain nothing, and they are how models work out angles and coordinates.
-[[nodiscard]] Graph lower_precision(const Graph& graph);
+/// For bf16, a weight is a constant, or an input of fixed sizes. Products of few terms are left
+/// alone: they would gain nothing, and they are how models work out angles and coordinates.
+///
+/// For int8, a constant gets a scale for each column, and what it multiplies gets one for each row
+/// or image, so no answer depends on the rest of its batch. For int4, a matrix gets a scale for
+/// each block of 32 terms; filters, tables and matrices with a part of a block get 8 bits. Both
+/// leave small layers, and those that read an image's few channels, which are the most harmed.
+[[nodiscard]] Graph lower_precision(const Graph& graph, Precision precision);
 
 }  // namespace supple

@@ -12,31 +12,38 @@
 namespace supple {
 namespace {
 
-const Tensor* weight_of(const Node& node) {
-  const bool multiplies =
-      node.op == Op::matmul || (node.op == Op::convolve && node.attributes.groups == 1);
-  if (!multiplies || node.types[0].dtype != DType::f32) return nullptr;
-  const Tensor* weight = stored_weight(node.operands[1]);
-  return weight != nullptr && weight->rank() == 2 && weight->element_count() > 0 ? weight : nullptr;
+/// The positions of the operands that its kernel wants in panels.
+std::vector<size_t> weight_positions(const Node& node) {
+  switch (node.op) {
+    case Op::matmul_blocks: return {1, 2, 3};
+    case Op::matmul_bytes:
+    case Op::convolve_bytes: return {1};
+    case Op::matmul:
+    case Op::convolve:
+      if (node.types[0].dtype == DType::f32 && node.attributes.groups == 1) return {1};
+      [[fallthrough]];
+    default: return {};
+  }
 }
 
-Value with_right_operand(const Node& product, Value rhs) {
-  Values operands = product.operands;
-  operands[1] = rhs;
-  return ops::apply(product.op, std::move(operands), product.attributes);
+const Tensor* packable(Value operand) {
+  const Tensor* weight = stored_weight(operand);
+  return weight != nullptr && weight->rank() == 2 && weight->element_count() > 0 ? weight : nullptr;
 }
 
 }  // namespace
 
 Graph pack_weights(const Graph& graph, int64_t panel_width) {
   std::vector<WeightRequest> requests;
-  std::unordered_map<const Tensor*, size_t> positions;
+  std::unordered_map<const Tensor*, size_t> numbers;
   for (const Node& node : graph.nodes()) {
-    const Tensor* weight = weight_of(node);
-    if (weight == nullptr || !positions.emplace(weight, requests.size()).second) continue;
-    const WeightFormat& format = *format_holding(weight->dtype());
-    requests.push_back(
-        {*weight, format.name, panel_shape(weight->shape(), panel_width, format.word_terms)});
+    for (const size_t position : weight_positions(node)) {
+      const Tensor* weight = packable(node.operands[position]);
+      if (weight == nullptr || !numbers.emplace(weight, requests.size()).second) continue;
+      const WeightFormat& format = *format_holding(weight->dtype());
+      requests.push_back(
+          {*weight, format.name, panel_shape(weight->shape(), panel_width, format.word_terms)});
+    }
   }
   const std::vector<Tensor> panels = obtain_weights(
       requests, [&](size_t i, const Tensor& room) { pack_panels(requests[i].source, room); });
@@ -45,24 +52,27 @@ Graph pack_weights(const Graph& graph, int64_t panel_width) {
   GraphCopier copier(graph);
   for (const Node& node : graph.nodes()) {
     if (node.op == Op::input) continue;
-    const Node& product =
+    const Node& copy =
         copier.copy(node, [&](const Graph& region) { return pack_weights(region, panel_width); });
     const auto constant = [&](const Tensor& tensor) {
       return ops::constant(copier.graph(), tensor, node.types[0].device);
     };
-    if (const Tensor* weight = weight_of(node)) {
-      Value& matrix = matrices[positions.at(weight)];
+    Values operands = copy.operands;
+    for (const size_t position : weight_positions(node)) {
+      const Tensor* weight = packable(node.operands[position]);
+      if (weight == nullptr) continue;
+      Value& matrix = matrices[numbers.at(weight)];
       if (!matrix) {
-        matrix = ops::apply(Op::from_panels, {constant(panels[positions.at(weight)])},
+        matrix = ops::apply(Op::from_panels, {constant(panels[numbers.at(weight)])},
                             {.size = weight->shape()[1]});
-        matrix = ops::cast(ops::slice(matrix, 0, 0, weight->shape()[0]), DType::f32);
+        matrix = ops::slice(matrix, 0, 0, weight->shape()[0]);
       }
-      copier.assign(node, {with_right_operand(product, matrix)});
-    } else if (is_depthwise(node) && is_widening(node.operands[1]) &&
-               stored_weight(node.operands[1]) != nullptr) {
-      const Tensor filters = converted(*stored_weight(node.operands[1]), DType::f32);
-      copier.assign(node, {with_right_operand(product, constant(filters))});
+      operands[position] = ops::cast(matrix, operands[position].dtype());
     }
+    if (is_depthwise(node) && is_widening(operands[1]) && stored_weight(operands[1]) != nullptr)
+      operands[1] = constant(converted(*stored_weight(operands[1]), DType::f32));
+    if (operands != copy.operands)
+      copier.assign(node, {ops::apply(node.op, std::move(operands), copy.attributes)});
   }
   return copier.finish();
 }

@@ -4,9 +4,9 @@
 
 namespace supple {
 
-/// Stores the constant right operand of each f32 matmul or ungrouped `convolve` as the microkernel
-/// reads it, in panels of `panel_width` columns. One that was widened for the product keeps its own
-/// dtype, in that weight format. Depthwise filters, which are few, are widened.
+/// Stores the constant right operand of each f32 or integer matmul or ungrouped `convolve` as the
+/// microkernel reads it, in panels of `panel_width` columns. One that was widened for the product
+/// keeps its own dtype, in that weight format. Depthwise filters, which are few, are widened.
 ///
 ///   x @ constant f32[k, n]  =>  x @ from_panels(constant f32[n / width, k, width])
 [[nodiscard]] Graph pack_weights(const Graph& graph, int64_t panel_width);

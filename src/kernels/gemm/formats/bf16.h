@@ -13,6 +13,7 @@ namespace supple::HWY_NAMESPACE {
 struct WidenedPairs : FloatWords<DType::f32> {
   static constexpr int word_terms = 2;
   static constexpr int parts = 2;
+  static constexpr int left_words = 2;
 
   static HWY_INLINE Vector load(const char* words, int part) {
     const auto pairs = hn::LoadU(integers, reinterpret_cast<const std::int32_t*>(words));

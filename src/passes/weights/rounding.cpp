@@ -1,0 +1,151 @@
+#include "passes/weights/rounding.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "base/files.h"
+#include "base/interrupt.h"
+#include "ops/math.h"
+#include "ops/quantize.h"
+
+namespace supple {
+namespace {
+
+using namespace ops;
+
+/// The integer nearest to a small number. Unlike `std::lrint`, it is no call, so its loops
+/// vectorise.
+int nearest(float x) {
+  constexpr float shift = 0x1.8p23F;
+  return static_cast<int>(x + shift - shift);
+}
+
+/// The largest magnitude, or infinity if any number is not finite.
+float peak_of(std::span<const float> numbers) {
+  // Without their signs, floats are in the order of their bits.
+  std::int32_t peak = 0;
+  for (const float x : numbers) peak = std::max(peak, std::bit_cast<std::int32_t>(x) & INT32_MAX);
+  return std::isfinite(std::bit_cast<float>(peak)) ? std::bit_cast<float>(peak) : INFINITY;
+}
+
+float inverse_of(float scale) { return std::isnormal(scale) ? 1 / scale : 0; }
+
+/// Calls `visit(position, numbers)` for each slice along the first axis, as dense f32, while that
+/// returns true. Only a few are in memory at a time.
+bool for_each_slice(const Tensor& weight,
+                    FunctionRef<bool(int64_t, std::span<const float>)> visit) {
+  constexpr int64_t slices_at_once = 64;
+  const int64_t count = weight.shape()[0];
+  const int64_t length = weight.element_count() / count;
+  for (int64_t first = 0; first < count; first += slices_at_once) {
+    check_interrupt();
+    Dims shape = weight.shape();
+    shape[0] = std::min(slices_at_once, count - first);
+    const Tensor part = weight.view(shape, weight.strides(), first * weight.strides()[0]);
+    const Tensor numbers = part.dtype() == DType::f32 ? part.dense() : converted(part, DType::f32);
+    for (int64_t i = 0; i < shape[0]; ++i) {
+      if (!visit(first + i, {numbers.data<float>() + i * length, static_cast<size_t>(length)}))
+        return false;
+    }
+  }
+  release_mapped_pages(weight);
+  return true;
+}
+
+Tensor turned(const Tensor& matrix) {
+  return matrix.view({matrix.shape()[1], matrix.shape()[0]},
+                     {matrix.strides()[1], matrix.strides()[0]});
+}
+
+/// Writes a block's codes and returns its scale. The number of the largest magnitude gets the code
+/// that has no opposite, and then the scale is fitted to the codes, twice, by least squares.
+float round_block(std::span<const float, four_bit_block> numbers, std::uint8_t* bytes) {
+  const auto [least, greatest] = std::ranges::minmax(numbers);
+  float scale = (-least > greatest ? least : greatest) / -8;
+  std::array<int, four_bit_block> codes{};
+  for (int round = 0; round < 2; ++round) {
+    const float inverse = inverse_of(scale);
+    for (size_t i = 0; i < codes.size(); ++i)
+      codes[i] = std::clamp(nearest(numbers[i] * inverse), -8, 7);
+    std::array<float, 8> agreement{};
+    int power = 0;
+    for (size_t i = 0; i < codes.size(); ++i) {
+      agreement[i % 8] += numbers[i] * static_cast<float>(codes[i]) * 0x1p-10F;
+      power += codes[i] * codes[i];
+    }
+    if (power > 0)
+      scale = std::accumulate(agreement.begin(), agreement.end(), 0.0F) /
+              static_cast<float>(power) * 0x1p10F;
+  }
+  for (size_t i = 0; i < codes.size(); i += 2)
+    bytes[i / 2] = static_cast<std::uint8_t>((codes[i] + 8) | (codes[i + 1] + 8) << 4);
+  return scale;
+}
+
+}  // namespace
+
+Value in_eight_bits(Value weight, int64_t axis) {
+  const Tensor source = axis == 0 ? *stored_weight(weight) : turned(*stored_weight(weight));
+  const Tensor codes = Tensor::empty(DType::i8, source.shape());
+  const Tensor scales = Tensor::empty(DType::f32, {source.shape()[0]});
+  const bool is_finite =
+      for_each_slice(source, [&](int64_t position, std::span<const float> numbers) {
+        const float scale = scales.data<float>()[position] = peak_of(numbers) / 127;
+        if (!std::isfinite(scale)) return false;
+        std::ranges::transform(numbers, codes.data<std::int8_t>() + position * std::ssize(numbers),
+                               [inverse = inverse_of(scale)](float x) {
+                                 return static_cast<std::int8_t>(nearest(x * inverse));
+                               });
+        return true;
+      });
+  if (!is_finite) return {};
+  Graph& graph = weight.graph();
+  const Device device = weight.type().device;
+  Shape shape(weight.rank(), 1);
+  shape[axis] = source.shape()[0];
+  return dequantize(constant(graph, axis == 0 ? codes : turned(codes), device),
+                    reshape(constant(graph, scales, device), shape), {});
+}
+
+Value in_four_bits(Value matrix) {
+  const Tensor columns = turned(*stored_weight(matrix));
+  const int64_t count = columns.shape()[0];
+  const int64_t blocks = columns.shape()[1] / four_bit_block;
+  const Tensor bytes = Tensor::empty(DType::u8, {count, columns.shape()[1] / 2});
+  const Tensor scales = Tensor::empty(DType::f32, {count, blocks});
+  const bool is_finite =
+      for_each_slice(columns, [&](int64_t column, std::span<const float> numbers) {
+        if (!std::isfinite(peak_of(numbers))) return false;
+        for (int64_t block = 0; block < blocks; ++block) {
+          const int64_t place = column * blocks + block;
+          scales.data<float>()[place] =
+              round_block(numbers.subspan(block * four_bit_block).first<four_bit_block>(),
+                          bytes.data<std::uint8_t>() + place * four_bit_block / 2);
+        }
+        return true;
+      });
+  if (!is_finite) return {};
+  Graph& graph = matrix.graph();
+  const Device device = matrix.type().device;
+  const Value codes = nibbles(constant(graph, bytes, device), columns.shape()[1], DType::u8);
+  return transpose(apply(Op::dequantize,
+                         {codes, constant(graph, scales, device), full(codes, {}, 8)},
+                         {.axis = 1, .step = four_bit_block, .approximate = true}));
+}
+
+Value in_eight_bits_per_call(Value x, const Axes& axes) {
+  // A NaN or an infinity reaches the result through the scale.
+  const Value least = min(reduce(Op::reduce_min, x, axes), 0);
+  const Value range = max(reduce(Op::reduce_max, x, axes), 0) - least;
+  const Value scale = max(range * (1.0 / 255), std::numeric_limits<float>::min());
+  const Value inverse = 1 / scale;
+  const Value zero = round(-least * inverse);
+  const auto as_codes = [](Value numbers) { return cast(cast(numbers, DType::i32), DType::u8); };
+  return dequantize(as_codes(min(round(x * inverse) + zero, 255)), scale, as_codes(zero));
+}
+
+}  // namespace supple

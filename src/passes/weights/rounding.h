@@ -1,0 +1,23 @@
+// Choosing codes for weights and for activations, with no calibration data.
+#pragma once
+
+#include "ops/build.h"
+
+namespace supple {
+
+/// The weight as 8-bit codes with a scale for each position along `axis`. Absent unless it is
+/// finite.
+Value in_eight_bits(Value weight, int64_t axis);
+
+/// The terms in a block of `in_four_bits`.
+inline constexpr int64_t four_bit_block = 32;
+
+/// A matrix as 4-bit codes with a scale for each block of a column, which has whole blocks. Absent
+/// unless it is finite.
+Value in_four_bits(Value matrix);
+
+/// `x` rounded to 256 steps between its least and greatest elements along `axes`, on each call.
+/// Zero is one of the steps.
+Value in_eight_bits_per_call(Value x, const Axes& axes);
+
+}  // namespace supple
