@@ -8,13 +8,15 @@ from pathlib import Path
 # The layer that implements each public header. Any other belongs to `base/`.
 PUBLIC_HEADERS = {
     "driver/": ("builder.h", "program.h", "supple.h"),
-    "runtime/": ("gpu.h", "runtime.h", "runtime_cpp.h"),
+    "kernels/": ("gpu.h",),
+    "capi/": ("runtime.h", "runtime_cpp.h"),
 }
 # A library that only one layer may include, by how its headers start.
 PRIVATE_LIBRARIES = {
     "llvm": "codegen/cpu/",
-    "hwy/": "runtime/",
-    "protozero/": "formats/onnx/",
+    "hwy/": "kernels/",
+    "cpu_features/": "kernels/",
+    "protozero/pbf": "formats/onnx/",
     "CLI/": "cli/",
     "nanobind/": "python/",
     "dlpack/": "python/",

@@ -133,6 +133,38 @@ Tensor gather(const ReferenceCall& call) {
   return tabulate(call, [&](int64_t i) { return element_at(call.operands[0], picks[i]); });
 }
 
+Tensor restride(const ReferenceCall& call) {
+  const Tensor& x = call.operands[0];
+  const Attributes& at = call.node.attributes;
+  const int64_t unit = x.strides()[at.axis];
+  Dims strides(std::span(x.strides().begin(), at.axis));
+  for (const int64_t stride : call.dims(at.strides)) strides.push_back(stride * unit);
+  for (size_t axis = at.axis + 1; axis < x.rank(); ++axis) strides.push_back(x.strides()[axis]);
+  const Dims shape = call.dims(call.node.types[0].shape);
+  const bool is_empty = count_of(shape, 0, shape.size()) == 0;
+  return x.view(shape, strides, is_empty ? 0 : call.evaluate(at.start) * unit);
+}
+
+Tensor reduce(const ReferenceCall& call) {
+  const Tensor& x = call.operands[0];
+  const Axes& reduced = call.node.attributes.axes;
+  Axes order = first_axes(std::ssize(x.shape()));
+  std::ranges::stable_partition(order,
+                                [&](int64_t a) { return !std::ranges::binary_search(reduced, a); });
+  const Tensor rows = permute(x, order);
+  const int64_t length = count_of(rows.shape(), x.rank() - reduced.size(), x.rank());
+  const Op combiner = combiner_of(call.node.op);
+  return tabulate(call, [&](int64_t row) {
+    Number total = identity_of(combiner, call.node.types[0].dtype);
+    for (int64_t i = 0; i < length; ++i) {
+      total = apply_elementwise(combiner, total, element_at(rows, row * length + i));
+    }
+    return total;
+  });
+}
+
+}  // namespace
+
 Tensor scatter(const ReferenceCall& call) {
   const Picks picks(call, 2);
   const Tensor updates = broadcast(call.operands[1], picks.shape());
@@ -148,19 +180,7 @@ Tensor scatter(const ReferenceCall& call) {
   return tabulate(call, [&](int64_t i) { return totals[i]; });
 }
 
-Tensor restride(const ReferenceCall& call) {
-  const Tensor& x = call.operands[0];
-  const Attributes& at = call.node.attributes;
-  const int64_t unit = x.strides()[at.axis];
-  Dims strides(std::span(x.strides().begin(), at.axis));
-  for (const int64_t stride : call.dims(at.strides)) strides.push_back(stride * unit);
-  for (size_t axis = at.axis + 1; axis < x.rank(); ++axis) strides.push_back(x.strides()[axis]);
-  const Dims shape = call.dims(call.node.types[0].shape);
-  const bool is_empty = count_of(shape, 0, shape.size()) == 0;
-  return x.view(shape, strides, is_empty ? 0 : call.evaluate(at.start) * unit);
-}
-
-Tensor argsort(const ReferenceCall& call) {
+Tensor sort(const ReferenceCall& call) {
   const Tensor& x = call.operands[0];
   const Attributes& at = call.node.attributes;
   const int64_t length = x.shape()[at.axis];
@@ -183,24 +203,6 @@ Tensor argsort(const ReferenceCall& call) {
   return result;
 }
 
-Tensor reduce(const ReferenceCall& call) {
-  const Tensor& x = call.operands[0];
-  const Axes& reduced = call.node.attributes.axes;
-  Axes order = first_axes(std::ssize(x.shape()));
-  std::ranges::stable_partition(order,
-                                [&](int64_t a) { return !std::ranges::binary_search(reduced, a); });
-  const Tensor rows = permute(x, order);
-  const int64_t length = count_of(rows.shape(), x.rank() - reduced.size(), x.rank());
-  const Op combiner = combiner_of(call.node.op);
-  return tabulate(call, [&](int64_t row) {
-    Number total = identity_of(combiner, call.node.types[0].dtype);
-    for (int64_t i = 0; i < length; ++i) {
-      total = apply_elementwise(combiner, total, element_at(rows, row * length + i));
-    }
-    return total;
-  });
-}
-
 Tensor scan(const ReferenceCall& call) {
   const Tensor& x = call.operands[0];
   const size_t axis = call.node.attributes.axis;
@@ -213,8 +215,6 @@ Tensor scan(const ReferenceCall& call) {
     return total = starts ? next : apply_elementwise(combiner_of(call.node.op), total, next);
   });
 }
-
-}  // namespace
 
 Dims ReferenceCall::dims(const Shape& shape) const {
   Dims result;
@@ -254,9 +254,8 @@ Tensor compute(const ReferenceCall& call) {
   const Attributes& at = call.node.attributes;
   if (has_trait(op, trait::elementwise)) return elementwise(call);
   if (has_trait(op, trait::reduction)) return reduce(call);
-  if (has_trait(op, trait::scans)) return scan(call);
-  if (has_trait(op, trait::scatters)) return scatter(call);
   if (at.value) return *at.value;
+  // NOLINTBEGIN(bugprone-branch-clone): several ops share a meaning.
   switch (op) {
     case Op::size: return tensor_of(call.evaluate(at.size), DType::i64);
     case Op::sizes: return tabulate(call, [&](int64_t i) { return call.evaluate(at.shape[i]); });
@@ -272,16 +271,12 @@ Tensor compute(const ReferenceCall& call) {
     case Op::cat: return cat(call);
     case Op::gather: return gather(call);
     case Op::restride: return restride(call);
-    case Op::argsort: return argsort(call);
-    case Op::matmul_blocks: return matmul_blocks(call);
-    case Op::matmul_bytes:
-    case Op::dense:
-    case Op::matmul: return matmul(call);
-    case Op::convolve_bytes:
-    case Op::convolve: return convolve(call);
-    case Op::attention: return attention(call);
+#define SUPPLE_LIBRARY(name, rule, operands, attributes, traits, descriptor) \
+  case Op::name: return descriptor(call);
+#include "ir/ops.def"
     default: fail("the interpreter runs primitives only; expand composites first");
   }
+  // NOLINTEND(bugprone-branch-clone)
 }
 
 }  // namespace supple::reference

@@ -22,11 +22,10 @@ struct ReferenceCall {
 /// Runs any primitive that takes tensors and gives one.
 Tensor compute(const ReferenceCall& call);
 
-Tensor matmul_blocks(const ReferenceCall& call);
-/// Also for `dense` and `matmul_bytes`.
-Tensor matmul(const ReferenceCall& call);
-Tensor attention(const ReferenceCall& call);
-Tensor convolve(const ReferenceCall& call);
+// The meaning of a library op has the name of its descriptor.
+#define SUPPLE_LIBRARY(name, rule, operands, attributes, traits, descriptor) \
+  Tensor descriptor(const ReferenceCall& call);
+#include "ir/ops.def"
 
 inline void set_element(const Tensor& dense, int64_t position, Number number) {
   write_number(dense.dtype(), dense.data() + position * size_of(dense.dtype()), number);

@@ -48,7 +48,7 @@ std::vector<double> reals_of(const Tensor& tensor) {
 
 }  // namespace
 
-Tensor convolve(const ReferenceCall& call) {
+Tensor convolution(const ReferenceCall& call) {
   const Attributes& at = call.node.attributes;
   const int64_t terms = call.operands[1].shape()[0];
   const int64_t count = call.operands[1].shape()[1];

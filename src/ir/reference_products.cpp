@@ -1,5 +1,5 @@
-// The meaning of `matmul`, `dense` and `attention`. Each matrix is widened once, so that a whole
-// model can be interpreted in seconds.
+// The meaning of the matrix products and of `attention`. Each matrix is widened once, so that a
+// whole model can be interpreted in seconds.
 #include <algorithm>
 #include <cmath>
 #include <numbers>

@@ -4,11 +4,9 @@
 #include <string>
 
 #include "kernels/cpu.h"
+#include "kernels/cuda/grid.h"
 
 namespace supple {
-
-/// The oldest GPU that NVRTC 13 compiles for.
-inline constexpr int oldest_capability = 75;
 
 struct Target {
   Isa isa = Isa::avx2;  ///< Of a CPU.

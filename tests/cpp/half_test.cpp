@@ -13,15 +13,6 @@ namespace {
 
 using namespace ops;
 
-/// The values of `SUPPLE_ISA` that give this CPU kernels of their own.
-std::vector<std::string> host_caps() {
-  std::vector<std::string> caps = {"avx2"};
-  for (const char* cap : {"avx512", "avx512-bf16", "amx"}) {
-    if (host_features(cap) != host_features(caps.back())) caps.emplace_back(cap);
-  }
-  return caps;
-}
-
 class Halves : public testing::TestWithParam<std::tuple<std::string, DType>> {
  public:
   const ScopedVariable cap{"SUPPLE_ISA", std::get<0>(GetParam())};
@@ -126,15 +117,15 @@ TEST_P(Halves, AttentionReadsThemAsTheyAre) {
                1);
 }
 
-INSTANTIATE_TEST_SUITE_P(EachCap, Halves,
-                         testing::Combine(testing::ValuesIn(host_caps()),
-                                          testing::Values(DType::f16, DType::bf16)),
-                         [](const auto& run) {
-                           std::string name =
-                               strformat("{}_{}", std::get<0>(run.param), std::get<1>(run.param));
-                           std::ranges::replace(name, '-', '_');
-                           return name;
-                         });
+INSTANTIATE_TEST_SUITE_P(
+    EachCap, Halves,
+    testing::Combine(testing::ValuesIn(host_caps({"avx512", "avx512-bf16", "amx"})),
+                     testing::Values(DType::f16, DType::bf16)),
+    [](const auto& run) {
+      std::string name = strformat("{}_{}", std::get<0>(run.param), std::get<1>(run.param));
+      std::ranges::replace(name, '-', '_');
+      return name;
+    });
 
 }  // namespace
 }  // namespace supple::test

@@ -1,4 +1,4 @@
-// The kernels for AVX-512 BF16 and AMX, run on any CPU with a scalar model in place of those
+// The kernels for dot products and for AMX, run on any CPU with a scalar model in place of those
 // instructions. The model follows the pseudocode of Intel's manual, and faults where the CPU would.
 //
 // This file is compiled as the AVX2 microkernels are.
@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "kernels/gemm/formats/bf16.h"
+#include "kernels/gemm/formats/int8.h"
 #include "support.h"
 
 namespace supple::HWY_NAMESPACE {
@@ -87,6 +88,60 @@ struct Model {
   static inline TileShapes shapes;
   static inline std::uint32_t tiles[8][16][16];
 };
+
+/// The same tiles, for unsigned bytes on the left and signed ones on the right.
+struct ByteModel : Model {
+  static std::uint32_t add_word(std::uint32_t sum, std::uint32_t x, std::uint32_t y) {
+    for (int shift = 0; shift < 32; shift += 8)
+      sum += static_cast<std::uint8_t>(x >> shift) * static_cast<std::int8_t>(y >> shift);
+    return sum;
+  }
+
+  static void add_quads(Vector& sum, Vector x, Vector y) {
+    using Words = std::array<std::uint32_t, lanes>;
+    auto sums = std::bit_cast<Words>(sum);
+    for (int i = 0; i < lanes; ++i)
+      sums[i] = add_word(sums[i], std::bit_cast<Words>(x)[i], std::bit_cast<Words>(y)[i]);
+    sum = std::bit_cast<Vector>(sums);
+  }
+
+  template <int Sums, int Left, int Right>
+  static void add_tiles() {
+    ASSERT_EQ(shapes.rows[Sums], shapes.rows[Left]);
+    for (int m = 0; m < shapes.rows[Sums]; ++m) {
+      for (int i = 0; i < 16 * shapes.rows[Right]; ++i)
+        tiles[Sums][m][i % 16] =
+            add_word(tiles[Sums][m][i % 16], tiles[Left][m][i / 16], tiles[Right][i / 16][i % 16]);
+    }
+  }
+};
+
+void expect_byte_products(void (*kernel)(const PanelProduct&)) {
+  test::Random random(0);
+  for (int round = 0; round < 30; ++round) {
+    const int64_t rows = random.between(1, 40);
+    const int64_t columns = random.between(1, panel_width);
+    const int64_t depth = 4 * random.between(1, 40);
+    const Tensor a = test::random_tensor(random, DType::u8, {rows, depth}, true);
+    const Tensor b = test::random_tensor(random, DType::i8, {depth / 4, panel_width, 4}, true);
+    const Tensor c = test::random_tensor(random, DType::i32, {rows, columns});
+    std::vector<double> expected = test::values_of(c);
+    const std::vector<double> right = test::values_of(b);
+    for (int64_t i = 0; i < rows * columns * depth; ++i) {
+      const auto [place, k] = std::div(i, depth);
+      expected[place] += a.data<std::uint8_t>()[place / columns * depth + k] *
+                         right[(k / 4 * panel_width + place % columns) * 4 + k % 4];
+    }
+    kernel({a.data(), depth, 4, b.data(), panel_width, c.data<float>(), columns, rows, columns,
+            depth, true});
+    EXPECT_EQ(test::values_of(c), expected);
+  }
+}
+
+TEST(InstructionModel, DotProductsAndTilesOfBytes) {
+  expect_byte_products(multiply<DotQuads<ByteModel>>);
+  expect_byte_products(multiply_by_tiles<ByteModel, DotQuads<ByteModel>>);
+}
 
 void expect_products(void (*kernel)(const PanelProduct&), int64_t width, int64_t depth_unit = 2) {
   test::Random random(0);

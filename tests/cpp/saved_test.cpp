@@ -4,6 +4,7 @@
 #include "base/files.h"
 #include "driver/convert_model.h"
 #include "driver/model_file.h"
+#include "supple/runtime.h"
 #include "support.h"
 
 namespace supple::test {
@@ -92,12 +93,26 @@ TEST_F(Saved, DamageIsAnErrorOrTouchesNothingThatIsRead) {
   EXPECT_GT(refused, 60);
 }
 
-// Version 1 saved the file. It must open in every later release, with its code and its graph.
-TEST_F(Saved, Version1StillOpensWhole) {
-  const Program program = load(formats / "version1.supple");
-  expect_same(program, original, 1e-5);
-  program.save(path);
-  expect_same(load(path), original, 1e-5);
+// Releases saved these files. They must open in every later one.
+TEST_F(Saved, EachVersionStillOpensWhole) {
+  for (const char* name : {"version1.supple", "version2.supple"}) {
+    const Program program = load(formats / name);
+    EXPECT_EQ(join(program.inputs()), join(original.inputs()));
+    for (const Tensors& inputs : calls()) (void)program(inputs);
+    expect_same(program, original, 1e-5);
+    program.save(path);
+    expect_same(load(path), original, 1e-5);
+  }
+}
+
+TEST_F(Saved, TheRuntimeNamesTheCommandThatUpdatesVersion1) {
+  supple_program* program = nullptr;
+  EXPECT_EQ(supple_load((formats / "version1.supple").c_str(), 1, nullptr, &program),
+            SUPPLE_FAILED);
+  EXPECT_THAT(supple_last_error(), HasSubstr("`supple convert OLD.supple NEW.supple"));
+  convert_model(formats / "version1.supple", path, {}, {});
+  EXPECT_EQ(supple_load(path.c_str(), 1, nullptr, &program), SUPPLE_OK);
+  supple_free_program(program);
 }
 
 }  // namespace

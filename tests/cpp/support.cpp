@@ -25,6 +25,17 @@ std::vector<Isa> host_isas() {
   return best_isa() == Isa::avx512 ? std::vector{Isa::avx2, Isa::avx512} : std::vector{Isa::avx2};
 }
 
+std::vector<std::string> host_caps(std::initializer_list<const char*> names) {
+  std::vector<std::string> caps = {"avx2"};
+  for (const char* name : names) {
+    const auto is_alike = [&](const std::string& cap) {
+      return host_features(cap) == host_features(name);
+    };
+    if (std::ranges::none_of(caps, is_alike)) caps.emplace_back(name);
+  }
+  return caps;
+}
+
 int seed_count(int usual) {
   const char* wanted = std::getenv("SUPPLE_TEST_SEEDS");
   return wanted != nullptr ? std::stoi(wanted) : usual;

@@ -52,6 +52,8 @@ class ScopedVariable {
 };
 
 std::vector<Isa> host_isas();
+/// "avx2", and each of these values of `SUPPLE_ISA` that gives this CPU other features.
+std::vector<std::string> host_caps(std::initializer_list<const char*> names);
 /// `usual`, or `SUPPLE_TEST_SEEDS` for a longer run of the property tests.
 int seed_count(int usual);
 

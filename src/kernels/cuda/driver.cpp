@@ -1,6 +1,6 @@
 #include "kernels/cuda/driver.h"
 
-#include "runtime/target.h"
+#include "kernels/cuda/grid.h"
 
 namespace supple::cuda {
 namespace {

@@ -4,6 +4,9 @@
 
 namespace supple {
 
+/// The oldest GPU that NVRTC 13 compiles for.
+inline constexpr int oldest_capability = 75;
+
 struct Grid {
   /// A cell is one place in the result of a reduction, and a team of threads folds its terms.
   enum class Mapping : unsigned char {
