@@ -105,6 +105,10 @@ class KernelMerger {
   };
 
   bool merge(int64_t first, int64_t second, bool sinks) {
+    const Dataflow& earlier = *tasks_[first].flow;
+    if (tasks_[second].flow->outer.size() > earlier.outer.size() && !earlier.inner.empty() &&
+        std::ranges::any_of(earlier.nodes, [](const Node* node) { return finds_range(*node); }))
+      return false;
     std::optional<Dataflow> flow = merge_flows(*tasks_[first].flow, *tasks_[second].flow);
     if (!flow) return false;
     for (const int64_t old : {first, second}) {

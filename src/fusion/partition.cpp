@@ -95,6 +95,7 @@ bool join_rows(const Node& reduction, const Use& use) {
   if (use.is_conditional || !is_one_to_one(use.index, reduction)) return false;
   Group& group = *use.group;
   const std::vector<Expr> idle = idle_variables(group, used);
+  if (finds_range(reduction) && !idle.empty()) return false;
   std::vector<Expr> inner = group.inner.empty() ? idle : group.inner;
   if (inner.empty()) inner = variables_for(reduction.graph->sizes(), sizes, first_inner_variable);
   const auto is_inner = [&](Expr variable) { return std::ranges::count(inner, variable) > 0; };

@@ -34,6 +34,14 @@ struct Group {
 /// Whether the value is made of pieces, each of which its producer can write in place.
 inline bool is_joined(Value value) { return value.op() == Op::cat || value.op() == Op::pad; }
 
+/// Whether the node finds an end of the range of a whole tensor or image, as quantising does.
+/// Threads share out a kernel's rows, so a kernel that also went on to use that range would have
+/// too few.
+inline bool finds_range(const Node& node) {
+  return (node.op == Op::reduce_min || node.op == Op::reduce_max) &&
+         node.attributes.axes.size() > 1;
+}
+
 /// Walks the graph from its outputs, pulling each value into the groups of its readers unless a
 /// trip through memory is cheaper, and adds the values that remain to `storage`. Each group has one
 /// root, so no cycle can form, and the walk takes linear time.

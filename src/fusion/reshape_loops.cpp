@@ -10,6 +10,8 @@ namespace {
 /// A last loop shorter than this wastes more in idle lanes than a division costs.
 constexpr int64_t min_split_columns = 8;
 
+constexpr int64_t max_scattered_columns = 4;
+
 /// A proper factor of the variable's extent by which some offset divides it.
 std::optional<Expr> find_divisor(const Dataflow& flow, Expr variable, bool is_last) {
   std::optional<Expr> found;
@@ -73,6 +75,11 @@ void tile_transposes(Dataflow& flow) {
       return sym::coefficient(statement.expr, variable) == Expr(1);
     });
     if (along == flow.outer.end()) continue;
+    // A few channels would leave most lanes idle, so the vectors follow the loads instead.
+    if (sym::extent_of(flow.outer.back()).range().high <= max_scattered_columns) {
+      std::rotate(along, along + 1, flow.outer.end());
+      return;
+    }
     std::rotate(along, along + 1, flow.outer.end() - 1);
     flow.is_tiled = true;
     return;

@@ -49,6 +49,11 @@ class Sinker {
              (operand.rank() == value.rank() || operand == node.operands[0]);
     });
     if (leader != node.operands.end()) return sink(value, *leader);
+    const auto is_kept = [&](Value operand) {
+      return kept_.contains(operand) && operand.shape() == value.shape();
+    };
+    if (has_trait(node.op, trait::elementwise) && std::ranges::any_of(node.operands, is_kept))
+      kept_.insert(value);
     const bool is_rearranged =
         has_trait(node.op, trait::view) || node.op == Op::cat || node.op == Op::pad;
     if (is_rearranged && kept_.contains(node.operands[0]) && !is_pending(value))

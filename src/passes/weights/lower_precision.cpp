@@ -6,7 +6,6 @@
 #include "base/files.h"
 #include "ir/promotion.h"
 #include "ir/rewrite.h"
-#include "kernels/conv/windows.h"
 #include "ops/math.h"
 #include "ops/quantize.h"
 #include "passes/weights/rounding.h"
@@ -78,8 +77,7 @@ class Rounder {
     const Tensor* numbers = stored_weight(weight);
     const bool is_matrix = value.op() == Op::matmul;
     if (numbers == nullptr || numbers->element_count() < min_coded_weights ||
-        computed_in(value.dtype()) != DType::f32 || value.op() == Op::convolve ||
-        (!is_matrix && numbers->shape()[1] < min_vector_channels))
+        computed_in(value.dtype()) != DType::f32 || value.op() == Op::convolve)
       return {};
     const bool takes_four =
         precision_ == Precision::int4 && is_matrix && terms_of(value) % four_bit_block == 0;

@@ -16,7 +16,7 @@ namespace supple {
 /// For int8, a constant gets a scale for each column, and what it multiplies gets one for each row
 /// or image, so no answer depends on the rest of its batch. For int4, a matrix gets a scale for
 /// each block of 32 terms; filters, tables and matrices with a part of a block get 8 bits. Both
-/// leave small layers, and those that read an image's few channels, which are the most harmed.
+/// leave small layers, and weights that are not finite.
 [[nodiscard]] Graph lower_precision(const Graph& graph, Precision precision);
 
 }  // namespace supple
