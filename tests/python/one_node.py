@@ -11,10 +11,19 @@ import supple
 
 class OneNode:
     """None leaves an input out. Those at the positions in `fixed` are weights, and the first
-    input's sizes are dynamic if `is_dynamic` is set."""
+    input's sizes are dynamic if `is_dynamic` is set. `attributes` may hold one named `opset`."""
 
     def __init__(
-        self, folder, op, *inputs, outputs=1, opset=23, fixed=(), is_dynamic=False, **attributes
+        self,
+        folder,
+        op,
+        *inputs,
+        outputs=1,
+        opset=23,
+        fixed=(),
+        is_dynamic=False,
+        attributes=None,
+        **more,
     ):
         domain, _, op = op.rpartition(".")
         names = ["" if x is None else f"x{i}" for i, x in enumerate(inputs)]
@@ -30,7 +39,7 @@ class OneNode:
             for name, x in self.feed.items()
         ]
         graph = helper.make_graph(
-            [helper.make_node(op, names, results, domain=domain, **attributes)],
+            [helper.make_node(op, names, results, domain=domain, **(attributes or {}), **more)],
             "g",
             declared,
             [onnx.ValueInfoProto(name=name) for name in results],

@@ -1,6 +1,8 @@
 """Files that ONNX Runtime's quantisers write: they run, export and convert, and stay small."""
 
 import functools
+import math
+import re
 
 import numpy as np
 import onnx
@@ -149,6 +151,13 @@ def test_mlir_has_the_expansions(made, tmp_path):
     supple.load(path).save(tmp_path / "m.mlir")
     run = mlir_runner((tmp_path / "m.mlir").read_text())
     assert_agrees(lambda x: run(x)[0], calls)
+
+
+@pytest.mark.parametrize("name", ["qdq", "4 bits with zero points"])
+def test_folding_widens_no_weight(made, command, name):
+    printed = command("opt", made(name)[0], "--passes", "expand-composites,fold-constants").stdout
+    shapes = re.findall(r"constant value=[fi]32\[([\d, ]+)\]", printed)
+    assert max(math.prod(map(int, shape.split(","))) for shape in shapes) <= 1024
 
 
 FORMS = {

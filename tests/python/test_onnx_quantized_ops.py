@@ -202,9 +202,8 @@ QLINEAR = [
 @pytest.mark.parametrize(("op", "inputs", "attributes"), QLINEAR, ids=[row[0] for row in QLINEAR])
 def test_ops_from_codes_to_codes(tmp_path, op, inputs, attributes):
     fixed = range(1, len(inputs))
-    assert_within_one_code(
-        OneNode(tmp_path, "com.microsoft." + op, *inputs, fixed=fixed, **attributes)
-    )
+    node = OneNode(tmp_path, "com.microsoft." + op, *inputs, fixed=fixed, attributes=attributes)
+    assert_within_one_code(node)
 
 
 def test_quantized_embeddings(tmp_path):
@@ -235,8 +234,9 @@ def test_matmul_n_bits(tmp_path, bits, zeros, depth):
 
 
 def test_matmul_n_bits_with_a_block_for_each_column(tmp_path):
+    """It has no zero points, as ONNX Runtime ignores them in this form."""
     groups = RANDOM.permutation(np.arange(64, dtype=np.int32) // 16)
-    inputs = floats(3, 64), codes("uint8", 5, 4, 8), scales(20), codes("uint8", 10), groups
+    inputs = floats(3, 64), codes("uint8", 5, 4, 8), scales(20), None, groups
     OneNode(
         tmp_path, "com.microsoft.MatMulNBits", *inputs, fixed=range(1, 5), K=64, N=5, block_size=16
     ).assert_matches_runtime()

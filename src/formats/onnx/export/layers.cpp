@@ -72,6 +72,14 @@ Name with_special_maxima(Exporter& out, const Name& y, const Name& x, DType dtyp
   return out.add("Where", {out.add("Equal", {grade, number(1)}), y, special});
 }
 
+/// Whether the value is codes with a scale that makes each of them a finite f32.
+bool is_finite_dequantization(Value x) {
+  const auto& host = x.attributes().host;
+  if (!host || host->name != "DequantizeLinear" || x.dtype() != DType::f32) return false;
+  const std::optional<Number> scale = single_number(x.operand(1));
+  return scale && std::abs(as_real(*scale)) < 0x1p90;
+}
+
 }  // namespace
 
 Name emit_matmul(Exporter& out, const Node& node) {
@@ -138,7 +146,7 @@ std::optional<Name> emit_pool(Exporter& out, const Node& reduction, std::optiona
   const DType carrier = carrier_of(dtype);
   const Name all = out.as(x, carrier);
   const Name y = out.add(divisor ? "AveragePool" : "MaxPool", {all}, fields);
-  const bool is_open = !divisor && out.is_strict();
+  const bool is_open = !divisor && out.is_strict() && !is_finite_dequantization(x);
   return out.cast(is_open ? with_special_maxima(out, y, all, carrier, fields) : y, carrier, dtype);
 }
 
