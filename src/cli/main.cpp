@@ -124,7 +124,8 @@ class Commands {
         ->type_name("FILE.sir");
     command->footer(
         examples({"supple verify model.onnx",
-                  "supple verify model.onnx --input input_ids=ids.npy --tolerance 1e-4"}));
+                  "supple verify model.onnx --input input_ids=ids.npy --tolerance 1e-4",
+                  "supple verify model.onnx --input input_ids=ids.npy --precision bf16"}));
   }
 
   void add_convert() {

@@ -7,6 +7,7 @@
 #include "cli/npy.h"
 #include "cli/progress.h"
 #include "driver/model_file.h"
+#include "inspect/precision_cost.h"
 #include "inspect/shrink.h"
 #include "ir/constant.h"
 #include "runtime/seed.h"
@@ -21,6 +22,32 @@ std::string shell_word(const std::string& text) {
   };
   if (std::ranges::all_of(text, is_plain)) return text;
   return "'" + join(text, "", [](char c) { return c == '\'' ? "'\\''" : std::string(1, c); }) + "'";
+}
+
+/// Prints each output's error, and the fewest layers that cause most of it.
+void print_cost(const inspect::PrecisionCost& cost, const Program& program,
+                const std::string& precision) {
+  constexpr size_t max_layers = 10;
+  constexpr double most = 0.9;
+  const std::vector<inspect::LayerCost> layers = cost.layers();
+  std::cout << strformat("against the model as it is, {} gives:\n", precision);
+  for (size_t i = 0; i < program.outputs().size(); ++i)
+    std::cout << strformat("  output {}: {}\n", quote(program.outputs()[i].name),
+                           cost.outputs()[i]);
+  if (layers.empty()) {
+    std::cout << "it lowers no layer outside of branches and loops\n";
+    return;
+  }
+  const bool has_error = layers[0].share > 0;
+  std::cout << strformat("it lowers {} layer{}{}\n", layers.size(), layers.size() == 1 ? "" : "s",
+                         has_error ? "; the error of each alone, and its share of all:"
+                                   : "; none alone changes an output");
+  double shown = 0;
+  for (size_t i = 0; has_error && i < std::min(layers.size(), max_layers) && shown < most; ++i) {
+    std::cout << strformat("  {:.1e} {:4.0f}%  {}\n", layers[i].error, 100 * layers[i].share,
+                           without_controls(layers[i].origin));
+    shown += layers[i].share;
+  }
 }
 
 class Verifier {
@@ -131,7 +158,15 @@ void verify(const Arguments& arguments) {
   fix_seeds(inspect::recorded_seed);
   const Verifier verifier(arguments);
   const Program program = load_model(arguments);
-  const auto check = [&](const Inputs& inputs) { return verifier.check(program, inputs); };
+  std::optional<inspect::PrecisionCost> cost;
+  const auto check = [&](const Inputs& inputs) {
+    Refusal refusal = verifier.check(program, inputs);
+    if (refusal || arguments.options.precision.empty()) return refusal;
+    const Progress progress("lowering one layer at a time");
+    if (!cost) cost.emplace(read_model(arguments.model), arguments.options);
+    cost->measure(inputs, program(inputs));
+    return refusal;
+  };
   int drawn = 0;
   if (arguments.shapes.empty() && arguments.inputs.empty()) {
     drawn = for_random_inputs(program, arguments.samples.value_or(3), check);
@@ -141,6 +176,7 @@ void verify(const Arguments& arguments) {
       ++drawn;
     }
   }
+  if (cost) print_cost(*cost, program, arguments.options.precision);
   if (arguments.samples && drawn < *arguments.samples) {
     fail("--samples asks for {} shapes, and only {} could be drawn that the model takes",
          *arguments.samples, drawn);

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "runtime/bind.h"
+#include "sym/context.h"
 
 namespace supple::inspect {
 namespace {

@@ -7,7 +7,9 @@ import shlex
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
+from onnx import helper, numpy_helper
 
 import supple
 
@@ -145,3 +147,37 @@ def test_too_few_samples_are_an_error(verify, shape, words, found):
 def test_shapes_that_the_model_refuses_are_no_samples(verify):
     text = "graph(%x: f32[n], %table: f32[2]) { return slice %table, axis=0, start=0, size=n }"
     assert "and only 2 could be drawn" in verify(text, "--samples", 3).stderr
+
+
+def test_a_precision_reports_its_error_and_the_layers_that_cause_it(command, tmp_path):
+    """All three products are as inexact, but the result barely depends on the last two."""
+    rng = np.random.default_rng(0)
+    names = ["loud", "quiet", "quieter"]
+    weights = [rng.standard_normal((64, 64), np.float32) / scale for scale in (1, 100, 1000)]
+    nodes = [helper.make_node("MatMul", ["x", "w0"], ["y0"], "loud")]
+    nodes += [helper.make_node("Tanh", ["y0"], ["a1"]), helper.make_node("Sin", ["x"], ["a2"])]
+    nodes += [helper.make_node("MatMul", [f"a{i}", f"w{i}"], [f"y{i}"], names[i]) for i in (1, 2)]
+    nodes += [helper.make_node("Sum", ["y0", "y1", "y2"], ["y"])]
+    x, y = (helper.make_tensor_value_info(name, 1, ["n", 64]) for name in "xy")
+    given = [numpy_helper.from_array(weight, f"w{i}") for i, weight in enumerate(weights)]
+    model = tmp_path / "model.onnx"
+    onnx.save(helper.make_model(helper.make_graph(nodes, "g", [x], [y], given)), model)
+    np.save(tmp_path / "x.npy", rows := rng.standard_normal((9, 64), np.float32))
+
+    result = command("verify", model, "--precision=bf16", "--input", f"x={tmp_path / 'x.npy'}")
+    assert result.returncode == 0, result.stdout + result.stderr
+    exact, lowered = (supple.load(model, precision=each)(rows) for each in (None, "bf16"))
+    error = np.linalg.norm(lowered - exact) / np.linalg.norm(exact)
+    assert result.stdout.startswith("agrees on")
+    assert f'output "y": relative error {error:.1e}' in result.stdout
+    assert "it lowers 3 layers" in result.stdout
+    assert result.stdout.endswith(f'{error:.1e}  100%  MatMul node "loud"\n')
+    assert "lowers" not in command("verify", model).stdout
+
+
+def test_a_precision_that_changes_nothing_says_so(verify):
+    text = "graph(%layer: f32[n], %i: i64[n]) { %y = exp %layer \n %j = neg %i \n return %y, %j }"
+    printed = verify(text, "--precision=bf16", "--shape=layer=5").stdout
+    assert "relative error 0.0e+00" in printed
+    assert "0 of 5 elements differ" in printed
+    assert "it lowers no layer" in printed
