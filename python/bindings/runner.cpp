@@ -161,7 +161,7 @@ void Runner::find_weights(std::span<CallInput> inputs) {
   std::vector<size_t> weights;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Input& input = imported_.graph.inputs()[i];
-    if ((imported_.statistics.contains(input.name) || is_parameter(inputs[i].object)) &&
+    if ((imported_.weights.contains(input.name) || is_parameter(inputs[i].object)) &&
         static_dims(input.declared.shape) && std::ranges::count(changed_inputs_, i) == 0)
       weights.push_back(i);
   }

@@ -16,7 +16,7 @@ aten::Imported import_captured(const std::string& json, const nb::callable& host
 /// The GPU on which PyTorch had any of its tensors, or else the CPU. Throws if there are several.
 Device device_of(const aten::Imported& imported);
 
-/// On the CPU, parameters and running statistics are compiled in as constants, so that they are
+/// On the CPU, parameters and `Imported::weights` are compiled in as constants, so that they are
 /// folded and packed, and compiled in again when one changes. Those that cannot be watched are
 /// passed as inputs instead, and so are all of them while they keep changing.
 class Runner {

@@ -1,6 +1,7 @@
 #include "ir/reference.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 
@@ -28,6 +29,27 @@ Tensor permute(const Tensor& x, const Axes& axes) {
   return x.view(shape, strides);
 }
 
+/// A binary op on u8, which works each pair of bytes out once.
+Tensor on_bytes(const ReferenceCall& call) {
+  Tensor result = call.new_result();
+  const auto spread = [&](const Tensor& operand) {
+    const Tensor bytes = operand.dtype() == DType::u8 ? operand : converted(operand, DType::u8);
+    return broadcast(bytes, result.shape()).dense();
+  };
+  const Tensor lhs = spread(call.operands[0]);
+  const Tensor rhs = spread(call.operands[1]);
+  std::vector<std::array<std::optional<uint8_t>, 256>> known(256);
+  std::transform(lhs.data<uint8_t>(), lhs.data<uint8_t>() + lhs.element_count(),
+                 rhs.data<uint8_t>(), result.data<uint8_t>(), [&](uint8_t a, uint8_t b) {
+                   std::optional<uint8_t>& byte = known[b][a];
+                   if (!byte)
+                     byte =
+                         std::get<int64_t>(apply_elementwise(call.node.op, int64_t{a}, int64_t{b}));
+                   return *byte;
+                 });
+  return result;
+}
+
 Tensor elementwise(const ReferenceCall& call) {
   // Weights come this way, so it has to be quick.
   if (call.node.op == Op::cast) return converted(call.operands[0], call.node.types[0].dtype);
@@ -38,6 +60,10 @@ Tensor elementwise(const ReferenceCall& call) {
     dtypes.push_back(operand_dtype(call.node, operands.size()));
     operands.push_back(broadcast(operand, shape));
   }
+  // So do 4-bit weights, as their halves of bytes are put in order.
+  if (dtypes == std::vector{DType::u8, DType::u8} && call.node.types[0].dtype == DType::u8 &&
+      operands[0].element_count() > 1024)
+    return on_bytes(call);
   return tabulate(call, [&](int64_t position) {
     const auto read = [&](size_t i) {
       return convert(element_at(operands[i], position), dtypes[i]);

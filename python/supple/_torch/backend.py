@@ -1,5 +1,6 @@
 """`torch.compile(backend="supple")`."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -7,12 +8,13 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.utils import get_metrics_context
 
-from supple import _log
+from supple import _core, _log
 from supple._core import Error
 from supple._options import Options, checked_options
-from supple._torch import overrides
+from supple._torch import overrides, quantized_calls
 from supple._torch.fx import GraphCompiler, autograd_settings
 
+_PACKED_LAYER = "torch.ao.nn.quantized"
 _warned: set[str] = set()
 
 
@@ -30,8 +32,27 @@ def backend(
     compiler = GraphCompiler(_warned, _read_options(options or {}))
     if _log.is_on():
         _log.write(f"torch.compile: a new capture, because {_cause()}")
+    quantized_calls.replace_layers(module)
     with overrides.for_autograd(examples), autograd_settings():
-        return aot_autograd(**compiler.autograd_options())(module, examples)
+        compiled = aot_autograd(**compiler.autograd_options())(module, examples)
+    return _before_packed_layer(compiled) if quantized_calls.breaks_at_packed_layer() else compiled
+
+
+def _before_packed_layer(compiled: Callable[..., Any]) -> Callable[..., Any]:
+    """PyTorch runs the layer after each call of this graph, which is all that we see of it."""
+    if _PACKED_LAYER not in _warned:
+        _warned.add(_PACKED_LAYER)
+        warnings.warn(
+            "torch.compile keeps torch.ao's quantised layers out of its graphs, so PyTorch runs"
+            " them; supple.compile takes those of quantize_dynamic",
+            stacklevel=2,
+        )
+
+    def run(*inputs: Any) -> Any:
+        _core.count_fallback(_PACKED_LAYER)
+        return compiled(*inputs)
+
+    return run
 
 
 def _read_options(options: Mapping[str, Any]) -> Options:

@@ -78,6 +78,12 @@ class Trace:
         if not all(_is_input(tracer.value_of(fake), self.recorder) for fake, _ in tensors):
             raise NotCapturableError("it changes the shape of an input in place")
         self.trains = is_grad_enabled and any(real.requires_grad for _, real in tensors)
+        if self.trains and self.call.weight_parts:
+            raise NotCapturableError("it has quantised layers and needs gradients")
+        parts = set(map(id, self.call.weight_parts))
+        self.recorder.weight_parts = [
+            tracer.value_of(f) for f, real in tensors if id(real) in parts
+        ]
         if any(fake.is_leaf and fake.requires_grad != real.requires_grad for fake, real in tensors):
             raise NotCapturableError("it sets requires_grad on an input")
         may_record = is_grad_enabled or self.call.rules.enables_gradients

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import fx
 from torch._functorch import config
+from torch._functorch._aot_autograd.descriptors import SubclassGetAttrAOTInput
 
 from supple import _core, _log
 from supple._core import Error
@@ -72,6 +73,8 @@ class GraphCompiler:
         recorder = Recorder()
         constants: list[torch.Tensor] = []
         results = Outputs(recorder, _record(module, recorder, constants))
+        parts = _weight_parts(module)
+        recorder.weight_parts = [x for x in recorder.inputs if getattr(x, "name", None) in parts]
         runner = _core.Runner(*recorder.finish(), freezes, *self._options)
         _core.count_capture()
         warn_of(runner.host_ops, self._warned)
@@ -118,6 +121,19 @@ def _for_aot(compile_graph: Callable[[fx.GraphModule], Boxed]) -> Callable[..., 
         return run_resolved
 
     return compile_for_aot
+
+
+def _weight_parts(module: fx.GraphModule) -> set[str]:
+    """The inputs that AOTAutograd has taken out of a module's tensors of other classes."""
+    context = torch._guards.TracingContext.try_get()
+    static = set(
+        context.fw_metadata.static_input_indices if context and context.fw_metadata else ()
+    )
+    return {
+        node.name
+        for position, node in enumerate(module.graph.find_nodes(op="placeholder"))
+        if position in static and isinstance(node.meta.get("desc"), SubclassGetAttrAOTInput)
+    }
 
 
 def _is_lazy(tensor: torch.Tensor) -> bool:

@@ -45,6 +45,7 @@ class Recorder:
     def __init__(self) -> None:
         self.inputs: list[Any] = []
         self.outputs: list[Any] = []
+        self.weight_parts: list[Value] = []  # The inputs that quantised weights are made of.
         self.layouts = Layouts()
         self.nodes: list[Node] = []
         self._values: list[Value] = []
@@ -131,7 +132,8 @@ class Recorder:
             return HostOp(node.op, node.arguments, node.writes)
 
         model = {"graph_module": {"graph": graph}, "schema_version": {"major": _SCHEMA}}
-        return json.dumps(model | {"fixed_layouts": fixed_layouts}), host
+        parts = [value.name for value in self.weight_parts]
+        return json.dumps(model | {"fixed_layouts": fixed_layouts, "weight_parts": parts}), host
 
     def _new_value(self, example: torch.Tensor, view: View | None = None, name: str = "") -> Value:
         self._values.append(Value(name or f"%{len(self._values)}", example, view))

@@ -18,6 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils.checkpoint import checkpoint
 
 from supple import _core
+from supple._torch import ao_layers
 from supple._torch.formulas import SYMBOLIC
 from supple._watch import classes
 from supple._watch.reads import COMPARED_BY_VALUE
@@ -168,6 +169,9 @@ class TorchRules(Rules):
                 raise UnwatchableError(f"applies {owner.__name__}, which has its own backward")
             return Treatment.PURE
         return self._of_setting(name, args) if self.knows_stand_ins(module) else None
+
+    def is_unchanging(self, function: Any, argument: Any) -> bool:
+        return ao_layers.is_packed_weight(function, argument)
 
     def outside(self, work: Callable[[], Any]) -> Any:
         with torch._C.DisableTorchFunction(), _disable_current_modes(), no_python_dispatcher():

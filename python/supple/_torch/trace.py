@@ -166,6 +166,7 @@ class WatchedCall:
         self.not_arguments: list[Any] = []
         self.parameters: list[Parameter] = []  # How else the arguments may be passed.
         self.draws = False  # Whether it has random ops.
+        self.weight_parts: list[torch.Tensor] = []  # Those of its quantised layers.
         self._arguments = arguments
         self._leaves = leaves
         self._purpose = purpose
@@ -196,6 +197,7 @@ class WatchedCall:
         if change:
             self.reads.undo()
             raise NotCapturableError(change)
+        self.weight_parts = weights.quantized.parts
         changed = [i for i, each in enumerate(given) if structure.has_changed(each, before[i])]
         # The arguments' own tuple and dict are new in each call.
         has_copies = (

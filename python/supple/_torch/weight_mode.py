@@ -9,6 +9,10 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from supple._core import Error
+from supple._torch import ao_layers, torchao_layers
+from supple._torch.quantized_calls import QuantizedCalls
+from supple._torch.values import items_of
 from supple._watch.events import call_unheard
 from supple._watch.watcher import Watcher
 
@@ -23,22 +27,33 @@ class WeightMode(TorchFunctionMode):
         self._new_stand_in = new_stand_in
         self._stand_ins: dict[int, torch.Tensor] = {}
         self._reals: dict[int, torch.Tensor] = {}  # By the ids of their stand-ins.
+        self.quantized = QuantizedCalls(watcher, self._stand_in)
 
     def __torch_function__(
         self, function: Any, classes: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         args, kwargs = call_unheard(self.exchanged, (args, kwargs or {}))
         try:
-            result = call_unheard(function, *args, **kwargs)
+            result = call_unheard(self._call, function, args, kwargs)
         except Exception as error:
             self._watcher.suspect_error = error
             raise
         # `weight.add_(1)` is the weight itself, which the model may store back.
         return self._reals.get(id(result), result)
 
+    def _call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if (result := self.quantized.call(function, args, kwargs)) is not NotImplemented:
+            return result
+        for item in items_of([args, kwargs]):
+            if torchao_layers.is_weight(item) or ao_layers.is_packed_weight(function, item):
+                name = self._watcher.reads.path_of(item) or "a weight"
+                op = getattr(function, "__name__", function)
+                raise Error(f"{name} is quantised, and this use of it in {op} is not supported")
+        return function(*args, **kwargs)
+
     def exchanged(self, item: Any) -> Any:
         """The item with stand-ins for its weights. One that has none is left as it is."""
-        if isinstance(item, torch.Tensor):
+        if isinstance(item, torch.Tensor) and not torchao_layers.is_weight(item):
             return self._stand_in(item) if self._watcher.reads.has_found(item) else item
         if isinstance(item, dict):
             parts = list(item.values())

@@ -222,6 +222,8 @@ class Calls:
     def _treat(
         self, treatment: Treatment, function: Any, args: list[Any], kwargs: dict[str, Any]
     ) -> Callee:
+        if treatment is Treatment.OPERATION:
+            args = [each for each in args if not self._rules.is_unchanging(function, each)]
         self._use_all(args, kwargs)
         if treatment is Treatment.QUESTION:
             shown = ", ".join(map(repr, args))

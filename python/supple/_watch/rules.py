@@ -88,6 +88,10 @@ class Rules:
         """None leaves it to the watcher."""
         return None
 
+    def is_unchanging(self, function: Any, argument: Any) -> bool:
+        """Whether all that this operation takes from the argument follows from its identity."""
+        return False
+
     def outside(self, work: Callable[[], Any]) -> Any:
         """Do the work as if there were no run: whatever it makes is real."""
         return work()

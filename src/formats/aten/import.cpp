@@ -173,9 +173,10 @@ class Importer {
 
 Imported import_model(const Model& model, const ImportOptions& options) {
   Imported imported = Importer(model, options).run();
+  imported.weights.insert(model.weight_parts.begin(), model.weight_parts.end());
   for (const NodeSpec& node : model.graph.nodes) {
     for (const auto& [name, value] : node.arguments) {
-      if (name == "running_mean" || name == "running_var") imported.statistics.insert(value.text);
+      if (name == "running_mean" || name == "running_var") imported.weights.insert(value.text);
     }
   }
   for (const auto& [name, meta] : model.graph.tensors) {

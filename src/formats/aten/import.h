@@ -35,8 +35,9 @@ struct Imported {
   /// By the positions of the graph's inputs.
   std::map<size_t, FixedLayout> fixed_layouts;
   std::vector<std::string> host_ops;
-  /// The names of the tensors that batch norms take as running statistics.
-  std::set<std::string> statistics;
+  /// The names of the tensors that are weights, though they may be no parameters: the running
+  /// statistics of batch norms, and the parts of quantised weights.
+  std::set<std::string> weights;
 };
 
 Imported import_model(const Model& model, const ImportOptions& options);

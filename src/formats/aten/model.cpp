@@ -269,6 +269,7 @@ Model read_model(std::string_view json) {
                                      layout.at("need").get<FixedLayout::Need>(),
                                      layout.at("has_no_offset"), layout.at("is_negated")});
     }
+    model.weight_parts = root.value("weight_parts", model.weight_parts);
     return model;
   });
 }

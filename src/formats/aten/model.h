@@ -88,6 +88,8 @@ struct Model {
   std::map<std::string, sym::Range> ranges;
   std::vector<Guard> guards;
   std::vector<FixedLayout> fixed_layouts;
+  /// The inputs that are parts of quantised weights, by name.
+  std::vector<std::string> weight_parts;
 };
 
 /// An entry in an archive's table of weights or constants.
