@@ -75,7 +75,7 @@ FILES = {
     ),
     "4 bits": (TEXT, blocked, {"is_symmetric": True, "op_types_to_quantize": BOTH}, "MatMulNBits"),
     "4 bits with zero points": (TEXT, blocked, {"op_types_to_quantize": BOTH}, "MatMulNBits"),
-    "4 bits as qdq": (TEXT, blocked, {"quant_format": q.QuantFormat.QDQ}, "MatMul"),
+    "4 bits as qdq": (TEXT, blocked, {"quant_format": q.QuantFormat.QDQ}, "MatMulNBits"),
     "8 bits in blocks": (TEXT, blocked, {"bits": 8}, "MatMulNBits"),
 }
 
@@ -126,11 +126,27 @@ def test_it_runs_and_exports(made, tmp_path, name):
     assert_agrees(unoptimised(saved), calls)
     assert_agrees(supple.load(saved), calls)
     assert FILES[name][3] in ops_in(saved)
-    assert weight_bytes(saved) < 1.1 * weight_bytes(path)
+    assert matrix_bytes(saved) < 1.01 * matrix_bytes(path)
+    if FILES[name][3] == "MatMulNBits":
+        assert "MatMul" not in ops_in(saved)
 
 
-def weight_bytes(path):
-    return sum(weight.ByteSize() for weight in onnx.load(path).graph.initializer)
+def matrix_bytes(path):
+    """Of all weights but those with one number for each row or column, such as sums of codes."""
+    weights = onnx.load(path).graph.initializer
+    return sum(weight.ByteSize() for weight in weights if math.prod(weight.dims) > 1024)
+
+
+@pytest.mark.parametrize(("precision", "op"), [("int8", "MatMulInteger"), ("int4", "MatMulNBits")])
+@pytest.mark.parametrize("name", ["dynamic", "qdq"])
+def test_a_lowered_precision_exports(made, tmp_path, name, precision, op):
+    path, calls = made(name)
+    program = supple.load(exact := path.with_name("f32.onnx"), precision=precision)
+    program.save(saved := tmp_path / "saved.onnx")
+    assert_agrees(supple.load(saved), [(x, program(x)) for x, _ in calls])
+    assert onnx_runner(saved)(calls[0][0])[0].shape == calls[0][1].shape
+    assert op in ops_in(saved)
+    assert matrix_bytes(saved) < matrix_bytes(exact) / 3
 
 
 @pytest.mark.parametrize("name", FILES)

@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "formats/onnx/export/exporter.h"
+#include "ir/interpreter.h"
 #include "ir/rewrite.h"
 #include "ops/expand.h"
 #include "ops/known_values.h"
@@ -139,6 +140,17 @@ Value packed_nibbles(Value codes) {
   return slice(even, 1, 0, count, 2) + slice(even, 1, 1, count, 2) * 16;
 }
 
+/// A constant matrix as [rows, count, size], with zeros to fill each row's last block.
+Value in_whole_blocks(Value bytes, Expr count, int64_t size) {
+  const Value fill = full(bytes, {}, 0);
+  const Value padded = apply(Op::pad, {bytes, fill}, {.axis = 1, .size = count * size});
+  if (padded.shape() != bytes.shape()) {
+    bytes = constant(bytes.graph(),
+                     interpret_node(padded.node(), {*constant_of(bytes), *constant_of(fill)}));
+  }
+  return precomputed(reshape(bytes, {bytes.shape()[0], count, size}));
+}
+
 Value as_blocked_matmul(Source& source, Value product) {
   Value weight = product.operand(1);
   if (weight.op() != Op::permute || weight.attributes().axes != Axes{1, 0}) return {};
@@ -152,14 +164,17 @@ Value as_blocked_matmul(Source& source, Value product) {
       !std::has_single_bit(static_cast<uint64_t>(at.step)) ||
       (weight.dtype() != DType::f32 && weight.dtype() != DType::f16))
     return {};
-  const Value codes = weight.operand(0);
+  Difference stored{weight.operand(0), collapsed(weight.operand(2))};
+  if (constant_of(stored.codes) != nullptr && stored.codes.dtype() == DType::i8)
+    stored = stored.as_unsigned();
+  const Value codes = stored.codes;
   const int64_t bits = codes.op() == Op::nibbles ? 4 : 8;
   const Value bytes = bits == 4 ? codes.operand(0) : codes;
   const Shape blocks = {(*sizes)[0], sym::ceil_div((*sizes)[1], at.step)};
   if (codes.dtype() != DType::u8 || constant_of(bytes) == nullptr ||
-      codes.shape()[1] != blocks[1] * at.step)
+      sym::ceil_div(codes.shape()[1], at.step) != blocks[1])
     return {};
-  Value zero = collapsed(weight.operand(2) ? weight.operand(2) : full(codes, {}, 0));
+  Value zero = stored.zero ? stored.zero : full(codes, {}, 0);
   const std::optional<Number> only = single_number(zero);
   if (only == Number(int64_t{1} << (bits - 1))) {
     zero = {};
@@ -179,7 +194,7 @@ Value as_blocked_matmul(Source& source, Value product) {
                                 integer("accuracy_level", at.approximate ? 4 : 0)};
   return file_node(
       source, node,
-      {product.operand(0), precomputed(reshape(bytes, joined({blocks, Shape{at.step * bits / 8}}))),
+      {product.operand(0), in_whole_blocks(bytes, blocks[1], at.step * bits / 8),
        precomputed(broadcast(weight.operand(1), blocks)), zero ? precomputed(zero) : zero},
       product);
 }
