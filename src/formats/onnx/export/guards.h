@@ -15,12 +15,12 @@ class Guards {
   explicit Guards(const Graph& graph);
 
   /// Puts the checks on the inputs' sizes before all that reads one of the inputs, if it can.
-  /// OnnxCall it once those are defined.
+  /// Call it once those are defined.
   void guard_input(Exporter& out);
   /// Whether there are others, on sizes that depend on data or in a region.
   [[nodiscard]] bool has_late_checks() const { return !late_.empty(); }
   /// The value's name, or that of a copy which cannot be computed unless those others hold.
-  /// OnnxCall it once the nodes are written.
+  /// Call it once the nodes are written.
   Name guarded_result(Exporter& out, Value value);
 
  private:
