@@ -22,11 +22,22 @@ struct SmallBytes {
 using SmallBytes = BytesOneByOne;
 #endif
 
+/// Keeps the optimiser from starting on `sum` before the work above is done. It would otherwise
+/// start on all sums at once, run out of registers, and keep the sums in memory throughout.
+HWY_INLINE void take_in_turn(Vector& sum) {
+#if HWY_ARCH_X86
+  asm volatile("" : "+v"(sum.raw)::"memory");
+#else
+  asm volatile("" : "+w"(sum.raw)::"memory");
+#endif
+}
+
 /// Each block is summed exactly in registers, and then scaled and added to sums in memory.
-template <class Instructions, int Rows>
+template <class Instructions, int Rows, bool HasZeros>
 HWY_NOINLINE void multiply_block_tile(const BlockProduct& job, int64_t first_row) {
   constexpr int64_t words_ahead = 32;
   alignas(cache_line) float totals[Rows][panel_width] = {};
+  asm volatile("" ::"r"(totals) : "memory");  // Leaves the registers to the integers.
   const int64_t block_words = job.b.block_terms / 8;
   int64_t row_bytes = job.blocks * job.b.block_terms;
   const char* upper = reinterpret_cast<const char*>(job.a) + first_row * row_bytes;
@@ -69,34 +80,23 @@ HWY_NOINLINE void multiply_block_tile(const BlockProduct& job, int64_t first_row
     } while (--left > 0);
 
     const float* scales = job.b.scales + block * panel_width;
-    const std::uint16_t* zeros = job.b.zeros + block * panel_width;
-    const auto flush = [&](auto term_of) __attribute__((always_inline)) {
+    int64_t place = first_row * job.blocks + block;
 #pragma GCC unroll 8
-      for (int row = 0; row < Rows; ++row) {
-        const int64_t place = (first_row + row) * job.blocks + block;
+    for (int row = 0; row < Rows; ++row, place += job.blocks) {
+      const Vector a_scale = hn::Set(floats, job.a_scales[place]);
+      const Vector a_sum = hn::Set(floats, job.a_sums[place] * (HasZeros ? 1 : middle_code));
 #pragma GCC unroll 4
-        for (int v = 0; v < panel_vectors; ++v) {
-          float* total = &totals[row][v * lanes];
-          const Vector term = term_of(hn::ConvertTo(floats, as_integers(sums[row][v])),
-                                      hn::Set(floats, job.a_scales[place]), job.a_sums[place], v);
-          hn::Store(
-              hn::MulAdd(term, hn::LoadU(floats, scales + v * lanes), hn::Load(floats, total)),
-              floats, total);
-        }
+      for (int v = 0; v < panel_vectors; ++v) {
+        Vector offset = a_sum, sum = sums[row][v];
+        take_in_turn(sum);
+        if constexpr (HasZeros)
+          offset *= widen_up_to<DType::f16>(job.b.zeros + block * panel_width + v * lanes);
+        float* total = &totals[row][v * lanes];
+        const Vector term = hn::MulSub(hn::ConvertTo(floats, as_integers(sum)), a_scale, offset);
+        hn::Store(hn::MulAdd(term, hn::LoadU(floats, scales + v * lanes), hn::Load(floats, total)),
+                  floats, total);
       }
-    };
-    if (job.b.zeros == nullptr) {
-      flush([](Vector sum, Vector scale, float a_sum, int /*v*/) {
-        return hn::MulSub(sum, scale, hn::Set(floats, a_sum) * hn::Set(floats, float{middle_code}));
-      });
-    } else {
-      flush([&](Vector sum, Vector scale, float a_sum, int v) {
-        return hn::MulSub(sum, scale,
-                          hn::Set(floats, a_sum) * widen_up_to<DType::f16>(zeros + v * lanes));
-      });
     }
-    // The totals stay in memory, which leaves the registers to the integers.
-    asm volatile("" ::"r"(totals) : "memory");
   }
   for (int row = 0; row < Rows; ++row) {
     for (int64_t column = 0; column < job.columns; column += lanes) {
@@ -109,7 +109,8 @@ HWY_NOINLINE void multiply_block_tile(const BlockProduct& job, int64_t first_row
 template <class Instructions, int Rows = tile_rows>
 HWY_INLINE void multiply_block_rows(const BlockProduct& job, int64_t first, int64_t rows) {
   if (rows == Rows) {
-    multiply_block_tile<Instructions, Rows>(job, first);
+    job.b.zeros == nullptr ? multiply_block_tile<Instructions, Rows, false>(job, first)
+                           : multiply_block_tile<Instructions, Rows, true>(job, first);
   } else if constexpr (Rows > 1) {
     multiply_block_rows<Instructions, Rows - 1>(job, first, rows);
   }
