@@ -169,11 +169,15 @@ Pipeline::Pipeline(PipelineOptions options) : options_(std::move(options)) {
   }
 }
 
+bool Pipeline::is_disabled(std::string_view pass) const {
+  return std::ranges::count(options_.disabled, pass) > 0;
+}
+
 Graph Pipeline::run(Graph graph, const std::vector<std::string>& names) {
   if (dumps_ == 0) dump(graph, "import", 0);
   for (const std::string& name : names) {
     const Pass& pass = find_pass(name);
-    if (std::ranges::count(options_.disabled, name) > 0) continue;
+    if (is_disabled(name)) continue;
     const Clock::time_point start = Clock::now();
     at_place([&] { return name; },
              [&] {
@@ -186,8 +190,9 @@ Graph Pipeline::run(Graph graph, const std::vector<std::string>& names) {
 
 Graph Pipeline::simplify(Graph graph) {
   graph = run(std::move(graph), simplifying);
-  return options_.precision == Precision::unchanged ? std::move(graph)
-                                                    : run(std::move(graph), {"lower-precision"});
+  if (options_.precision == Precision::unchanged) return graph;
+  // A saved program's convolutions are lowered already.
+  return run(std::move(graph), {"raise-convolutions", "fold-constants", "lower-precision"});
 }
 
 Graph Pipeline::prepare_export(Graph graph) {
@@ -205,9 +210,11 @@ Graph Pipeline::prepare_for_gpu(const Graph& graph) {
 
 Graph Pipeline::prepare_weights(Graph graph) {
   if (options_.is_for_gpu) return run(std::move(graph), {"raise-quantized", "snapshot-constants"});
-  return run(std::move(graph),
-             {"group-query-heads", "lower-quantized", "lower-convolutions", "widen-products",
-              "fold-constants", "pack-weights", "transform-filters", "snapshot-constants"});
+  // Integer products take only weights that are folded and packed.
+  const bool packs = !is_disabled("fold-constants") && !is_disabled("pack-weights");
+  return run(std::move(graph), {"group-query-heads", packs ? "lower-quantized" : "raise-quantized",
+                                "lower-convolutions", "widen-products", "fold-constants",
+                                "pack-weights", "transform-filters", "snapshot-constants"});
 }
 
 Graph Pipeline::lower(const Graph& graph) {

@@ -51,6 +51,7 @@ class Pipeline {
   Graph lower(const Graph& graph);
 
  private:
+  bool is_disabled(std::string_view pass) const;
   void dump(const Graph& graph, std::string_view pass, double milliseconds);
 
   PipelineOptions options_;

@@ -58,3 +58,17 @@ def test_a_nan_behind_a_mask_is_not_skipped(poisoned):
     fast = supple.compile(by_hand)
     torch.testing.assert_close(fast(q, k, v, bias), by_hand(q, k, v, bias), equal_nan=True)
     assert "attention" in fast.explain()
+
+
+@pytest.mark.parametrize("cap", [None, 3.0])
+def test_written_out_products_of_heads_become_one_kernel(cap, tmp_path):
+    def written_out(q, k, v):
+        scores = q @ k.mT * 0.2
+        scores = torch.tanh(scores / cap) * cap if cap else scores
+        return scores.softmax(-1) @ v
+
+    q, k, v = operands(40, 90)
+    program = supple.export(written_out, (q, k, v))
+    torch.testing.assert_close(program(q, k, v), written_out(q, k, v))
+    program.save(tmp_path / "m.sir")
+    assert "softmax" not in (tmp_path / "m.sir").read_text()

@@ -87,6 +87,30 @@ def test_what_is_not_finite_spoils_its_own_row_alone(precision, value):
     torch.testing.assert_close(y[2], layer.bias)
 
 
+@pytest.mark.parametrize("precision", ERRORS)
+def test_a_saved_convolution_is_rounded_as_its_source_is(precision, tmp_path):
+    layer, x = nn.Conv2d(32, 70, 3).requires_grad_(False), torch.randn(2, 32, 9, 9)
+    supple.export(layer, x).save(tmp_path / "exact.supple")
+    lowered = supple.load(tmp_path / "exact.supple", precision=precision)(x)
+    assert error(lowered, layer(x)) > 1e-4
+    assert error(lowered, supple.export(layer, x, precision=precision)(x)) < 1e-5
+
+
+@pytest.mark.parametrize("precision", ERRORS)
+def test_a_table_of_masks_is_not_rounded(precision):
+    masks = torch.full((64, 64), torch.finfo().min).triu(1)
+    table = nn.Embedding.from_pretrained(masks)
+    assert torch.equal(supple.export(table, IDS, precision=precision)(IDS), masks[IDS])
+
+
+@pytest.mark.parametrize("disabled", ["pack-weights", "fold-constants"])
+@pytest.mark.parametrize("name", ["m.onnx", "m.sir"])
+def test_4_bit_weights_need_no_optional_pass(model, disabled, name, tmp_path):
+    supple.export(model, IDS, precision="int4").save(tmp_path / name)
+    program = supple.load(tmp_path / name, disabled_passes=[disabled])
+    assert error(program(IDS), model(IDS)) < ERRORS["int4"]
+
+
 def test_an_unknown_precision_is_refused_at_once():
     with pytest.raises(supple.Error, match='no precision "fp8"; there are bf16, int8 and int4'):
         supple.compile(abs, precision="fp8")
@@ -110,7 +134,9 @@ def test_workers_map_one_copy_of_a_file_while_they_use_it(tmp_path, monkeypatch)
     program = supple.load(path)
     [copy] = cache.glob("*.mapped")
     script = f"import supple; p = supple.load({str(path)!r}); print(open('/proc/self/maps').read())"
-    worker = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    worker = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
     assert f" {os.stat(copy).st_ino} " in worker.stdout
     path.write_bytes(b"")
     np.testing.assert_allclose(program(x), layer(x), atol=1e-5)

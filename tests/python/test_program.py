@@ -93,7 +93,7 @@ def test_outputs_are_fresh_and_outlive_the_program(sir):
         ({"threads": 9999}, {}, "threads must be from 1 to 256, not 9999"),
         ({"device": "cuda:99"}, {}, "the device cuda:99 is not available"),
         ({"disabled_passes": ["fold"]}, {}, 'there is no pass "fold"'),
-        ({}, {"SUPPLE_ISA": "sse"}, 'SUPPLE_ISA must be one of avx2, avx-vnni, avx512'),
+        ({}, {"SUPPLE_ISA": "sse"}, "SUPPLE_ISA must be one of avx2, avx-vnni, avx512"),
         ({}, {"SUPPLE_NUM_THREADS": "two"}, "SUPPLE_NUM_THREADS must be a positive integer"),
         ({}, {"SUPPLE_CACHE_MB": "1G"}, 'SUPPLE_CACHE_MB must be a positive integer, not "1G"'),
     ],

@@ -66,6 +66,41 @@ Value transpose_in_batch(Value value) {
   return turned == value.shape() ? ops::transpose(x) : Value();
 }
 
+/// It does the same to multiply them, which would hide attention from its recogniser.
+Value matmul_in_batch(Value value) {
+  if (value.op() != Op::reshape || value.rank() < 4 || value.operand(0).op() != Op::matmul)
+    return {};
+  const Value flat = value.operand(0);
+  const Shape batch(value.shape().begin(), value.shape().end() - 2);
+  if (flat.rank() != 3 || flat.shape()[0] != element_count(batch) ||
+      !std::equal(value.shape().end() - 2, value.shape().end(), flat.shape().begin() + 1))
+    return {};
+  const auto is_merged = [&](Value x) {
+    return x.op() == Op::reshape && x.rank() == 3 && x.shape()[0] == flat.shape()[0];
+  };
+  if (!std::ranges::all_of(flat.node().operands, is_merged)) return {};
+  Values operands;
+  for (const Value x : flat.node().operands) {
+    Shape shape = batch;
+    shape.insert(shape.end(), x.shape().begin() + 1, x.shape().end());
+    operands.push_back(ops::reshape(x.operand(0), shape));
+  }
+  return ops::apply(Op::matmul, operands, flat.attributes());
+}
+
+/// A linear layer whose input has gaps repeats its weight for each matrix of the batch. Only a
+/// weight that stands alone is packed or rounded.
+Value matmul_by_one_matrix(Value value) {
+  if (value.op() != Op::matmul || value.operand(1).op() != Op::broadcast) return {};
+  const Value x = value.operand(0);
+  const Value matrix = value.operand(1).operand(0);
+  const Shape& spread = value.operand(1).shape();
+  if (matrix.shape() != Shape(spread.end() - 2, spread.end()) || x.rank() != value.rank() ||
+      !std::equal(x.shape().begin(), x.shape().end() - 1, value.shape().begin()))
+    return {};
+  return ops::apply(Op::matmul, {x, matrix}, value.attributes());
+}
+
 }  // namespace
 
 std::span<const Rule> view_rules() {
@@ -77,6 +112,8 @@ std::span<const Rule> view_rules() {
       Rule{"merge-slices", merge_slices},
       Rule{"permute-of-units", permute_of_units},
       Rule{"transpose-in-batch", transpose_in_batch},
+      Rule{"matmul-in-batch", matmul_in_batch},
+      Rule{"matmul-by-one-matrix", matmul_by_one_matrix},
   };
   return rules;
 }

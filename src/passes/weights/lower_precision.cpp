@@ -18,6 +18,8 @@ using namespace ops;
 constexpr int64_t min_terms = 16;
 /// A table with shorter rows, or with fewer, is likely to hold settings and not embeddings.
 constexpr int64_t min_table_side = 32;
+/// A table with a number this large is likely to hold a mask, which rounding would spoil.
+constexpr float mask_magnitude = 1e4;
 
 /// With fewer weights, finding the range of what they multiply takes longer than codes save.
 constexpr int64_t min_coded_weights = 4096;
@@ -45,9 +47,8 @@ class Rounder {
  private:
   /// How many are in each sum, if the op is a product with one matrix of weights; else 0.
   static int64_t terms_of(Value value) {
-    const bool is_matrix = (value.op() == Op::matmul && value.operand(1).rank() == 2) ||
-                           (value.op() == Op::convolve && value.attributes().groups == 1);
-    if (is_matrix) return value.operand(1).shape()[0].range().low;
+    if (value.op() == Op::matmul && value.operand(1).rank() == 2)
+      return value.operand(1).shape()[0].range().low;
     if (value.op() != Op::conv || value.attributes().groups > 1) return 0;
     return element_count(std::span(value.operand(1).shape()).subspan(1)).range().low;
   }
@@ -57,7 +58,7 @@ class Rounder {
     const Tensor* table = constant_of(operands[0]);
     if (table == nullptr || computed_in(value.dtype()) != DType::f32 || table->rank() != 2 ||
         value.attributes().axis != 0 || operands.size() != 2 ||
-        std::ranges::min(table->shape()) < min_table_side)
+        std::ranges::min(table->shape()) < min_table_side || !stays_below(*table, mask_magnitude))
       return {};
     if (precision_ == Precision::bf16) {
       if (is_half(value.dtype())) return {};
@@ -77,7 +78,7 @@ class Rounder {
     const Tensor* numbers = stored_weight(weight);
     const bool is_matrix = value.op() == Op::matmul;
     if (numbers == nullptr || numbers->element_count() < min_coded_weights ||
-        computed_in(value.dtype()) != DType::f32 || value.op() == Op::convolve)
+        computed_in(value.dtype()) != DType::f32)
       return {};
     const bool takes_four =
         precision_ == Precision::int4 && is_matrix && terms_of(value) % four_bit_block == 0;

@@ -88,6 +88,12 @@ float round_block(std::span<const float, four_bit_block> numbers, std::uint8_t* 
 
 }  // namespace
 
+bool stays_below(const Tensor& weight, float limit) {
+  return for_each_slice(weight, [&](int64_t /*position*/, std::span<const float> numbers) {
+    return peak_of(numbers) < limit;
+  });
+}
+
 Value in_eight_bits(Value weight, int64_t axis) {
   const Tensor source = axis == 0 ? *stored_weight(weight) : turned(*stored_weight(weight));
   const Tensor codes = Tensor::empty(DType::i8, source.shape());

@@ -5,6 +5,9 @@
 
 namespace supple {
 
+/// Whether all of a weight's numbers are finite and smaller in magnitude than `limit`.
+bool stays_below(const Tensor& weight, float limit);
+
 /// The weight as 8-bit codes with a scale for each position along `axis`. Absent unless it is
 /// finite.
 Value in_eight_bits(Value weight, int64_t axis);
