@@ -12,9 +12,11 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
+#include <fstream>
 #include <optional>
 #include <random>
 #include <system_error>
+#include <utility>
 
 #include "base/digest.h"
 #include "base/environment.h"
@@ -29,7 +31,7 @@ constexpr std::size_t piece_bytes = 8 << 20;
 
 /// One that is to be shared is copied to the disk from this size on.
 constexpr std::size_t min_shared_bytes = 1 << 20;
-constexpr std::string_view shared_suffix = ".mapped";
+constexpr std::string_view list_suffix = ".holders";
 
 class Descriptor {
  public:
@@ -45,30 +47,38 @@ class Descriptor {
   int number_;
 };
 
-/// Each mapping of a shared copy holds a lock on it, which ends when the mapping or its process
+/// Each holder of a shared copy has a lock on its list, which ends when the mapping or its process
 /// does.
-void remove_unused_copies(const std::filesystem::path& folder) {
+void remove_unused_lists(const std::filesystem::path& folder) {
   std::error_code error;
   for (std::filesystem::directory_iterator next(folder, error), end; next != end;
        next.increment(error)) {
     const std::string name = next->path().filename();
     const size_t digits = name.find_first_not_of("0123456789abcdef");
-    if (digits != digest("").size() || name.substr(digits) != shared_suffix) continue;
-    const Descriptor copy(open(next->path().c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-    if (copy.get() >= 0 && flock(copy.get(), LOCK_EX | LOCK_NB) == 0) unlink(next->path().c_str());
+    if (digits != digest("").size() || name.substr(digits) != list_suffix) continue;
+    const Descriptor list(open(next->path().c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    if (list.get() >= 0 && flock(list.get(), LOCK_EX | LOCK_NB) == 0) unlink(next->path().c_str());
   }
 }
+
+/// A process's part in a shared copy: the descriptor through which others reach it, and the list in
+/// which they find that.
+struct Hold {
+  Hold(int file, const std::filesystem::path& list_path)
+      : copy(fcntl(file, F_DUPFD_CLOEXEC, 0)),
+        list(open(list_path.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC | O_NOFOLLOW, 0600)) {}
+
+  Descriptor copy;
+  Descriptor list;
+};
 
 /// The deleter of a mapping's owner. Its type is what marks a tensor as mapped.
 struct Unmap {
   std::size_t length;
   bool is_on_disk;
-  std::filesystem::path shared_folder;  ///< Empty unless the copy has a name there.
+  std::shared_ptr<const Hold> hold;
 
-  void operator()(const void* start) const {
-    munmap(const_cast<void*>(start), length);
-    if (!shared_folder.empty()) remove_unused_copies(shared_folder);
-  }
+  void operator()(const void* start) const { munmap(const_cast<void*>(start), length); }
 };
 
 [[noreturn]] void fail_io(std::string_view verb, const std::filesystem::path& path, int code) {
@@ -94,24 +104,45 @@ std::optional<MappedFile> map_whole(int file, Unmap unmap) {
   return start == MAP_FAILED ? std::nullopt : std::optional(own(start, std::move(unmap)));
 }
 
-/// Gives the nameless `copy`, which holds `bytes`, their digest as its name. If an equal one has
-/// that name already, it maps that one instead.
+/// Whether `other` looks like a copy of the same file. A holder's numbers may since have gone to
+/// another process or file.
+bool is_like(const struct stat& other, const struct stat& ours) {
+  return other.st_nlink == 0 && other.st_mode == ours.st_mode && other.st_uid == ours.st_uid &&
+         other.st_size == ours.st_size;
+}
+
+/// Maps the first copy of `bytes` that any process holds, which may be `copy`. Copies have no name,
+/// so that nothing done to the cache's files can reach one. A list named by the digest has the
+/// process and the descriptor of each holder.
 std::optional<MappedFile> share(int copy, std::string_view bytes,
                                 const std::filesystem::path& folder) {
-  remove_unused_copies(folder);
-  const std::filesystem::path name = folder / digest(bytes).append(shared_suffix);
-  flock(copy, LOCK_SH);
-  linkat(AT_FDCWD, strformat("/proc/self/fd/{}", copy).c_str(), AT_FDCWD, name.c_str(),
-         AT_SYMLINK_FOLLOW);
-  const Descriptor named(open(name.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW));
-  struct stat status = {};
+  rlimit descriptors = {};
   struct stat ours = {};
-  // Another user could still write to a file of theirs.
-  if (fstat(named.get(), &status) != 0 || fstat(copy, &ours) != 0 || status.st_uid != ours.st_uid ||
-      status.st_size != ours.st_size || flock(named.get(), LOCK_SH | LOCK_NB) != 0)
+  // Half of the descriptors are left to the program.
+  if (getrlimit(RLIMIT_NOFILE, &descriptors) != 0 ||
+      std::cmp_greater(copy, descriptors.rlim_cur / 2) || fstat(copy, &ours) != 0)
     return std::nullopt;
-  const std::optional<MappedFile> shared = map_whole(named.get(), {bytes.size(), true, folder});
-  return shared && (status.st_ino == ours.st_ino || shared->bytes == bytes) ? shared : std::nullopt;
+  const std::filesystem::path list = folder / digest(bytes).append(list_suffix);
+  const std::shared_ptr<const Hold> hold(new Hold(copy, list), [folder](const Hold* ended) {
+    delete ended;
+    remove_unused_lists(folder);
+  });
+  if (flock(hold->list.get(), LOCK_SH | LOCK_NB) != 0 ||
+      !write_all(hold->list.get(), strformat("{} {}\n", getpid(), hold->copy.get())))
+    return std::nullopt;
+  std::ifstream holders(list);
+  for (int process = 0, number = 0; holders >> process >> number;) {
+    const std::string link = strformat("/proc/{}/fd/{}", process, number);
+    struct stat status = {};
+    if (stat(link.c_str(), &status) != 0 || !is_like(status, ours)) continue;
+    const Descriptor held(open(link.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    if (fstat(held.get(), &status) != 0 || !is_like(status, ours)) continue;
+    std::optional<MappedFile> shared = map_whole(held.get(), {bytes.size(), true, hold});
+    if (!shared || (status.st_ino != ours.st_ino && shared->bytes != bytes)) continue;
+    dup3(held.get(), hold->copy.get(), O_CLOEXEC);
+    return shared;
+  }
+  return std::nullopt;
 }
 
 /// Whether a file of this length would leave the disk at least as much, and is within our limit.

@@ -19,7 +19,7 @@ struct MappedFile {
 
 enum class Sharing : std::uint8_t {
   none,
-  /// A large copy is named by its digest while it is in use, so all who map one file share pages.
+  /// Processes that map equal files, and that can see each other, share one large copy.
   with_other_processes,
 };
 

@@ -22,22 +22,38 @@ double best_rate(int64_t count, int threads, ParallelWork task) {
   return best;
 }
 
-double peak_operations(const Machine& machine) {
-  constexpr int64_t rows = 4 * tile_rows;
-  constexpr int64_t depth = 96;
+Cpu cpu_of(const Machine& machine) {
+  return {microkernels_for(machine.target.isa), machine.features};
+}
+
+}  // namespace
+
+const WeightFormat& arithmetic_for(DType lhs, const WeightFormat& weights, const Machine& machine) {
+  if (is_integer(lhs)) return int8_weights;
+  return lhs == weights.dtype && gemm::direct_kernel(lhs, weights, cpu_of(machine)) != nullptr
+             ? weights
+             : f32_weights;
+}
+
+double peak_operations(const WeightFormat& arithmetic, const Machine& machine) {
+  constexpr int64_t words = 96;
   constexpr int64_t repeats = 100;
-  const Microkernels& kernels = microkernels_for(machine.target.isa);
-  const int64_t width = kernels.panel_width;
-  const auto multiply_tiles = gemm::direct_kernel(DType::f32, f32_weights, {kernels})->multiply;
-  const Tensor operand = Tensor::empty(DType::f32, {depth, std::max(rows, width)});
+  const Cpu cpu = cpu_of(machine);
+  const int64_t width = cpu.kernels.panel_width;
+  const int64_t depth = words * arithmetic.word_terms;
+  const TileKernel& kernel = *gemm::direct_kernel(
+      is_integer(arithmetic.dtype) ? DType::u8 : arithmetic.dtype, arithmetic, cpu);
+  // Whole tiles: of 32 rows for AMX, and of 6 in vector registers.
+  const int64_t rows = has_all(kernel.needs, feature::amx) ? 32 : 4 * tile_rows;
+  const Tensor operand = Tensor::empty(DType::f32, {words, std::max(rows, width)});
   std::fill_n(operand.data<float>(), operand.element_count(), 1.0F);
   // Far apart, so that no thread's prefetches take another's lines.
   const int64_t room = 8 * rows * width;
   const Tensor results = Tensor::empty(DType::f32, {machine.threads, room});
   const auto multiply = [&](int64_t /*task*/, int thread) {
     for (int64_t turn = 0; turn < repeats; ++turn) {
-      multiply_tiles({operand.data(), depth * 4, 4, operand.data(), width,
-                      results.data<float>() + thread * room, width, rows, width, depth});
+      kernel.multiply({operand.data(), words * 4, 4, operand.data(), width,
+                       results.data<float>() + thread * room, width, rows, width, depth});
     }
   };
   return static_cast<double>(2 * rows * depth * width * repeats) *
@@ -53,12 +69,6 @@ double peak_bytes(int threads) {
   return 2.0 * piece * best_rate(half / piece, threads, [&](int64_t task, int /*thread*/) {
            std::memcpy(memory.get() + half + task * piece, memory.get() + task * piece, piece);
          });
-}
-
-}  // namespace
-
-Peaks measure_peaks(const Machine& machine) {
-  return {peak_operations(machine), peak_bytes(machine.threads)};
 }
 
 }  // namespace supple::inspect

@@ -80,8 +80,12 @@ class ReportWriter {
     if (profile_.calls == 0) return data;
     data["call"] = {{"seconds", profile_.seconds}, {"count", profile_.calls}};
     if (!state_.machine.target.is_gpu()) {
-      const Peaks peaks = measure_peaks(state_.machine);
-      data["peaks"] = {{"operations", peaks.operations}, {"bytes", peaks.bytes}};
+      Json roofs;
+      for (const WeightFormat* arithmetic : weight_formats) {
+        if (arithmetics_.contains(arithmetic))
+          roofs[std::string(arithmetic->name)] = peak_operations(*arithmetic, state_.machine);
+      }
+      data["peaks"] = {{"operations", roofs}, {"bytes", peak_bytes(state_.machine.threads)}};
     }
     return data;
   }
@@ -139,6 +143,13 @@ class ReportWriter {
                  {"type", to_string(note.result.type())},
                  {"origin", leading_node(note).origin},
                  {"tally", op_tally(note)}};
+    if (const auto [lhs, rhs] = product_format(note);
+        rhs != nullptr && !state_.machine.target.is_gpu()) {
+      const WeightFormat& arithmetic = arithmetic_for(lhs, *rhs, state_.machine);
+      arithmetics_.insert(&arithmetic);
+      item["format"] = rhs->name;
+      item["arithmetic"] = arithmetic.name;
+    }
     for (const char* list : {"ops", "reads", "writes", "codes"}) item[list] = Json::array();
     for (const Node* node : nodes_with_views(note)) {
       if (!is_given(*node)) item["ops"].push_back(describe_op(*node));
@@ -210,6 +221,7 @@ class ReportWriter {
   Json checks_ = Json::array();
   Json arenas_ = Json::array();
   int64_t weight_bytes_ = 0;
+  std::unordered_set<const WeightFormat*> arithmetics_ = {&f32_weights};
   std::vector<Code> codes_;
   std::unordered_map<std::string, size_t> code_ids_;  ///< By their loops.
   std::unordered_map<Value, size_t> writers_;         ///< Items, for the block's stored values.

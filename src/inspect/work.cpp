@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "ir/constant.h"
 #include "runtime/bind.h"
 #include "sym/context.h"
 
@@ -126,6 +127,18 @@ std::vector<Work> SizedPlan::work() {
   std::vector<Work> result;
   for (const StepNote& note : variant_.notes) result.push_back(work_of(note, read_later));
   return result;
+}
+
+ProductFormat product_format(const StepNote& note) {
+  const Node& node = leading_node(note);
+  const library::Descriptor* descriptor = library::descriptor_of(node.op);
+  if (descriptor == nullptr || descriptor->operations == nullptr || node.operands.size() < 2)
+    return {};
+  const auto stored_dtype = [](Value value) {
+    while (has_trait(value.op(), trait::view) || is_widening(value)) value = value.operand(0);
+    return value.dtype();
+  };
+  return {stored_dtype(node.operands[0]), format_holding(stored_dtype(node.operands[1]))};
 }
 
 std::vector<const Node*> nodes_with_views(const StepNote& note) {

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "driver/block.h"
+#include "kernels/gemm/formats.h"
 
 namespace supple::inspect {
 
@@ -51,6 +52,14 @@ class SizedPlan {
   std::vector<int64_t> values_;
   std::unordered_map<Expr, int64_t> known_;
 };
+
+struct ProductFormat {
+  DType lhs = DType::f32;
+  const WeightFormat* rhs = nullptr;
+};
+
+/// What the step's matmul, convolution or attention multiplies. `rhs` is null if it has none.
+ProductFormat product_format(const StepNote& note);
 
 /// The step's nodes with the views through which its library ops read, in the graph's order.
 std::vector<const Node*> nodes_with_views(const StepNote& note);

@@ -132,13 +132,13 @@ def test_workers_map_one_copy_of_a_file_while_they_use_it(tmp_path, monkeypatch)
     layer, x = nn.Linear(1024, 1024).requires_grad_(False), torch.randn(2, 1024)
     supple.export(layer, x).save(path)
     program = supple.load(path)
-    [copy] = cache.glob("*.mapped")
+    [holders] = cache.glob("*.holders")
+    copy = os.stat("/proc/{}/fd/{}".format(*holders.read_text().split()))
+    # A holder that has ended, and one whose descriptor is now another file.
+    holders.write_text(f"{2**30} 3\n{os.getpid()} 2\n{holders.read_text()}")
     script = f"import supple; p = supple.load({str(path)!r}); print(open('/proc/self/maps').read())"
-    worker = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True, check=True
-    )
-    assert f" {os.stat(copy).st_ino} " in worker.stdout
+    assert f" {copy.st_ino} " in subprocess.check_output([sys.executable, "-c", script], text=True)
     path.write_bytes(b"")
     np.testing.assert_allclose(program(x), layer(x), atol=1e-5)
     del program
-    assert not copy.exists()
+    assert not holders.exists()

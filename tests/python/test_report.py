@@ -218,3 +218,15 @@ STOPS = {
 def test_why_fusion_stops(sir, reason, body):
     kernels = data_of(supple.report(sir(f"graph(%x: f32[n, n], %i: i64[k]) {{ {body} }}")))["items"]
     assert reason in " ".join(write["why"] for kernel in kernels for write in kernel["writes"])
+
+
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+def test_a_quantised_product_is_set_against_the_integer_roof(show, precision):
+    x = torch.randn(64, 256)
+    program = supple.export(torch.nn.Linear(256, 256), x, precision=precision)
+    page = show(supple.report(program, x).html)
+    expect(page.locator("#roofline .limit")).to_have_count(2)
+    page.locator("#slowest tr", has_text=precision).click()
+    expect(page.locator("#detail")).to_contain_text(
+        re.compile(rf"is {precision}, and it multiplies in int8, at [\d.<]+% of that limit")
+    )

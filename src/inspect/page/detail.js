@@ -23,6 +23,16 @@ function showDetail(report, kernel, choose) {
               `, ${shareText(kernel.seconds / report.call.seconds)} of a call; `,
               rateText(perSecond(kernel.operations, kernel.seconds)),
               `, ${bytesText(perSecond(kernel.bytes, kernel.seconds))}/s`),
+      kernel.format &&
+          html(
+              'p', {},
+              `Its right operand is ${kernel.format}, and it multiplies in ${kernel.arithmetic}`,
+              kernel.seconds > 0 && report.peaks &&
+                  `, at ${
+                      shareText(
+                          perSecond(kernel.operations, kernel.seconds) /
+                          report.peaks.operations[kernel.arithmetic])} of that limit`,
+              '.'),
       kernel.kind === 'chain' &&
           html(
               'p', {class: 'quiet'},

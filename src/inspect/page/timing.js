@@ -51,7 +51,7 @@ function slowestTable(report, groups, choose) {
                   'tr', {class: 'pick', 'data-kind': kernel.kind, click: () => choose(kernel)},
                   html(
                       'td', {style: 'white-space:nowrap'}, link(kernel.number, () => {}), ' ',
-                      kindLabel(kernel.kind),
+                      kindLabel(kernel.kind), kernel.format && quiet(' ', kernel.format),
                       kernel.twins.length > 1 && ` \u00d7${kernel.twins.length}`),
                   html('td', {class: 'clip', title: kernel.origin}, code(kernel.origin)),
                   figure(timeText(seconds)), figure([
@@ -80,11 +80,13 @@ function roofline(peaks, groups, choose) {
                           }));
   if (points.length === 0) return html('p', {class: 'quiet'}, 'These kernels only move data.');
   const [left, right, top, bottom] = [96, 620, 22, 300];
-  const ridge = peaks ? [peaks.operations / peaks.bytes] : [];
-  const x = logScale([...points.map((point) => point.intensity), ...ridge], left, right);
-  const roofAt = (intensity) => Math.min(peaks.operations, peaks.bytes * intensity);
-  const corners = peaks ? [x.ticks[0], ...ridge, x.ticks.at(-1)] : [];
-  const y = logScale([...points.map((point) => point.rate), ...corners.map(roofAt)], bottom, top);
+  const roofs = Object.entries(peaks?.operations ?? {});
+  const ridges = roofs.map(([, rate]) => rate / peaks.bytes);
+  const x = logScale([...points.map((point) => point.intensity), ...ridges], left, right);
+  const lines = roofs.map(
+      ([, rate], i) => [x.ticks[0], ridges[i], x.ticks.at(-1)].map(
+          (intensity) => ({intensity, rate: Math.min(rate, peaks.bytes * intensity)})));
+  const y = logScale([...points, ...lines.flat()].map((point) => point.rate), bottom, top);
   const marks = points.map(
       ({kernel, seconds, intensity, rate}) =>
           svg('circle', {
@@ -118,16 +120,21 @@ function roofline(peaks, groups, choose) {
                      rateText(tick))]),
         svg('text', {x: (left + right) / 2, y: bottom + 36, 'text-anchor': 'middle'},
             'operations for each byte read or written'),
-        marks, peaks && svg('polyline', {
-                 class: 'limit',
-                 points: corners.map((at) => `${x.at(at)},${y.at(roofAt(at))}`).join(' ')
-               })),
+        marks,
+        lines.map(
+            (corners, i) =>
+                [svg('polyline', {
+                   class: 'limit',
+                   points: corners.map(({intensity, rate}) => `${x.at(intensity)},${y.at(rate)}`)
+                               .join(' ')
+                 }),
+                 svg('text', {x: right, y: y.at(roofs[i][1]) - 4, 'text-anchor': 'end'},
+                     roofs[i][0])])),
     legend(points.map((point) => point.kernel)),
     peaks &&
         html(
-            'p', {class: 'quiet'},
-            `The line is this machine's limit: ${bytesText(peaks.bytes)}/s and ${
-                rateText(peaks.operations)}. `,
-            'A kernel above it works from cache, or skips products. A larger dot takes more time.'),
+            'p', {class: 'quiet'}, `This machine's limits are ${bytesText(peaks.bytes)}/s, and `,
+            roofs.map(([name, rate]) => `${rateText(rate)} in ${name}`).join(', '), '. ',
+            'A kernel above its line works from cache, or skips products. A larger dot takes more time.'),
   ];
 }
