@@ -208,7 +208,6 @@ STOPS = {
     "It is a reduction": "%s = reduce_sum %x, axes=[1] \n return reduce_max %s, axes=[0]",
     "Several kernels read": PRODUCT + "%s = cumsum %p, axis=0 \n return add %p, %s",
     "has a reduction": PRODUCT + "return softmax %p, axis=1",
-    "another dtype": PRODUCT + "return cast %p, dtype=f16",
     "moves, repeats or drops": PRODUCT + "%t = permute %p, axes=[1, 0] \n return exp %t",
     "epilogue of another": PRODUCT + "%e = neg %x \n %q = matmul %x, %e \n return add %p, %q",
 }

@@ -25,6 +25,7 @@ _READS = {
 }
 # A fake's answers to these say nothing of a real tensor.
 _ADDRESSES = {"_base", "_is_view", "data_ptr", "is_set_to", "storage", "untyped_storage"}
+_PASSES_CALLS_ON = ("torch._tensor", "supple._watch", "supple._torch.weight_mode")
 
 
 class Interception(TorchFunctionMode):
@@ -87,7 +88,7 @@ def _caller() -> FrameType:
     frame = sys._getframe(1)
     while frame.f_back and (
         "torch_function" in frame.f_code.co_name
-        or str(frame.f_globals.get("__name__")).startswith(("torch._tensor", "supple._watch"))
+        or str(frame.f_globals.get("__name__")).startswith(_PASSES_CALLS_ON)
     ):
         frame = frame.f_back
     return frame
