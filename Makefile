@@ -101,6 +101,8 @@ race: setup ## Race the peers on every workload, and draw the README's chart; ta
 	$(BIN)/python bench/chart.py build/race.json docs/speed.svg
 
 bench: build race ## Run the race, and measure cold start, memory and kernels; takes about 90 minutes
+	$(BIN)/python bench/quantised.py
+	$(BIN)/python bench/half.py
 	$(BIN)/python bench/published_model.py
 	$(BIN)/python bench/cold_start.py
 	$(BIN)/python bench/roofline.py
