@@ -129,8 +129,10 @@ void expect_byte_products(void (*kernel)(const PanelProduct&)) {
     const std::vector<double> right = test::values_of(b);
     for (int64_t i = 0; i < rows * columns * depth; ++i) {
       const auto [place, k] = std::div(i, depth);
-      expected[place] += a.data<std::uint8_t>()[place / columns * depth + k] *
-                         right[(k / 4 * panel_width + place % columns) * 4 + k % 4];
+      const int64_t row = place / columns;
+      const double left = a.data<std::uint8_t>()[row * depth + k];
+      const int64_t word = k / 4 * panel_width + place % columns;
+      expected[place] += left * right[word * 4 + k % 4];
     }
     kernel({a.data(), depth, 4, b.data(), panel_width, c.data<float>(), columns, rows, columns,
             depth, true});
