@@ -101,3 +101,22 @@ def test_each_kind_of_convolution(emulated):
         x = torch.randn(shape)
         x[0, 0, 0, 0] = torch.nan
         assert_near(run(x)[0], model(x))
+
+
+# The first has the dot product, and the second lacks it.
+@pytest.mark.parametrize("cpu", ["cortex-a76", "cortex-a53"])
+@pytest.mark.parametrize("form", ["bf16", "int8", "int4", "f16"])
+def test_each_weight_format(form, cpu, emulated, monkeypatch):
+    monkeypatch.setenv("QEMU_CPU", cpu)
+    torch.manual_seed(0)
+    is_half = form == "f16"
+    dtype = torch.float16 if is_half else torch.float32
+    for layer, shapes in [
+        (nn.Linear(160, 70), [(13, 160), (1, 160), (130, 160)]),
+        (nn.Conv2d(18, 35, 3, padding=1), [(2, 18, 7, 9), (1, 18, 3, 3)]),
+    ]:
+        inputs = [torch.randn(shape, dtype=dtype) for shape in shapes]
+        program = supple.export(layer.to(dtype), inputs[0], precision=None if is_half else form)
+        run = emulated(program)
+        for x in inputs:
+            torch.testing.assert_close(run(x)[0], program(x), rtol=0, atol=2e-3)
