@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -34,6 +35,16 @@ class Program {
   [[nodiscard]] Device device() const;
   /// The position of the input with this name. Throws if there is none.
   [[nodiscard]] std::size_t input_position(std::string_view name) const;
+  /// The key-value metadata of an ONNX model.
+  [[nodiscard]] std::map<std::string, std::string> metadata() const;
+
+  /// An ONNX model's inputs that have an initializer. They are weights, unless `with_inputs` names
+  /// them. A saved program has none.
+  [[nodiscard]] std::vector<std::string> optional_inputs() const;
+  /// A program that also takes these optional inputs, after the others. It is compiled once.
+  [[nodiscard]] Program with_inputs(const std::vector<std::string>& names) const;
+  /// Compiles a program that computes only these outputs. It shares this one's weights.
+  [[nodiscard]] Program with_outputs(const std::vector<std::string>& names) const;
 
   /// Runs the model on one tensor for each input, of any strides; an i32 one in host memory may
   /// stand for i64. The outputs are fresh and row-major. They are on the program's GPU if an input
@@ -65,8 +76,14 @@ class Program {
 };
 
 /// Reads and compiles an `.onnx`, `.pt2` or `.sir` file. The program does not depend on the file
-/// afterwards. So may a `.supple` file, which needs no compiling.
+/// afterwards. So may a `.supple` file, which needs no compiling. A file of any other name is known
+/// by its contents.
 Program load(const std::filesystem::path& path, const Options& options = {});
+
+/// The same for the contents of an `.onnx`, `.pt2` or `.supple` file, which are copied. An ONNX
+/// model may have external data only if `folder` says where.
+Program load_bytes(std::string_view bytes, const Options& options = {},
+                   const std::filesystem::path& folder = {});
 
 /// The program in the contents of a `.supple` file, which are copied and must be trusted. It is
 /// compiled again only if they have no code for this machine.

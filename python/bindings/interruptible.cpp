@@ -6,6 +6,7 @@
 #include <atomic>
 #include <exception>
 #include <thread>
+#include <utility>
 
 #include "base/clock.h"
 
@@ -15,6 +16,7 @@ namespace {
 /// How many `Interruptible` scopes are open in the process, and how many of them on this thread.
 std::atomic<int> open_scopes = 0;
 thread_local int own_scopes = 0;
+thread_local const std::atomic<bool>* stop_flag = nullptr;
 
 std::atomic<bool> is_python_gone = false;
 std::thread::id exiting_thread;
@@ -24,6 +26,11 @@ struct ProcessIsExiting {};
 
 void check_for_signals() {
   if (is_python_gone) throw ProcessIsExiting();
+  if (stop_flag != nullptr && *stop_flag) {
+    const nanobind::gil_scoped_acquire locked;
+    PyErr_SetNone(PyExc_InterruptedError);
+    throw nanobind::python_error();
+  }
   if (gettid() != getpid()) return;  // Handlers run on the main thread alone.
   const nanobind::gil_scoped_acquire locked;
   if (PyErr_CheckSignals() != 0) throw nanobind::python_error();
@@ -57,6 +64,11 @@ Interruptible::~Interruptible() {
   --open_scopes;
   --own_scopes;
 }
+
+ScopedStopFlag::ScopedStopFlag(const std::atomic<bool>& flag)
+    : outer_(std::exchange(stop_flag, &flag)) {}
+
+ScopedStopFlag::~ScopedStopFlag() { stop_flag = outer_; }
 
 void prepare_for_exit() {
   nanobind::module_::import_("atexit").attr("register")(nanobind::cpp_function([] {

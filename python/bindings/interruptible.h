@@ -9,6 +9,8 @@
 #include <cxxabi.h>
 #include <nanobind/nanobind.h>
 
+#include <atomic>
+
 #include "base/interrupt.h"
 
 namespace supple::python {
@@ -25,6 +27,19 @@ class Interruptible {
  private:
   nanobind::gil_scoped_release unlocked_;
   ScopedInterruptCheck check_;
+};
+
+/// While it lives, such work on this thread also stops once another thread sets `flag`, and raises
+/// `InterruptedError`.
+class ScopedStopFlag {
+ public:
+  explicit ScopedStopFlag(const std::atomic<bool>& flag);
+  ScopedStopFlag(const ScopedStopFlag&) = delete;
+  ScopedStopFlag& operator=(const ScopedStopFlag&) = delete;
+  ~ScopedStopFlag();
+
+ private:
+  const std::atomic<bool>* outer_;
 };
 
 /// Sets up all of the above. The module calls it once.

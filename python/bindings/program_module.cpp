@@ -45,7 +45,15 @@ void match_arguments(const Program& program, const nb::args& positional, const n
   }
 }
 
-nb::object call(const Program& program, const nb::args& positional, const nb::kwargs& named) {
+/// The optional inputs that a call names, in the model's order.
+std::vector<std::string> named_optional_inputs(const Program& program, const nb::kwargs& named) {
+  std::vector<std::string> names = program.optional_inputs();
+  std::erase_if(names, [&](const std::string& name) { return !named.contains(to_text(name)); });
+  return names;
+}
+
+nb::object call_exactly(const Program& program, const nb::args& positional,
+                        const nb::kwargs& named) {
   std::array<std::byte, 8192> stack;
   std::pmr::monotonic_buffer_resource memory(stack.data(), stack.size());
   const size_t count = program.inputs().size();
@@ -76,6 +84,23 @@ nb::object call(const Program& program, const nb::args& positional, const nb::kw
   nb::list results;
   for (const Tensor& output : outputs) results.append(wrap_output(output, as_torch));
   return nb::tuple(results);
+}
+
+nb::object call(const Program& program, const nb::args& positional, const nb::kwargs& named) {
+  if (positional.size() + named.size() <= program.inputs().size())
+    return call_exactly(program, positional, named);
+  const std::vector<std::string> names = named_optional_inputs(program, named);
+  const Program wider = [&] {
+    const Interruptible work;
+    return program.with_inputs(names);
+  }();
+  return call_exactly(wider, positional, named);
+}
+
+nb::dict metadata_of(const Program& program) {
+  nb::dict entries;
+  for (const auto& [key, value] : program.metadata()) entries[to_text(key)] = to_text(value);
+  return entries;
 }
 
 nb::str explain(const Program& program) {
@@ -143,6 +168,9 @@ void define_program(nb::module_& module) {
       .def_prop_ro("inputs", &Program::inputs, nb::rv_policy::copy, "What a call takes, in order.")
       .def_prop_ro("outputs", &Program::outputs, nb::rv_policy::copy,
                    "What a call gives, in order.")
+      .def_prop_ro("metadata", metadata_of, "The key-value metadata of an ONNX model.")
+      .def("with_outputs", &Program::with_outputs, "names"_a, nb::call_guard<Interruptible>(),
+           "Compile a program that computes only these outputs, and shares the weights.")
       .def("explain", explain, "The kernels, what each fused, and memory as a formula.")
       .def(
           "save",
@@ -174,6 +202,14 @@ void define_program(nb::module_& module) {
         return load(path, {threads, std::move(device), std::move(disabled), std::move(precision)});
       },
       nb::call_guard<Interruptible>());
+  module.def("load_bytes", [](const nb::bytes& bytes, int threads, std::string precision,
+                              std::string device, std::vector<std::string> disabled,
+                              const std::string& folder) {
+    const std::string_view contents(bytes.c_str(), bytes.size());
+    const Interruptible work;
+    return load_bytes(
+        contents, {threads, std::move(device), std::move(disabled), std::move(precision)}, folder);
+  });
   module.def("check_precision", [](const std::string& name) { parse_precision(name); });
   module.def("release_memory", [] { Workspace::release(); });
 }

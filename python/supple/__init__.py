@@ -31,7 +31,7 @@ __all__ = [
 
 
 def load(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | bytes,
     *,
     threads: int | None = None,
     device: str = "cpu",
@@ -40,6 +40,7 @@ def load(
 ) -> Program:
     """Read and compile an `.onnx`, `.pt2` or `.sir` file, or open a `.supple` file.
 
+    A file of any other name is known by its contents, and `path` may be those bytes themselves.
     A new size compiles nothing. `device` is "cpu", "cuda" or one such as "cuda:1".
     `threads` defaults to `SUPPLE_NUM_THREADS`, or else to every CPU that the process may use.
     `precision="bf16"` rounds the weights of products, and what they multiply, to that dtype.
@@ -49,11 +50,14 @@ def load(
         program = supple.load("model.onnx")
         hidden = program(ids, attention_mask=mask)
     """
-    if not isinstance(path, str | os.PathLike):
-        raise Error(f"load takes the path of a model file, not {type(path).__name__}")
+    if not isinstance(path, str | os.PathLike | bytes | bytearray | memoryview):
+        raise Error(f"load takes the path or the bytes of a model file, not {type(path).__name__}")
     options = checked_options(threads, precision)
     names = [disabled_passes] if isinstance(disabled_passes, str) else disabled_passes
-    return _core.load(path, *options, str(device), [str(name) for name in names])
+    disabled = [str(name) for name in names]
+    if isinstance(path, str | os.PathLike):
+        return _core.load(path, *options, str(device), disabled)
+    return _core.load_bytes(bytes(path), *options, str(device), disabled, "")
 
 
 def compile(

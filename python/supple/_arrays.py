@@ -1,5 +1,6 @@
 """Inputs and outputs that need more than a look at a NumPy array's buffer."""
 
+import random
 import secrets
 import sys
 from typing import Any
@@ -10,6 +11,9 @@ import numpy.typing as npt
 from supple._core import Error
 
 Array = npt.NDArray[Any]
+
+# Once it is set, random ops take their seeds from it.
+seeds: random.Random | None = None
 
 
 def prepare_input(value: Any, name: str, wanted: str) -> tuple[Any, str]:
@@ -38,6 +42,8 @@ def prepare_input(value: Any, name: str, wanted: str) -> tuple[Any, str]:
 
 def draw_seed() -> int:
     """Take a seed from torch's generator if torch is in use, so that `manual_seed` decides it."""
+    if seeds is not None:
+        return seeds.getrandbits(63)
     torch = sys.modules.get("torch")
     if torch is None:
         return secrets.randbits(63)
@@ -45,7 +51,7 @@ def draw_seed() -> int:
 
 
 def bits_as_bfloat16(bits: Array) -> Array:
-    return bits.view(_numpy_dtype("bfloat16"))
+    return bits.view(numpy_dtype("bfloat16"))
 
 
 def _from_python(value: Any, wanted: str) -> Array:
@@ -54,7 +60,7 @@ def _from_python(value: Any, wanted: str) -> Array:
     if array.dtype.kind not in "biuf":
         return array
     if "float" in wanted or array.size == 0:
-        return array.astype(_numpy_dtype(wanted))
+        return array.astype(numpy_dtype(wanted))
     if array.dtype.kind == "f":
         return array
     converted = array.astype(wanted)
@@ -63,7 +69,7 @@ def _from_python(value: Any, wanted: str) -> Array:
     return converted
 
 
-def _numpy_dtype(name: str) -> np.dtype[Any]:
+def numpy_dtype(name: str) -> np.dtype[Any]:
     if name != "bfloat16":
         return np.dtype(name)
     try:

@@ -35,8 +35,13 @@ class Program:
     @property
     def outputs(self) -> list[TensorInfo]:
         """What a call gives, in order."""
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The key-value metadata of an ONNX model."""
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run on arrays, given in order or by name. One output is an array, several a tuple."""
+    def with_outputs(self, names: Sequence[str]) -> Program:
+        """Compile a program that computes only these outputs, and shares the weights."""
     def explain(self) -> str:
         """The kernels, what each fused, and memory as a formula."""
     def release_memory(self) -> None:
@@ -58,6 +63,9 @@ class _Stats(TypedDict):
 def load(
     path: str | os.PathLike[str], threads: int, precision: str, device: str, disabled: list[str], /
 ) -> Program: ...
+def load_bytes(
+    model: bytes, threads: int, precision: str, device: str, disabled: list[str], folder: str, /
+) -> Program: ...
 def stats() -> _Stats:
     """Totals for the whole process."""
 
@@ -68,6 +76,17 @@ def time_graphs(call: Callable[[], Any], /) -> tuple[str, str] | None: ...
 def logs_to_stderr() -> bool: ...
 
 build: Any  # Wrapped, and typed, by `supple.build`.
+
+# These serve `supple.onnxruntime`.
+
+class StopFlag:
+    is_set: bool
+    def watch(self, call: Callable[[], Any], /) -> Any:
+        """Make the call, whose loops raise `InterruptedError` once the flag is set."""
+
+def describe_onnx(program: Program, /) -> dict[str, Any] | None: ...
+
+max_threads: int
 
 # The rest serves `supple._torch`.
 

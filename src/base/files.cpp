@@ -173,15 +173,21 @@ std::optional<MappedFile> copy_to_disk(int source, std::size_t length, Sharing s
   return share(copy.get(), alone->bytes, folder).value_or(*alone);
 }
 
-/// The copy is shorter than `length` if the file is.
-MappedFile copy_to_memory(int source, std::size_t length, const std::filesystem::path& path) {
+/// Room for a copy of `path`.
+MappedFile blank_memory(std::size_t length, const std::filesystem::path& path) {
   void* start = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) fail_io("read", path, errno);
-  MappedFile copy = own(start, {length, false});
   madvise(start, length, MADV_HUGEPAGE);  // A hint: it may be refused.
+  return own(start, {length, false});
+}
+
+/// The copy is shorter than `length` if the file is.
+MappedFile copy_to_memory(int source, std::size_t length, const std::filesystem::path& path) {
+  MappedFile copy = blank_memory(length, path);
+  char* start = const_cast<char*>(copy.bytes.data());
   std::size_t done = 0;
   for (ssize_t count = -1; done < length && count != 0; check_interrupt()) {
-    count = pread(source, static_cast<char*>(start) + done, std::min(piece_bytes, length - done),
+    count = pread(source, start + done, std::min(piece_bytes, length - done),
                   static_cast<off_t>(done));
     if (count < 0 && errno != EINTR) fail_io("read", path, errno);
     if (count > 0) done += count;
@@ -220,6 +226,13 @@ MappedFile map_file(const std::filesystem::path& path, Sharing sharing) {
     if (is_unchanged(status, status_of(file.get(), path))) return *copy;
   }
   fail("cannot read {}: it is being written", path.string());
+}
+
+MappedFile map_bytes(std::string_view bytes) {
+  if (bytes.empty()) return {};
+  const MappedFile copy = blank_memory(bytes.size(), "the bytes");
+  bytes.copy(const_cast<char*>(copy.bytes.data()), bytes.size());
+  return copy;
 }
 
 MappedFile in_memory(std::string bytes) {

@@ -27,6 +27,8 @@ enum class Sharing : std::uint8_t {
 /// short. A large copy is a nameless file in the cache's folder, whose pages need not stay in
 /// memory. Where there can be none, it is in memory. Throws if the file keeps changing meanwhile.
 MappedFile map_file(const std::filesystem::path& path, Sharing sharing = Sharing::none);
+/// A copy of the bytes that is like that of a small file.
+MappedFile map_bytes(std::string_view bytes);
 /// Bytes that stand in for a file.
 MappedFile in_memory(std::string bytes);
 

@@ -32,6 +32,8 @@ std::string_view description_of(std::string_view bytes) {
   if (is_safetensors(bytes))
     return "a safetensors file, which has weights and no graph: load the model in PyTorch, and use "
            "supple.export";
+  if (bytes.size() >= 8 && bytes.substr(4, 4) == "ORTM")
+    return "in ONNX Runtime's own .ort format: use the .onnx file that it was made from";
   if (bytes.starts_with("GGUF")) return "a GGUF file, which has weights and no graph";
   // A .pt2 archive holds a checkpoint of its example inputs.
   if (!bytes.starts_with("PK\3\4") || contains(bytes, "models/model.json")) return {};

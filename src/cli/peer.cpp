@@ -66,7 +66,7 @@ Peer::Peer(const Program& program, const std::filesystem::path& model,
            const std::vector<Inputs>& calls)
     : program_(program) {
   const std::filesystem::path& folder = folder_.path();
-  const bool is_exported = format_of(model) != Format::onnx;
+  const bool is_exported = format_to_read(model) != Format::onnx;
   const std::filesystem::path file = is_exported ? folder / "model.onnx" : model;
   if (is_exported) program.save(file);
   for (size_t call = 0; call < calls.size(); ++call) {

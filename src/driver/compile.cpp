@@ -3,13 +3,14 @@
 #include "plan/signature.h"
 
 namespace supple {
+namespace {
 
-std::shared_ptr<Program::State> compile(Graph graph, Settings settings, std::string source) {
+std::shared_ptr<Program::State> compile_with(Pipeline& pipeline, Graph prepared, Settings settings,
+                                             std::string source) {
   settings.source = source;
-  Pipeline pipeline(settings.passes);
   auto state = std::make_shared<Program::State>(std::move(source), settings.machine);
   state->disabled_passes = settings.passes.disabled;
-  state->graph = pipeline.prepare_weights(pipeline.simplify(std::move(graph)));
+  state->graph = std::move(prepared);
   std::optional<Graph> on_gpu;
   if (settings.passes.is_for_gpu) on_gpu = pipeline.prepare_for_gpu(state->graph);
   state->routine =
@@ -19,6 +20,20 @@ std::shared_ptr<Program::State> compile(Graph graph, Settings settings, std::str
   for (const Output& output : state->graph.outputs())
     state->outputs.push_back(describe_tensor(output.name, output.value.type()));
   return state;
+}
+
+}  // namespace
+
+std::shared_ptr<Program::State> compile(Graph graph, Settings settings, std::string source) {
+  Pipeline pipeline(settings.passes);
+  graph = pipeline.prepare_weights(pipeline.simplify(std::move(graph)));
+  return compile_with(pipeline, std::move(graph), std::move(settings), std::move(source));
+}
+
+std::shared_ptr<Program::State> compile_prepared(Graph graph, Settings settings,
+                                                 std::string source) {
+  Pipeline pipeline(settings.passes);
+  return compile_with(pipeline, std::move(graph), std::move(settings), std::move(source));
 }
 
 }  // namespace supple

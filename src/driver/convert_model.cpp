@@ -25,7 +25,7 @@ void count_ops(const onnx::GraphProto& graph, OpCounts& counts) {
 
 OpCounts count_ops(const std::filesystem::path& path, const Graph& graph) {
   OpCounts counts;
-  if (format_of(path) == Format::onnx) {
+  if (format_to_read(path) == Format::onnx) {
     const MappedFile file = map_file(path);
     count_ops(onnx::read_model(file.bytes).graph, counts);
   } else {
@@ -42,7 +42,7 @@ std::pair<OpCounts, OpCounts> convert_model(const std::filesystem::path& from,
   check_target(to, options);  // Before the long work.
   onnx::Source source;
   passes.keeps_dynamic_lists = format_of(to) == Format::onnx;
-  if (format_of(from) == Format::onnx && format_of(to) == Format::onnx)
+  if (format_to_read(from) == Format::onnx && format_of(to) == Format::onnx)
     source.new_opset = options.opset;
   Graph graph = read_model(from, &source);
   const OpCounts before = count_ops(from, graph);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <fstream>
 #include <map>
 
 #include "base/counters.h"
@@ -46,9 +47,24 @@ Format format_of(const std::filesystem::path& path) {
   return found == formats.end() ? Format::other : found->second;
 }
 
-Graph read_model(const std::filesystem::path& path, onnx::Source* source) {
-  Graph graph = read_file(path, [&](const MappedFile& file) {
-    switch (format_of(path)) {
+Format format_of_bytes(std::string_view bytes) {
+  if (bytes.starts_with("\x89SUPPLE")) return Format::supple;
+  return bytes.starts_with("PK\3\4") ? Format::pt2 : Format::onnx;
+}
+
+Format format_to_read(const std::filesystem::path& path) {
+  std::error_code ignored;  // Reading reports it.
+  const Format named = format_of(path);
+  if (named != Format::other || !std::filesystem::is_regular_file(path, ignored)) return named;
+  std::string start(8, '\0');
+  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+  return format_of_bytes(start);
+}
+
+Graph read_model(const MappedFile& file, Format format, const std::filesystem::path& path,
+                 onnx::Source* source) {
+  Graph graph = [&] {
+    switch (format) {
       case Format::onnx: return onnx::import_model(file, path, source);
       case Format::pt2: return aten::import_archive(file, path);
       case Format::sir: return parse(file.bytes, path);
@@ -58,10 +74,18 @@ Graph read_model(const std::filesystem::path& path, onnx::Source* source) {
       default:
         fail("cannot read {}: Supple reads .onnx, .pt2, .supple and .sir files", path.string());
     }
-  });
+  }();
   ++counters().captures;
-  log_event(strformat("{}: a capture, by reading the file", path.filename().string()));
+  log_event(path.empty()
+                ? "a capture, by reading a model's bytes"
+                : strformat("{}: a capture, by reading the file", path.filename().string()));
   return graph;
+}
+
+Graph read_model(const std::filesystem::path& path, onnx::Source* source) {
+  return read_file(path, [&](const MappedFile& file) {
+    return read_model(file, format_to_read(path), path, source);
+  });
 }
 
 void check_target(const std::filesystem::path& path, const SaveOptions& options) {

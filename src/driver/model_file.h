@@ -11,11 +11,19 @@ namespace supple {
 
 enum class Format : std::uint8_t { other, onnx, pt2, sir, mlir, supple };
 
+/// By its extension.
 Format format_of(const std::filesystem::path& path);
+/// By the first bytes of a file: `.supple`, `.pt2`, or else ONNX, which has no mark.
+Format format_of_bytes(std::string_view bytes);
+/// By its extension, or if that is none of ours, by its first bytes.
+Format format_to_read(const std::filesystem::path& path);
 
 /// Reads an `.onnx`, `.pt2`, `.supple` or `.sir` file. The graph's constants may still be views of
 /// files. `source` receives an ONNX file's metadata.
 Graph read_model(const std::filesystem::path& path, onnx::Source* source = nullptr);
+/// The same for a file's contents. `path` is empty if they come from no file.
+Graph read_model(const MappedFile& file, Format format, const std::filesystem::path& path,
+                 onnx::Source* source);
 
 /// Throws unless such a file can be written with these options.
 void check_target(const std::filesystem::path& path, const SaveOptions& options);

@@ -8,10 +8,25 @@
 #include "driver/explain.h"
 #include "driver/model_file.h"
 #include "driver/program_file.h"
+#include "driver/program_variants.h"
 #include "passes/weights/pack_weights.h"
 #include "runtime/workspace.h"
 
 namespace supple {
+namespace {
+
+/// Of those that `with_inputs` makes.
+constexpr size_t max_kept_variants = 16;
+
+Program compile_model(Graph graph, onnx::Source metadata, const Options& options,
+                      std::string source) {
+  auto state = compile(std::move(graph), Settings(options), std::move(source));
+  state->metadata = std::move(metadata);
+  state->precision = options.precision;
+  return Program(state);
+}
+
+}  // namespace
 
 const std::vector<TensorInfo>& Program::inputs() const { return state_->inputs; }
 const std::vector<TensorInfo>& Program::outputs() const { return state_->outputs; }
@@ -25,6 +40,51 @@ size_t Program::input_position(std::string_view name) const {
          join(inputs(), ", ", [](const TensorInfo& input) { return quote(input.name); }));
   }
   return found - inputs().begin();
+}
+
+std::map<std::string, std::string> Program::metadata() const {
+  return onnx::metadata_in(state_->saved ? saved_metadata(*state_->saved).model_fields
+                                         : state_->metadata.model_fields);
+}
+
+std::vector<std::string> Program::optional_inputs() const {
+  std::vector<std::string> names;
+  if (!state_->metadata.files) return names;
+  for (const onnx::StatedValue& input : state_->metadata.description->optional_inputs)
+    names.push_back(input.name);
+  return names;
+}
+
+Program Program::with_inputs(const std::vector<std::string>& names) const {
+  if (names.empty()) return *this;
+  std::unique_lock lock(state_->with_inputs_mutex);
+  if (const auto known = state_->with_inputs.find(names); known != state_->with_inputs.end())
+    return Program(known->second);
+  lock.unlock();  // Compiling may call back into the host.
+  const std::vector<std::string> optional = optional_inputs();
+  for (const std::string& name : names) {
+    if (std::ranges::count(optional, name) == 0) fail("{} is not an optional input", quote(name));
+    if (std::ranges::count(names, name) > 1) fail("input {} is given twice", quote(name));
+  }
+  const auto wider = pass_weights(*state_, names);
+  lock.lock();
+  if (state_->with_inputs.size() >= max_kept_variants) state_->with_inputs.clear();
+  return Program(state_->with_inputs[names] = wider);
+}
+
+Program Program::with_outputs(const std::vector<std::string>& names) const {
+  if (names.empty()) fail("a program needs at least one output");
+  std::vector<size_t> positions;
+  for (const std::string& name : names) {
+    const auto found = std::ranges::find(outputs(), name, &TensorInfo::name);
+    if (found == outputs().end()) {
+      fail("there is no output named {}; the outputs are {}", quote(name),
+           join(outputs(), ", ", [](const TensorInfo& output) { return quote(output.name); }));
+    }
+    if (std::ranges::count(names, name) > 1) fail("output {} is named twice", quote(name));
+    positions.push_back(found - outputs().begin());
+  }
+  return Program(keep_outputs(*state_, positions));
 }
 
 std::vector<Tensor> Program::operator()(const std::vector<Tensor>& inputs) const {
@@ -64,7 +124,7 @@ Options Program::options() const {
 }
 
 Program load(const std::filesystem::path& path, const Options& options) {
-  if (format_of(path) == Format::supple) {
+  if (format_to_read(path) == Format::supple) {
     const Machine machine(options);
     const auto open = [&](const MappedFile& file) {
       saved::SavedProgram program(file);
@@ -82,9 +142,23 @@ Program load(const std::filesystem::path& path, const Options& options) {
   }
   onnx::Source metadata;
   Graph graph = read_model(path, &metadata);
-  auto state = compile(std::move(graph), Settings(options), path.filename());
-  state->metadata = std::move(metadata);
-  return Program(state);
+  return compile_model(std::move(graph), std::move(metadata), options, path.filename());
+}
+
+Program load_bytes(std::string_view bytes, const Options& options,
+                   const std::filesystem::path& folder) {
+  const Format format = format_of_bytes(bytes);
+  if (format == Format::supple && options.precision.empty()) return deserialize(bytes, options);
+  onnx::Source metadata;
+  Graph graph;
+  try {
+    graph = read_model(map_bytes(bytes), format, folder.empty() ? folder : folder / "model",
+                       &metadata);
+  } catch (const Error&) {
+    refuse_mistaken_file("the model", bytes);
+    throw;
+  }
+  return compile_model(std::move(graph), std::move(metadata), options, "model");
 }
 
 Program deserialize(std::string_view bytes, const Options& options) {

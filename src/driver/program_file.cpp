@@ -69,13 +69,16 @@ std::shared_ptr<Program::State> compile_again(const saved::SavedProgram& program
   return state;
 }
 
+onnx::Source saved_metadata(const saved::SavedProgram& program) {
+  const auto [fields, notes] =
+      saved::decode<Metadata>(program.file.blob(program.contents.metadata).bytes);
+  return {.model_fields = fields.first,
+          .graph_fields = fields.second,
+          .notes = {notes.begin(), notes.end()}};
+}
+
 Graph saved_graph(const saved::SavedProgram& program, onnx::Source* metadata) {
-  if (metadata != nullptr) {
-    const auto [fields, notes] =
-        saved::decode<Metadata>(program.file.blob(program.contents.metadata).bytes);
-    std::tie(metadata->model_fields, metadata->graph_fields) = fields;
-    metadata->notes = {notes.begin(), notes.end()};
-  }
+  if (metadata != nullptr) *metadata = saved_metadata(program);
   return unpack_weights(parse(program.file.blob(program.contents.graph).bytes, "its graph",
                               [&](const std::string& name) {
                                 saved::BlobId id = -1;

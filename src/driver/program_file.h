@@ -16,6 +16,8 @@ std::vector<MappedFile> encode_program(const Graph& graph, const std::vector<std
 std::shared_ptr<Program::State> open_program(saved::SavedProgram program, const Machine& machine,
                                              const Options& options, std::string source);
 
+onnx::Source saved_metadata(const saved::SavedProgram& program);
+
 /// Its weights are not packed. `metadata` may be null.
 Graph saved_graph(const saved::SavedProgram& program, onnx::Source* metadata);
 

@@ -112,6 +112,7 @@ Converters contrib_converters();
 Converters control_flow_converters();
 Converters creation_converters();
 Converters detection_converters();
+Converters fused_converters();
 Converters indexing_converters();
 Converters loss_converters();
 Converters math_converters();

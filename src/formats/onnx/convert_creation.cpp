@@ -14,7 +14,9 @@ namespace {
 
 std::vector<Datum> convert_constant(OnnxCall& call) {
   Graph& graph = call.graph();
-  if (const AttributeProto* given = call.attribute("value")) {
+  for (const char* name : {"value", "sparse_value"}) {
+    const AttributeProto* given = call.attribute(name);
+    if (given == nullptr) continue;
     if (!given->tensor) fail("the attribute {} must be a tensor", quote(given->name));
     return {load_datum(graph, *given->tensor, call.scope().session().tensors)};
   }
@@ -26,7 +28,7 @@ std::vector<Datum> convert_constant(OnnxCall& call) {
   if (const auto list = call.reals("value_floats")) return {vector_of(*list, DType::f32)};
   if (const auto number = call.real("value_float"))
     return {ops::constant(graph, tensor_of(*number, DType::f32))};
-  if (call.attribute("value_int") == nullptr) fail("only dense numbers are supported");
+  if (call.attribute("value_int") == nullptr) fail("only numbers are supported");
   return {ops::constant(graph, tensor_of(call.integer("value_int"), DType::i64))};
 }
 

@@ -53,6 +53,7 @@ Graph import_graph(const Model& model, TensorLoader& tensors, const SizeNames& n
 }
 
 void read_metadata(const Model& model, Source& source) {
+  source.description = describe_model(model);
   source.model_fields = only_fields(model.bytes, {4, 5, 6, 14});
   source.graph_fields = only_fields(model.graph.bytes, {2, 10, 16});
   for (const TensorProto& weight : model.graph.initializers) {
@@ -64,31 +65,61 @@ void read_metadata(const Model& model, Source& source) {
   }
 }
 
+Graph import_checked(const Model& model, TensorLoader tensors, Source* source) {
+  std::optional<Keeper> keeper;
+  if (source != nullptr) read_metadata(model, *source);
+  if (source != nullptr && source->new_opset) keeper.emplace(model, *source->new_opset, *source);
+  if (!keeper) refuse_unsupported_ops(model);
+  if ((model.opset != 0 && model.opset < oldest_opset) || model.opset > newest_opset) {
+    fail("opset {} is not supported; Supple reads {} to {}", model.opset, oldest_opset,
+         newest_opset);
+  }
+  check_inlined_size(model);
+  const auto import = [&](const SizeNames& names) {
+    return import_graph(model, tensors, names, keeper ? &*keeper : nullptr);
+  };
+  const Graph graph = import(name_sizes(passed_inputs(model.graph), import));
+  verify(graph);
+  if (source != nullptr && !source->description->optional_inputs.empty())
+    source->files = std::make_shared<TensorLoader>(tensors);
+  return rebuild(graph);
+}
+
+std::string model_name(const std::filesystem::path& path) {
+  return path.empty() ? "the model" : path.string();
+}
+
+/// Moves the values of these names to the front, in this order, and gives the rest.
+std::span<ValueInfo> bring_forward(std::span<ValueInfo> values,
+                                   std::span<const std::string> names) {
+  for (const std::string_view name : names) {
+    const auto found = std::ranges::find(values, name, &ValueInfo::name);
+    SUPPLE_ASSERT(found != values.end());
+    std::rotate(values.begin(), found, found + 1);
+    values = values.subspan(1);
+  }
+  return values;
+}
+
 }  // namespace
 
 Graph import_model(const MappedFile& file, const std::filesystem::path& path, Source* source) {
-  return at_place(
-      [&] { return path.string(); },
-      [&] {
-        const Model model = read_model(file.bytes);
-        std::optional<Keeper> keeper;
-        if (source != nullptr) read_metadata(model, *source);
-        if (source != nullptr && source->new_opset)
-          keeper.emplace(model, *source->new_opset, *source);
-        if (!keeper) refuse_unsupported_ops(model);
-        if ((model.opset != 0 && model.opset < oldest_opset) || model.opset > newest_opset) {
-          fail("opset {} is not supported; Supple reads {} to {}", model.opset, oldest_opset,
-               newest_opset);
-        }
-        check_inlined_size(model);
-        TensorLoader tensors(file, path);
-        const auto import = [&](const SizeNames& names) {
-          return import_graph(model, tensors, names, keeper ? &*keeper : nullptr);
-        };
-        const Graph graph = import(name_sizes(passed_inputs(model.graph), import));
-        verify(graph);
-        return rebuild(graph);
-      });
+  return at_place([&] { return model_name(path); },
+                  [&] { return import_checked(read_model(file.bytes), {file, path}, source); });
+}
+
+Graph import_again(const Source& first, std::span<const std::string> inputs,
+                   std::span<const std::string> outputs, Source& source) {
+  Model model = read_model(first.files->file().bytes);
+  GraphProto& graph = model.graph;
+  bring_forward(graph.inputs, inputs);
+  bring_forward(graph.outputs, outputs);
+  graph.outputs.resize(outputs.size());
+  const std::unordered_set<std::string_view> passed(inputs.begin(), inputs.end());
+  std::erase_if(graph.initializers,
+                [&](const TensorProto& weight) { return passed.contains(weight.name); });
+  return at_place([&] { return model_name(first.files->path()); },
+                  [&] { return import_checked(model, *first.files, &source); });
 }
 
 }  // namespace supple::onnx

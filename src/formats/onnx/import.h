@@ -19,4 +19,9 @@ inline constexpr int64_t newest_opset = 29;
 Graph import_model(const MappedFile& file, const std::filesystem::path& path,
                    Source* source = nullptr);
 
+/// Imports the model of `first` again, with just these inputs and outputs, in this order. An input
+/// that has an initializer is passed in its place.
+Graph import_again(const Source& first, std::span<const std::string> inputs,
+                   std::span<const std::string> outputs, Source& source);
+
 }  // namespace supple::onnx

@@ -19,6 +19,7 @@ const Converters& converters() {
                               signal_converters,     window_converters}) {
       merged.merge(family());
     }
+    merged.merge(fused_converters());
     return merged;
   }();
   return all;
@@ -71,6 +72,14 @@ const Converter* find_converter(std::string_view op) {
 void refuse_unsupported_ops(const Model& model) {
   const std::map<std::string, int> counts = Census(model).unsupported;
   if (counts.empty()) return;
+  const auto is_blocked = [](const auto& entry) {
+    return entry.first.starts_with("com.microsoft.nchwc.");
+  };
+  if (std::ranges::any_of(counts, is_blocked)) {
+    fail(
+        "ONNX Runtime saved it at ORT_ENABLE_ALL, in a layout that depends on the CPU and that the "
+        "file does not state: use the original model, or save it at ORT_ENABLE_EXTENDED");
+  }
   const std::string list = join(counts, ", ", [](const auto& entry) {
     return strformat("{} ({} {})", entry.first, entry.second, entry.second == 1 ? "node" : "nodes");
   });

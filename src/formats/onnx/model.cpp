@@ -2,11 +2,14 @@
 #include "formats/onnx/model.h"
 
 #include <algorithm>
+#include <cstring>
 #include <protozero/pbf_reader.hpp>
 #include <unordered_set>
+#include <utility>
 
 #include "base/fail.h"
 #include "formats/onnx/order.h"
+#include "formats/onnx/tensors.h"
 
 namespace supple::onnx {
 namespace {
@@ -47,29 +50,70 @@ std::pair<std::string_view, std::string_view> read_entry(Reader reader) {
   return entry;
 }
 
+/// A writer may cut a packed list into any number of runs, and mix those with single numbers.
+template <class Real>
+void append_run(std::vector<Number>& numbers, std::string_view run) {
+  if (run.size() % sizeof(Real) != 0) throw protozero::invalid_length_exception();
+  for (size_t offset = 0; offset < run.size(); offset += sizeof(Real)) {
+    Real number = 0;
+    std::memcpy(&number, run.data() + offset, sizeof number);
+    numbers.emplace_back(double{number});
+  }
+}
+
 TensorProto read_tensor(Reader reader) {
   TensorProto tensor{unread(reader)};
+  // One packed run of floats or doubles is laid out as raw data is, so it is not copied.
+  std::string_view only_run;
+  void (*append_reals)(std::vector<Number>&, std::string_view) = append_run<float>;
+  const auto numbers = [&]() -> std::vector<Number>& {
+    append_reals(tensor.numbers, std::exchange(only_run, {}));
+    return tensor.numbers;
+  };
   while (reader.next()) {
     switch (reader.tag_and_type()) {
       case varint(1): tensor.dims.push_back(reader.get_int64()); break;
       case bytes(1): append(tensor.dims, reader.get_packed_int64()); break;
       case varint(2): tensor.data_type = reader.get_int64(); break;
-      case fixed32(4): tensor.numbers.emplace_back(double{reader.get_float()}); break;
+      case fixed32(4): numbers().emplace_back(double{reader.get_float()}); break;
       case varint(5):
       case varint(7): tensor.numbers.emplace_back(reader.get_int64()); break;
       case bytes(5):
       case bytes(7): append(tensor.numbers, reader.get_packed_int64()); break;
       case bytes(8): tensor.name = text(reader); break;
-      // Packed floats and doubles are laid out as raw data is.
       case bytes(4):
       case bytes(10):
+        numbers();
+        append_reals = reader.tag() == 4 ? append_run<float> : append_run<double>;
+        only_run = text(reader);
+        break;
       case bytes(9): tensor.raw_data = text(reader); break;
-      case fixed64(10): tensor.numbers.emplace_back(reader.get_double()); break;
+      case fixed64(10): numbers().emplace_back(reader.get_double()); break;
       case bytes(13): tensor.external_data.push_back(read_entry(reader.get_message())); break;
       case varint(14): tensor.is_external = reader.get_int64() == 1; break;
       default: reader.skip();
     }
   }
+  if (!tensor.numbers.empty()) numbers();
+  if (!tensor.raw_data && !only_run.empty()) tensor.raw_data = only_run;
+  return tensor;
+}
+
+TensorProto read_sparse_tensor(Reader reader) {
+  TensorProto tensor{.sparse_parts = std::vector<TensorProto>(2)};
+  while (reader.next()) {
+    switch (reader.tag_and_type()) {
+      case bytes(1): tensor.sparse_parts[0] = read_tensor(reader.get_message()); break;
+      case bytes(2): tensor.sparse_parts[1] = read_tensor(reader.get_message()); break;
+      case varint(3): tensor.dims.push_back(reader.get_int64()); break;
+      case bytes(3): append(tensor.dims, reader.get_packed_int64()); break;
+      default: reader.skip();
+    }
+  }
+  tensor.name = tensor.sparse_parts[0].name;
+  tensor.data_type = tensor.sparse_parts[0].data_type;
+  if (!has_dtype(tensor.data_type))
+    fail("the sparse tensor {} cannot be of {}", quote(tensor.name), type_name(tensor.data_type));
   return tensor;
 }
 
@@ -93,6 +137,7 @@ AttributeProto read_attribute(Reader reader, int depth) {
         break;
       case bytes(9): attribute.texts.push_back(text(reader)); break;
       case bytes(21): attribute.reference = text(reader); break;
+      case bytes(22): attribute.tensor = read_sparse_tensor(reader.get_message()); break;
       default: reader.skip();
     }
   }
@@ -166,7 +211,7 @@ GraphProto read_graph(Reader reader, int depth) {
       case bytes(11): graph.inputs.push_back(read_value_info(reader.get_message())); break;
       case bytes(12): graph.outputs.push_back(read_value_info(reader.get_message())); break;
       case bytes(13): graph.value_info.push_back(read_value_info(reader.get_message())); break;
-      case bytes(15): graph.has_sparse_initializers = true; [[fallthrough]];
+      case bytes(15): graph.initializers.push_back(read_sparse_tensor(reader.get_message())); break;
       default: reader.skip();
     }
   }

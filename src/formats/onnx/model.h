@@ -22,6 +22,8 @@ struct TensorProto {
   std::vector<Number> numbers;
   bool is_external = false;
   std::vector<std::pair<std::string_view, std::string_view>> external_data;
+  /// For a sparse tensor, the elements that are not zero and their places. Otherwise it is empty.
+  std::vector<TensorProto> sparse_parts;
 };
 
 struct GraphProto;
@@ -71,7 +73,6 @@ struct GraphProto {
   std::vector<ValueInfo> outputs;
   std::vector<ValueInfo> value_info;
   std::vector<std::string_view> captures;  ///< The names that it reads and does not define.
-  bool has_sparse_initializers = false;
 };
 
 struct FunctionProto {

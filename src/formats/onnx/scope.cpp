@@ -71,7 +71,6 @@ Datum Scope::find(std::string_view name) {
 }
 
 std::vector<Datum> Scope::add(const GraphProto& proto) {
-  if (proto.has_sparse_initializers) fail("sparse initializers are not supported");
   for (const TensorProto& weight : proto.initializers) {
     at("initializer " + quote(weight.name), [&] {
       const bool is_kept = session_.keeper != nullptr && !has_dtype(weight.data_type);

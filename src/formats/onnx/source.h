@@ -8,9 +8,12 @@
 
 #include "base/files.h"
 #include "base/host_function.h"
+#include "formats/onnx/description.h"
 #include "formats/onnx/wire.h"
 
 namespace supple::onnx {
+
+class TensorLoader;
 
 inline constexpr int64_t oldest_export_opset = 17;
 
@@ -36,6 +39,9 @@ struct Source {
   Fields graph_fields;
   std::map<std::string, Fields> notes;
   std::set<DType> weight_dtypes;
+  /// A `.supple` file does not keep these. The files are held only if there are optional inputs.
+  std::optional<Description> description;
+  std::shared_ptr<const TensorLoader> files;
 
   /// If the caller sets this, nodes may be kept for a file of that opset, and the rest is filled
   /// in.

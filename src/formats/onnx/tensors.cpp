@@ -71,6 +71,29 @@ Tensor from_numbers(const TensorProto& proto, const Tensor& wanted) {
   return tensor;
 }
 
+/// Each place is one number that counts elements, or one for each axis.
+Tensor from_sparse(const Tensor& values, const Tensor& places, const Tensor& wanted) {
+  const int64_t count = values.element_count();
+  const bool is_by_axis = places.rank() == 2;
+  const Dims sizes = is_by_axis ? wanted.shape() : Dims{wanted.element_count()};
+  if (!is_integer(places.dtype()) ||
+      places.shape() != (is_by_axis ? Dims{count, std::ssize(sizes)} : Dims{count}))
+    fail("the indices {} do not suit {} values of {}", places, count, wanted);
+  Tensor tensor = Tensor::empty(wanted.dtype(), wanted.shape());
+  std::fill_n(tensor.data(), tensor.byte_count(), std::byte{0});
+  const int64_t width = size_of(wanted.dtype());
+  for (int64_t i = 0, next = 0; i < count; ++i) {
+    int64_t offset = 0;
+    for (const int64_t size : sizes) {
+      const int64_t index = std::get<int64_t>(element_at(places, next++));
+      if (index < 0 || index >= size) fail("the index {} is outside {}", index, wanted);
+      offset = offset * size + index;
+    }
+    std::copy_n(values.data() + i * width, width, tensor.data() + offset * width);
+  }
+  return tensor;
+}
+
 }  // namespace
 
 std::string_view type_name(int64_t data_type) {
@@ -107,6 +130,10 @@ MappedFile TensorLoader::external_bytes(const TensorProto& proto, std::optional<
     if (key == "offset") offset = parse_count(key, value);
     if (key == "length") given = parse_count(key, value);
   }
+  if (path_.empty()) {
+    fail("its data is in the file {}, and a model that is given as bytes has no folder",
+         quote(location.string()));
+  }
   MappedFile& file = external_files_[location];
   const std::filesystem::path path = path_.parent_path() / location;
   if (!file.owner) {
@@ -124,6 +151,12 @@ MappedFile TensorLoader::external_bytes(const TensorProto& proto, std::optional<
 
 Tensor TensorLoader::load(const TensorProto& proto) {
   const Tensor wanted = Tensor::borrow(dtype_from_onnx(proto.data_type), Dims(proto.dims), nullptr);
+  if (const std::vector<TensorProto>& parts = proto.sparse_parts; !parts.empty()) {
+    const Tensor values = load(parts[0]);
+    const bool has_none = values.element_count() == 0;  // The indices may then be left out.
+    return from_sparse(values, has_none ? Tensor::empty(DType::i64, {0}) : load(parts[1]).dense(),
+                       wanted);
+  }
   if (!proto.is_external && !proto.raw_data) return from_numbers(proto, wanted);
   const MappedFile source = proto.is_external
                                 ? external_bytes(proto, wanted.byte_count())

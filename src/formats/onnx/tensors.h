@@ -18,9 +18,13 @@ int64_t dtype_to_onnx(DType dtype);
 
 class TensorLoader {
  public:
-  /// `file` is the model at `path`, and its external data is in that folder or below.
+  /// `file` is the model at `path`, and its external data is in that folder or below. With an
+  /// empty path it can have none.
   TensorLoader(MappedFile file, std::filesystem::path path)
       : file_(std::move(file)), path_(std::move(path)) {}
+
+  [[nodiscard]] const MappedFile& file() const { return file_; }
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
 
   /// A view of a mapped file where possible, which may be misaligned.
   Tensor load(const TensorProto& proto);

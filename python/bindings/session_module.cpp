@@ -1,0 +1,65 @@
+#include "session_module.h"
+
+#include "arrays.h"
+#include "base/thread_pool.h"
+#include "driver/compile.h"
+#include "interruptible.h"
+
+namespace supple::python {
+namespace {
+
+struct StopFlag {
+  std::atomic<bool> is_set = false;
+};
+
+/// A list of ints, names and Nones, or None if the file gives no rank.
+nb::object stated_shape(const onnx::StatedValue& value) {
+  if (!value.shape) return nb::none();
+  nb::list sizes;
+  for (const TensorInfo::Size& size : *value.shape) {
+    if (const auto* name = std::get_if<std::string>(&size)) {
+      sizes.append(name->empty() ? nb::none() : nb::object(to_text(*name)));
+    } else {
+      sizes.append(std::get<std::int64_t>(size));
+    }
+  }
+  return sizes;
+}
+
+nb::list stated_values(const std::vector<onnx::StatedValue>& values) {
+  nb::list list;
+  for (const onnx::StatedValue& value : values)
+    list.append(nb::make_tuple(to_text(value.name), to_text(value.type), stated_shape(value)));
+  return list;
+}
+
+/// None unless the program was read from ONNX.
+nb::object describe_onnx(const Program& program) {
+  const std::optional<onnx::Description>& description = program.state()->metadata.description;
+  if (!description) return nb::none();
+  nb::dict fields;
+  for (const auto& [name, text] : description->texts) fields[name.c_str()] = to_text(text);
+  if (description->version) fields["version"] = *description->version;
+  fields["inputs"] = stated_values(description->inputs);
+  fields["outputs"] = stated_values(description->outputs);
+  fields["optional_inputs"] = stated_values(description->optional_inputs);
+  return fields;
+}
+
+}  // namespace
+
+void define_session(nb::module_& module) {
+  nb::class_<StopFlag>(module, "StopFlag")
+      .def(nb::init<>())
+      .def_prop_rw(
+          "is_set", [](const StopFlag& flag) { return flag.is_set.load(); },
+          [](StopFlag& flag, bool value) { flag.is_set = value; })
+      .def("watch", [](const StopFlag& flag, const nb::callable& work) {
+        const ScopedStopFlag watching(flag.is_set);
+        return call_python([&] { return work(); });
+      });
+  module.def("describe_onnx", describe_onnx);
+  module.attr("max_threads") = max_threads;
+}
+
+}  // namespace supple::python

@@ -1,0 +1,41 @@
+"""A session's model, from a file or from bytes, and back to a file."""
+
+import os
+import secrets
+from pathlib import Path
+
+from supple import _core
+from supple.onnxruntime import _errors
+from supple.onnxruntime._options import EXTERNAL_DATA_FOLDER, SessionOptions
+
+
+def load_program(model: str | bytes | os.PathLike[str], options: SessionOptions) -> _core.Program:
+    """Raises the exception that ONNX Runtime has for each kind of fault."""
+    threads = min(max(options.intra_op_num_threads, 0), _core.max_threads)
+    try:
+        if isinstance(model, bytes):
+            folder = options._entries.get(EXTERNAL_DATA_FOLDER, "")
+            return _core.load_bytes(model, threads, "", "cpu", [], folder)
+        return _core.load(model, threads, "", "cpu", [])
+    except _core.Error as error:
+        message = str(error)
+    if not isinstance(model, bytes) and not os.path.exists(model):
+        raise _errors.NoSuchFile(message)
+    if "is not an ONNX model" in message or (
+        message.startswith("cannot read") and ": it is " in message
+    ):
+        raise _errors.InvalidProtobuf(message)
+    raise (_errors.InvalidGraph if "unsupported ops" in message else _errors.Fail)(message)
+
+
+def save_optimized(program: _core.Program, path: str) -> None:
+    """Write the simplified model as standard ONNX, under any name but that of an .ort file."""
+    target = Path(path)
+    if target.suffix == ".ort":
+        raise _errors.NotImplemented(f"cannot write {path}: Supple does not write .ort files")
+    if target.suffix == ".onnx":
+        program.save(target)
+        return
+    written = target.with_name(f"{target.name}.{secrets.token_hex(4)}.onnx")
+    program.save(written)
+    written.replace(target)
