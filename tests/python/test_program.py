@@ -118,7 +118,7 @@ def test_bad_paths(sir, tmp_path):
     for path, message in [
         ("none.onnx", "No such file"),
         ("", "not a regular file"),
-        ("model.txt", "reads .onnx, .pt2, .supple and .sir"),
+        ("model.txt", "not an ONNX model"),
     ]:
         with pytest.raises(supple.Error, match=message):
             supple.load(tmp_path / path)
