@@ -10,6 +10,8 @@
 
 namespace supple {
 
+class Readings;
+
 struct Program::State : Callable {
   State(std::string from, Machine on) : Callable(std::move(on)), source(std::move(from)) {}
 
@@ -21,6 +23,8 @@ struct Program::State : Callable {
   /// Guards the graph's sizes, which change when any expression is built. Calls build none.
   mutable std::mutex graph_mutex;
   std::vector<RoutinePart> parts;
+  /// Set if its ONNX file allows calls that `routine` does not take.
+  std::shared_ptr<const Readings> readings;
   /// The `.supple` file that it came from, if it did. It then has no graph and no parts.
   std::optional<saved::SavedProgram> saved;
   /// What `Program::with_inputs` has made, by the names that it was given.

@@ -9,6 +9,7 @@
 #include "driver/model_file.h"
 #include "driver/program_file.h"
 #include "driver/program_variants.h"
+#include "driver/readings.h"
 #include "passes/weights/pack_weights.h"
 #include "runtime/workspace.h"
 
@@ -20,8 +21,8 @@ constexpr size_t max_kept_variants = 16;
 
 Program compile_model(Graph graph, onnx::Source metadata, const Options& options,
                       std::string source) {
-  auto state = compile(std::move(graph), Settings(options), std::move(source));
-  state->metadata = std::move(metadata);
+  auto state =
+      compile_file(std::move(graph), std::move(metadata), Settings(options), std::move(source));
   state->precision = options.precision;
   return Program(state);
 }
@@ -94,6 +95,7 @@ std::vector<Tensor> Program::operator()(const std::vector<Tensor>& inputs) const
 }
 
 void Program::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const {
+  if (state_->readings) return state_->readings->run(*state_, inputs, outputs);
   state_->run(inputs, outputs);
 }
 
@@ -104,6 +106,7 @@ std::string Program::explain() const { return supple::explain(*state_); }
 void Program::save(const std::filesystem::path& path) const { save(path, {}); }
 
 void Program::save(const std::filesystem::path& path, const SaveOptions& options) const {
+  expect_plans(*state_);
   const std::lock_guard lock(state_->graph_mutex);
   onnx::Source metadata = state_->metadata;
   const Graph graph =
@@ -115,6 +118,7 @@ void Program::save(const std::filesystem::path& path, const SaveOptions& options
 
 std::string Program::serialize() const {
   if (state_->saved) return std::string(state_->saved->file.bytes());
+  expect_plans(*state_);
   const std::lock_guard lock(state_->graph_mutex);
   return serialize_model(unpack_weights(state_->graph), *state_);
 }
@@ -140,7 +144,7 @@ Program load(const std::filesystem::path& path, const Options& options) {
         },
         Sharing::with_other_processes));
   }
-  onnx::Source metadata;
+  onnx::Source metadata{.may_reread = true};
   Graph graph = read_model(path, &metadata);
   return compile_model(std::move(graph), std::move(metadata), options, path.filename());
 }
@@ -149,7 +153,7 @@ Program load_bytes(std::string_view bytes, const Options& options,
                    const std::filesystem::path& folder) {
   const Format format = format_of_bytes(bytes);
   if (format == Format::supple && options.precision.empty()) return deserialize(bytes, options);
-  onnx::Source metadata;
+  onnx::Source metadata{.may_reread = true};
   Graph graph;
   try {
     graph = read_model(map_bytes(bytes), format, folder.empty() ? folder : folder / "model",

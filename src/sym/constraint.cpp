@@ -8,6 +8,23 @@
 
 namespace supple::sym {
 
+namespace {
+
+constexpr std::string_view choice_start = "select(";
+
+/// `text` with a question mark for each `select(...)`, which tells a user nothing.
+std::string without_choices(std::string text) {
+  for (size_t start = 0; (start = text.find(choice_start, start)) != std::string::npos;) {
+    size_t end = start + choice_start.size();
+    for (int depth = 1; depth > 0 && end < text.size(); ++end)
+      depth += static_cast<int>(text[end] == '(') - static_cast<int>(text[end] == ')');
+    text.replace(start, end - start, "?");
+  }
+  return text;
+}
+
+}  // namespace
+
 std::string_view to_string(Relation relation) {
   if (relation == Relation::expands) return "expands";
   return relation == Relation::equal ? "==" : "<=";
@@ -63,7 +80,10 @@ void fail_check(std::string_view reason, Relation relation, std::string_view lhs
   const std::string found = join(symbols, " and ", [](const auto& symbol) {
     return strformat("{} is {}", symbol.first, symbol.second);
   });
-  const std::string message = strformat("{}: it needs {}, but {}", reason, need, found);
+  const std::string plain_reason = without_choices(std::string(reason));
+  const std::string message = need.find(choice_start) == std::string::npos
+                                  ? strformat("{}: it needs {}, but {}", plain_reason, need, found)
+                                  : strformat("{}: it cannot run when {}", plain_reason, found);
   if (reason.find(index_reason) != std::string_view::npos) throw IndexError(message);
   throw Error(message);
 }

@@ -1,10 +1,12 @@
 // ONNX's ops that hold graphs.
 #include <algorithm>
+#include <exception>
 
 #include "formats/onnx/call.h"
 #include "ir/infer.h"
 #include "ops/indexing.h"
 #include "ops/known_values.h"
+#include "sym/context.h"
 #include "sym/prove.h"
 
 namespace supple::onnx {
@@ -24,27 +26,72 @@ Values tensors_in(std::span<const Datum> data) {
 /// The one element of an integer or bool tensor, if it follows from sizes.
 std::optional<Expr> known_number(Value value) { return known_integer(reshape(value, {}), {}); }
 
+constexpr std::string_view branch_doubt = "its branches cannot both be part of one graph";
+
+/// An `if` with one real branch, which `region` holds. The other fails the last guess's check.
+/// `outer_symbols` is how many symbols there were before the region.
+Values one_sided_branch(OnnxCall& call, Value is_taken, RegionBuilder& region,
+                        const Values& results, int64_t outer_symbols) {
+  RegionBuilder refusal = region.sibling();
+  const Expr taken = read_size(cast(refusal[is_taken], DType::i64));
+  call.scope().session().guesser.check_last({sym::Relation::equal, taken, 1}, refusal.graph(),
+                                            call.scope().place(), std::string(branch_doubt));
+  const auto is_inner = [&](Expr symbol) { return symbol.node().number >= outer_symbols; };
+  Values stand_ins;
+  for (const Value result : results) {
+    Shape shape = result.shape();
+    for (Expr& size : shape) {
+      if (std::ranges::any_of(sym::symbols_in(size), is_inner)) size = 0;
+    }
+    stand_ins.push_back(
+        broadcast(constant(refusal.graph(), tensor_of(int64_t{0}, result.dtype())), shape));
+  }
+  return region.branch(is_taken, results, refusal, stand_ins);
+}
+
 Data branch(OnnxCall& call) {
-  const std::array graphs = {&call.subgraph("then_branch"), &call.subgraph("else_branch")};
-  const auto take_only = [&](Expr condition) {
-    return call.scope().inline_graph(*graphs[condition == 0 ? 1 : 0], {});
-  };
+  Scope& scope = call.scope();
+  const std::array graphs = {&call.subgraph("else_branch"), &call.subgraph("then_branch")};
   const Value condition = truth(reshape(call.input(0), {}));
   const std::optional<Expr> known = known_number(condition);
-  if (known && known->is_constant()) return take_only(*known);
+  if (known && known->is_constant()) return scope.inline_graph(*graphs[*known != 0], {});
+  const int64_t outer_symbols = call.graph().sizes().symbol_count();
+  // A branch on a size often makes sense only for the sizes that take it.
+  std::array<std::exception_ptr, 2> errors;
+  const auto build = [&](bool way, RegionBuilder& region) {
+    try {
+      return tensors_in(scope.inline_graph(*graphs[way], {}, &region));
+    } catch (const Error& error) {
+      rethrow_if_internal(error);
+      if (!known || scope.avoids_guesses()) throw;
+      errors[way] = std::current_exception();
+      return Values();
+    }
+  };
   RegionBuilder taken(call.graph());
-  const Values first = tensors_in(call.scope().inline_graph(*graphs[0], {}, &taken));
+  const Values first = build(true, taken);
   RegionBuilder other = taken.sibling();
-  const Values second = tensors_in(call.scope().inline_graph(*graphs[1], {}, &other));
-  if (known && !std::ranges::equal(first, second, {}, &Value::rank, &Value::rank)) {
-    // Exporters squeeze an axis if it is 1. Ranks are fixed, so calls must go the way of large
-    // sizes.
-    const Expr usual = sym::substitute(*known, [](Expr) { return Expr(64); });
-    call.scope().require_for_rank({sym::Relation::equal, *known, usual},
-                                  [] { return "its other branch would change the result's rank"; });
-    return take_only(usual);
+  const Values second = build(false, other);
+  const bool are_built = !errors[0] && !errors[1];
+  if (are_built && (first.size() != second.size() || scope.avoids_guesses() ||
+                    std::ranges::equal(first, second, {}, &Value::rank, &Value::rank)))
+    return Results(taken.branch(condition, first, other, second)).items;
+  if (!known) {
+    return Results(
+               scope.session().guesser.choose(true, true)
+                   ? one_sided_branch(call, condition, taken, first, outer_symbols)
+                   : one_sided_branch(call, logical_not(condition), other, second, outer_symbols))
+        .items;
   }
-  return Results(taken.branch(condition, first, other, second)).items;
+  // Exporters squeeze an axis if it is 1, so the usual way is that of large sizes.
+  CallSizes large;
+  for (const Expr symbol : sym::symbols_in(*known)) large[symbol.node().name] = 64;
+  const bool way = scope.guess({.yes = {sym::Relation::equal, *known, 1},
+                                .no = {sym::Relation::equal, *known, 0},
+                                .usual = size_in_call(*known, large) != 0},
+                               std::string(branch_doubt));
+  if (errors[way]) std::rethrow_exception(errors[way]);
+  return scope.inline_graph(*graphs[way], {});
 }
 
 /// Gives the condition, the next carried values, and then the items.

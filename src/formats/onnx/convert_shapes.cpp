@@ -24,20 +24,31 @@ Values shape(OnnxCall& call) {
   return {call.graph().add(Op::sizes, {}, {.shape = {all.begin() + start, all.begin() + end}})};
 }
 
-/// Without `allowzero`, a 0 stands for the input's size on that axis.
-Expr unless_zero(Expr size, Value x, size_t axis) {
+/// Without `allowzero`, a 0 stands for the input's size on that axis. A computed size may turn out
+/// to be that or -1, though it hardly ever does.
+Expr unless_zero(OnnxCall& call, Expr size, size_t axis) {
+  const Value x = call.input(0);
   const bool exists = axis < x.shape().size();
-  if (size == 0) {
-    if (!exists) fail("a 0 copies the size of axis {}, which {} lacks", axis, x.type());
-    return x.shape()[axis];
-  }
-  // A computed size that happens to be 0 was not meant as a request to copy another one.
-  if (size != -1 && !(exists && sym::exact_quotient(x.shape()[axis], size))) {
-    x.graph().require({Relation::at_most, exists ? sym::min(x.shape()[axis], 1) : 1, size}, [&] {
+  if (!size.is_constant()) {
+    if (exists && sym::exact_quotient(x.shape()[axis], size)) return size;
+    const Expr least = exists ? sym::min(x.shape()[axis], 1) : 1;
+    const std::string doubt = strformat("a size of 0 or -1 on axis {} stands for another", axis);
+    const auto guess = [&](Expr low) {
+      return call.scope().guess({.yes = {Relation::at_most, low, size},
+                                 .no = {Relation::at_most, size, low - 1},
+                                 .decides_rank = false},
+                                doubt);
+    };
+    if (guess(least)) return size;
+    const Expr value = guess(0) ? 0 : -1;
+    call.graph().require({Relation::equal, size, value}, [&] {
       return strformat("cannot reshape {} with the size {} on axis {}", x.type(), size, axis);
     });
+    size = value;
   }
-  return size;
+  if (size != 0) return size;
+  if (!exists) fail("a 0 copies the size of axis {}, which {} lacks", axis, x.type());
+  return x.shape()[axis];
 }
 
 /// The sizes that a shape stands for, where any of its elements may turn out to be 0 or -1.
@@ -62,7 +73,7 @@ Values convert_reshape(OnnxCall& call) {
   Shape sizes = call.sizes(1);
   if (!call.flag("allowzero")) {
     for (size_t axis = 0; axis < sizes.size(); ++axis)
-      sizes[axis] = unless_zero(sizes[axis], x, axis);
+      sizes[axis] = unless_zero(call, sizes[axis], axis);
   }
   if (std::ranges::count(sizes, -1) > 1) fail("the shape [{}] has more than one -1", join(sizes));
   if (const auto inferred = std::ranges::find(sizes, -1); inferred != sizes.end()) {
@@ -79,6 +90,12 @@ Values convert_reshape(OnnxCall& call) {
   return {ops::reshape(x, std::move(sizes))};
 }
 
+bool turns_out_to_be_one(OnnxCall& call, Expr size, int64_t axis) {
+  const std::string doubt = strformat("the size of axis {} decides the result's rank", axis);
+  return !call.scope().guess({{Relation::at_most, 2, size}, {Relation::at_most, size, 1}}, doubt) &&
+         call.scope().guess({{Relation::equal, size, 1}, {Relation::equal, size, 0}}, doubt);
+}
+
 Values squeeze(OnnxCall& call) {
   const Value x = call.input(0);
   if (!call.is_fixed(1)) return {squeeze_axes(call, x, call.input(1))};
@@ -87,16 +104,13 @@ Values squeeze(OnnxCall& call) {
   Shape kept;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
     const Expr size = x.shape()[axis];
-    const bool goes = given ? std::ranges::binary_search(axes, axis) : size == 1;
-    const auto reason = [&] {
-      return strformat(goes ? "cannot squeeze axis {} of {}"
-                            : "squeezing axis {} of {} would change the result's rank",
-                       axis, x.type());
-    };
-    if (goes) call.graph().require({Relation::equal, size, 1}, reason);
-    if (!goes && !given && size != 0)
-      call.scope().require_for_rank({Relation::at_most, 2, size}, reason);
-    if (!goes) kept.push_back(size);
+    if (given ? std::ranges::binary_search(axes, axis) : turns_out_to_be_one(call, size, axis)) {
+      call.graph().require({Relation::equal, size, 1}, [&] {
+        return strformat("cannot squeeze axis {} of {}", axis, x.type());
+      });
+    } else {
+      kept.push_back(size);
+    }
   }
   return {ops::reshape(x, std::move(kept))};
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "formats/onnx/call_forms.h"
 #include "formats/onnx/inlining.h"
 #include "formats/onnx/input_sizes.h"
 #include "formats/onnx/keeper.h"
@@ -22,19 +23,37 @@ Type type_of(const ValueInfo& input, const std::vector<std::string>& names, Grap
   return type;
 }
 
-Graph import_graph(const Model& model, TensorLoader& tensors, const SizeNames& names,
-                   Keeper* keeper) {
+/// Adds an input whose axes have sizes of their own where they would share one with an earlier
+/// axis.
+Value add_apart(const ValueInfo& input, const std::vector<std::string>& names, Graph& graph,
+                Session& session) {
+  std::vector<std::string> own = names;
+  for (size_t axis = 0; axis < own.size(); ++axis) {
+    if (graph.sizes().has_symbol(own[axis])) own[axis] = strformat("{}_{}", input.name, axis);
+    while (graph.sizes().has_symbol(own[axis])) own[axis] += '_';
+  }
+  const Value value = graph.add_input(std::string(input.name), type_of(input, own, graph));
+  if (own != names) session.shapes_in_branch[value] = type_of(input, names, graph).shape;
+  return value;
+}
+
+Graph import_graph(Session session, const std::vector<ValueInfo>& inputs, const SizeNames& names) {
+  const Model& model = session.model;
+  Keeper* keeper = session.keeper;
   Graph graph;
-  Session session{model, tensors, keeper};
   Scope scope(session, graph);
-  for (const ValueInfo& input : passed_inputs(model.graph)) {
+  const std::set<std::string_view> in_one_branch = read_by_one_branch(model.graph);
+  for (const ValueInfo& input : inputs) {
     const std::string place = "input " + quote(input.name);
     graph.set_origin(place);
     at_place([&] { return place; },
              [&] {
                if (keeper != nullptr && (!input.shape || !has_dtype(input.data_type)))
                  return scope.define(input.name, keeper->keep_input(graph, input));
-               Type type = type_of(input, names[graph.inputs().size()], graph);
+               const std::vector<std::string>& axes = names[graph.inputs().size()];
+               if (keeper == nullptr && in_one_branch.contains(input.name))
+                 return scope.define(input.name, add_apart(input, axes, graph, session));
+               Type type = type_of(input, axes, graph);
                scope.define(input.name, graph.add_input(std::string(input.name), std::move(type)));
              });
   }
@@ -50,6 +69,49 @@ Graph import_graph(const Model& model, TensorLoader& tensors, const SizeNames& n
   if (graph.outputs().empty()) fail("the graph has no outputs");
   graph.prune();
   return graph;
+}
+
+/// Imports the model for any call, or if `call` is not empty, for those of its form.
+Reading read_for(const Model& model, TensorLoader& tensors, Keeper* keeper,
+                 std::span<const Tensor> call, const std::vector<bool>& answers) {
+  const std::vector<ValueInfo> inputs = with_ranks_of(call, passed_inputs(model.graph));
+  const auto import = [&](const SizeNames& names) {
+    CallSizes sizes;
+    for (size_t i = 0; i < call.size(); ++i) {
+      for (size_t axis = 0; axis < call[i].rank(); ++axis)
+        sizes[names[i][axis]] = call[i].shape()[axis];
+    }
+    return search_guesses(answers, sizes, [&](Guesser& guesser) {
+      return import_graph({model, tensors, guesser, keeper}, inputs, names);
+    });
+  };
+  Reading reading =
+      import(name_sizes(inputs, call, [&](const SizeNames& names) { return import(names).graph; }));
+  verify(reading.graph);
+  reading.graph = rebuild(reading.graph);
+  return reading;
+}
+
+/// The first import. It leaves in `source` what is needed for others, which keeps the file mapped.
+Graph read_first(const MappedFile& file, const Model& model, TensorLoader tensors, Source& source) {
+  const std::vector<ValueInfo> inputs = passed_inputs(model.graph);
+  Rereadable again{StatedShapes(inputs)};
+  Reading first;
+  const auto lacks_rank = [](const ValueInfo& input) { return input.is_tensor && !input.shape; };
+  if (std::ranges::any_of(inputs, lacks_rank)) {
+    again.inputs = stated_infos(inputs);
+    again.outputs = stated_infos(model.graph.outputs);
+  } else {
+    first = read_for(model, tensors, nullptr, {}, {});
+  }
+  if (first.guesses.empty() && !has_several_forms(inputs)) return std::move(first.graph);
+  again.guesses = std::move(first.guesses);
+  again.read = [file, tensors](std::span<const Tensor> call,
+                               const std::vector<bool>& answers) mutable {
+    return read_for(read_model(file.bytes), tensors, nullptr, call, answers);
+  };
+  source.rereadable = std::make_shared<Rereadable>(std::move(again));
+  return std::move(first.graph);
 }
 
 void read_metadata(const Model& model, Source& source) {
@@ -75,14 +137,12 @@ Graph import_checked(const Model& model, TensorLoader tensors, Source* source) {
          newest_opset);
   }
   check_inlined_size(model);
-  const auto import = [&](const SizeNames& names) {
-    return import_graph(model, tensors, names, keeper ? &*keeper : nullptr);
-  };
-  const Graph graph = import(name_sizes(passed_inputs(model.graph), import));
-  verify(graph);
+  Graph graph = source != nullptr && source->may_reread
+                    ? read_first(tensors.file(), model, tensors, *source)
+                    : read_for(model, tensors, keeper ? &*keeper : nullptr, {}, {}).graph;
   if (source != nullptr && !source->description->optional_inputs.empty())
     source->files = std::make_shared<TensorLoader>(tensors);
-  return rebuild(graph);
+  return graph;
 }
 
 std::string model_name(const std::filesystem::path& path) {

@@ -50,13 +50,9 @@ class Alignments {
   std::vector<int64_t> leaders_;  ///< By the symbol's number.
 };
 
-std::string_view stated_name(const Dimension& size) {
-  return size.value >= 0 || size.name == "?" ? "" : size.name;
-}
-
 }  // namespace
 
-SizeNames name_sizes(const std::vector<ValueInfo>& inputs,
+SizeNames name_sizes(const std::vector<ValueInfo>& inputs, std::span<const Tensor> call,
                      FunctionRef<Graph(const SizeNames&)> import) {
   const auto for_each_axis = [&](auto visit) {
     for (size_t i = 0; i < inputs.size(); ++i) {
@@ -90,12 +86,31 @@ SizeNames name_sizes(const std::vector<ValueInfo>& inputs,
   } catch (const Error& error) {
     rethrow_if_internal(error);  // Otherwise the model may need its names to be true.
   }
-  std::map<std::pair<std::string_view, int64_t>, std::string> chosen;
+  std::map<std::tuple<std::string_view, int64_t, int64_t>, std::string> chosen;
   for_each_axis([&](size_t i, size_t axis, std::string_view stated) {
     std::string& name = names[i][axis];
-    if (!stated.empty()) name = chosen.try_emplace({stated, leaders[name]}, name).first->second;
+    const int64_t size = call.empty() ? 0 : call[i].shape()[axis];
+    if (!stated.empty())
+      name = chosen.try_emplace({stated, leaders[name], size}, name).first->second;
   });
   return names;
+}
+
+std::set<std::string_view> read_by_one_branch(const GraphProto& graph) {
+  std::set<std::string_view> once;
+  std::set<std::string_view> others;
+  for (const ValueInfo& output : graph.outputs) others.insert(output.name);
+  for (const NodeProto& node : graph.nodes) {
+    others.insert(node.inputs.begin(), node.inputs.end());
+    for (const AttributeProto& attribute : node.attributes) {
+      if (!attribute.graph) continue;
+      for (const std::string_view name : attribute.graph->captures) {
+        if (node.op_type != "If" || !once.insert(name).second) others.insert(name);
+      }
+    }
+  }
+  std::erase_if(once, [&](std::string_view name) { return others.contains(name); });
+  return once;
 }
 
 }  // namespace supple::onnx

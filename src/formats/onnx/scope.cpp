@@ -48,6 +48,7 @@ Scope::Scope(Scope& caller, Graph& graph)
 }
 
 void Scope::at(const std::string& place, FunctionRef<void()> work) {
+  place_ = place;
   graph_.set_origin(place);
   at_place([&] { return place; }, work);
 }
@@ -63,6 +64,9 @@ Datum Scope::find(std::string_view name) {
   Datum datum = outer_->find(name);
   if (region_ == nullptr) return datum;
   if (datum.is_opaque) fail("the type of {} is not known", quote(name));
+  if (const auto named = session_.shapes_in_branch.find(datum.value);
+      named != session_.shapes_in_branch.end())
+    return expect_shape((*region_)[datum.value], named->second, "input " + quote(name));
   if (!datum.is_sequence())
     return {datum.value ? ops::settle((*region_)[datum.value]) : Value(), datum.narrow};
   Values items = datum.sequence();
@@ -161,7 +165,9 @@ std::vector<std::optional<Type>> Scope::infer_types(const NodeProto& node) {
   const bool rounds_up = std::ranges::any_of(node.attributes, [](const AttributeProto& attribute) {
     return attribute.name == "ceil_mode" && attribute.integers == Axes{1};
   });
-  Session session{.model = session_.model, .tensors = session_.tensors, .only_types = true};
+  Guesser guesser;
+  Session session{
+      .model = session_.model, .tensors = session_.tensors, .guesser = guesser, .only_types = true};
   ops::RegionBuilder region(graph_);
   Scope inner(session, region.graph());
   inner.opset_ = opset_;
@@ -219,6 +225,7 @@ std::vector<Datum> Scope::convert_or_keep(const NodeProto& node, std::vector<Dat
 void Scope::add_node(const NodeProto& node) {
   // Loops that are unrolled could make a small file into an endless graph.
   check_node_count(++session_.nodes_read);
+  ++session_.guesser.progress;
   std::vector<Datum> results;
   if (const FunctionProto* function = function_for(session_.model, node)) {
     results = call_function(*function, node, inputs_of(node));
@@ -236,10 +243,11 @@ void Scope::add_node(const NodeProto& node) {
   }
 }
 
-void Scope::require_for_rank(sym::Constraint constraint, FunctionRef<std::string()> reason) const {
-  if ((session_.may_keep || session_.only_types) && !sym::provably_holds(constraint))
-    fail("{}", reason());
-  graph_.require(constraint, reason);
+bool Scope::guess(const Question& question, const std::string& doubt) const {
+  if (question.decides_rank && avoids_guesses() && !sym::provably_holds(question.yes) &&
+      !sym::provably_holds(question.no))
+    fail("{}", doubt);
+  return session_.guesser.answer(question, graph_, place_, doubt);
 }
 
 Shape Scope::sizes_in(Value value, Sign sign) {

@@ -4,6 +4,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "formats/onnx/guesses.h"
 #include "formats/onnx/tensors.h"
 #include "ops/regions.h"
 
@@ -45,11 +46,14 @@ struct LoopNotes {
 struct Session {
   const Model& model;
   TensorLoader& tensors;
+  Guesser& guesser;
   Keeper* keeper = nullptr;   ///< Set when the graph is to be written as ONNX again.
   bool may_keep = false;      ///< Whether the node in hand can be kept if its converter throws.
   bool only_types = false;    ///< Whether its nodes and checks will be dropped.
   size_t nodes_read = 0;      ///< Those of a function or an unrolled loop count at each use.
   LoopNotes* loop = nullptr;  ///< Of the innermost loop that is being built.
+  /// For an input that one branch alone reads, the shape that its sizes' names give it there.
+  std::unordered_map<Value, Shape> shapes_in_branch;
 };
 
 class Scope {
@@ -68,8 +72,12 @@ class Scope {
   std::vector<Datum> inline_graph(const GraphProto& proto, std::span<const Datum> arguments,
                                   ops::RegionBuilder* region = nullptr);
 
-  /// Settles a result's rank by a check that ONNX does not make. Throws if the node is better kept.
-  void require_for_rank(sym::Constraint constraint, FunctionRef<std::string()> reason) const;
+  /// The node in hand, for messages.
+  [[nodiscard]] const std::string& place() const { return place_; }
+  /// Whether a node whose rank is in question had better throw, and so be kept as it is.
+  [[nodiscard]] bool avoids_guesses() const { return session_.may_keep || session_.only_types; }
+  /// As `Guesser::answer`. Throws if the node is better kept.
+  [[nodiscard]] bool guess(const Question& question, const std::string& doubt) const;
 
   /// The elements of an integer tensor. Those that depend on data are read in each call.
   Shape sizes_in(Value value, Sign sign);
@@ -94,6 +102,7 @@ class Scope {
   Graph& graph_;
   int64_t opset_;
   int depth_ = 0;
+  std::string place_;
   Scope* outer_ = nullptr;  ///< Of a subgraph.
   ops::RegionBuilder* region_ = nullptr;
   std::span<const AttributeProto> attributes_;  ///< Of the function that it is in.

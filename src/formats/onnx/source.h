@@ -33,6 +33,8 @@ struct KeptNode {
   std::optional<MappedFile> weight_data;
 };
 
+struct Rereadable;
+
 struct Source {
   /// The metadata of the model, of its graph, and of each input and output.
   Fields model_fields;
@@ -42,6 +44,11 @@ struct Source {
   /// A `.supple` file does not keep these. The files are held only if there are optional inputs.
   std::optional<Description> description;
   std::shared_ptr<const TensorLoader> files;
+
+  /// If the caller sets the first, the second is set where the file allows calls that the graph
+  /// does not take. If the file leaves out an input's rank, the graph is then empty.
+  bool may_reread = false;
+  std::shared_ptr<const Rereadable> rereadable;
 
   /// If the caller sets this, nodes may be kept for a file of that opset, and the rest is filled
   /// in.
