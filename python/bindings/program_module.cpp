@@ -11,6 +11,7 @@
 #include "arrays.h"
 #include "base/fail.h"
 #include "interruptible.h"
+#include "labelled.h"
 #include "passes/pipeline.h"
 #include "runtime/workspace.h"
 #include "supple/supple.h"
@@ -63,8 +64,12 @@ nb::object call_exactly(const Program& program, const nb::args& positional,
   std::pmr::vector<Tensor> outputs(program.outputs().size(), &memory);
 
   match_arguments(program, positional, named, objects);
-  for (size_t i = 0; i < count; ++i)
-    inputs[i] = borrow_input(objects[i], program.inputs()[i], held[i]);
+  CallStrings strings;
+  for (size_t i = 0; i < count; ++i) {
+    const TensorInfo& info = program.inputs()[i];
+    inputs[i] =
+        info.strings ? strings.encode(objects[i], info) : borrow_input(objects[i], info, held[i]);
+  }
   std::optional<ScopedStream> stream;
   if (program.device().is_gpu()) {
     for (size_t i = 0; i < count; ++i) {
@@ -80,9 +85,14 @@ nb::object call_exactly(const Program& program, const nb::args& positional,
     program.run(inputs, outputs);
   }
   const bool as_torch = std::ranges::any_of(objects, is_torch_tensor);
-  if (outputs.size() == 1) return wrap_output(outputs[0], as_torch);
+  const auto result = [&](size_t i) {
+    const TensorInfo& info = program.outputs()[i];
+    if (info.strings) return strings.decode(outputs[i], info);
+    return info.keys.empty() ? wrap_output(outputs[i], as_torch) : as_maps(outputs[i], info);
+  };
+  if (outputs.size() == 1) return result(0);
   nb::list results;
-  for (const Tensor& output : outputs) results.append(wrap_output(output, as_torch));
+  for (size_t i = 0; i < outputs.size(); ++i) results.append(result(i));
   return nb::tuple(results);
 }
 
@@ -153,8 +163,12 @@ void define_program(nb::module_& module) {
       .def_prop_ro(
           "name", [](const TensorInfo& info) { return to_text(info.name); }, "As the model has it.")
       .def_prop_ro(
-          "dtype", [](const TensorInfo& info) { return to_text(long_name(info.dtype)); },
-          "NumPy's name for it, such as 'float32'.")
+          "dtype",
+          [](const TensorInfo& info) {
+            return to_text(info.strings ? "str" : long_name(info.dtype));
+          },
+          "NumPy's name for it, such as 'float32' or 'str'.")
+      .def_prop_ro("keys", map_keys, "If it is a list of dicts, their keys; otherwise None.")
       .def_prop_ro("shape", declared_shape,
                    "Fixed sizes as ints, and names or formulas as strings.")
       .def("__repr__", [](const TensorInfo& info) { return to_text(to_string(info)); });

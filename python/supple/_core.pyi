@@ -18,7 +18,10 @@ class TensorInfo:
         """As the model has it."""
     @property
     def dtype(self) -> str:
-        """NumPy's name for it, such as 'float32'."""
+        """NumPy's name for it, such as 'float32' or 'str'."""
+    @property
+    def keys(self) -> list[int | str] | None:
+        """If it is a list of dicts, their keys; otherwise None."""
     @property
     def shape(self) -> tuple[int | str, ...]:
         """Fixed sizes as ints, and names or formulas as strings."""

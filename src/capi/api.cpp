@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "base/labels.h"
 #include "capi/service.h"
 #include "runtime/workspace.h"
 
@@ -12,9 +13,11 @@ using Owner = std::shared_ptr<const void>;
 
 std::vector<supple_info> c_infos(const std::vector<TensorInfo>& tensors) {
   std::vector<supple_info> infos;
-  for (const auto& [name, dtype, shape] : tensors) {
+  refuse_labelled(tensors, "the C API");
+  for (const TensorInfo& tensor : tensors) {
+    const std::vector<TensorInfo::Size>& shape = tensor.shape;
     SUPPLE_ASSERT(shape.size() <= max_rank);
-    supple_info info{name.c_str(), static_cast<supple_dtype>(dtype), shape.size()};
+    supple_info info{tensor.name.c_str(), static_cast<supple_dtype>(tensor.dtype), shape.size()};
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       const auto* text = std::get_if<std::string>(&shape[axis]);
       info.shape[axis] = text != nullptr ? -1 : std::get<int64_t>(shape[axis]);

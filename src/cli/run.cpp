@@ -4,6 +4,7 @@
 #include <iostream>
 #include <set>
 
+#include "base/labels.h"
 #include "base/number.h"
 #include "cli/inputs.h"
 #include "cli/npy.h"
@@ -41,6 +42,8 @@ Program load_model(const Arguments& arguments) {
 
 void run(const Arguments& arguments) {
   const Program program = load_model(arguments);
+  for (const auto* values : {&program.inputs(), &program.outputs()})
+    refuse_labelled(*values, "`supple run`");
   const std::vector<Tensor> outputs = program(read_inputs(program, arguments));
   const std::filesystem::path folder = arguments.output;
   std::error_code ignored;  // Writing reports it.

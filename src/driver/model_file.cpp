@@ -16,6 +16,7 @@
 #include "ir/parse.h"
 #include "ir/print.h"
 #include "ir/transplant.h"
+#include "library/descriptor.h"
 #include "passes/export/narrow_weights.h"
 
 namespace supple {
@@ -30,6 +31,24 @@ void refuse_effects(const Graph& graph, Format format, const onnx::Source& sourc
         (format == Format::onnx || format == Format::mlir))
       fail("{}: seed: cannot export an op that draws random numbers", node.origin);
     for (const Region& region : node.regions) refuse_effects(*region, format, source);
+  }
+}
+
+/// Only a `.supple` file says which tensors stand for strings and maps.
+void refuse_classical(const Graph& graph, Format format, const onnx::Source& source) {
+  constexpr std::string_view advice =
+      "save a .supple file, or use `supple convert` from ONNX to ONNX, which keeps such nodes";
+  if (const Labels* labels = source.labels.get()) {
+    const bool has_maps = !labels->maps.empty();
+    fail("cannot export {}, which holds {}: {}",
+         quote(has_maps ? labels->maps[0].first : labels->string_values.at(0)),
+         has_maps ? "maps" : "strings", advice);
+  }
+  for (const Node& node : graph.nodes()) {
+    const library::Descriptor* descriptor = library::descriptor_of(node.op);
+    if (format != Format::sir &&
+        (descriptor == &library::trees || descriptor == &library::coupling))
+      fail("{}: cannot export it: {}", place_of(node), advice);
   }
 }
 
@@ -112,6 +131,7 @@ void write_model(const Graph& graph, const std::filesystem::path& path, const Sa
   check_target(path, options);
   const Format format = format_of(path);
   refuse_effects(graph, format, source);
+  if (format != Format::supple) refuse_classical(graph, format, source);
   if (format == Format::sir) return write_file(path, print(graph, {.origins = true}));
   if (format == Format::supple) {
     const std::vector<MappedFile> pieces = encode_program(

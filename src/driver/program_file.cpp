@@ -38,6 +38,7 @@ std::vector<MappedFile> encode_program(const Graph& graph, const std::vector<std
   saved::Contents contents{.metadata = file.add(saved::encode(
                                Metadata({metadata.model_fields, metadata.graph_fields},
                                         {metadata.notes.begin(), metadata.notes.end()})))};
+  if (metadata.labels) contents.labels = *metadata.labels;
   for (const Target target : wanted) {
     std::shared_ptr<Program::State> fresh;
     if (compiled == nullptr || compiled->machine.target != target || compiled->saved)
@@ -66,6 +67,7 @@ std::shared_ptr<Program::State> compile_again(const saved::SavedProgram& program
   auto state = compile(saved_graph(program, &metadata), Settings(options), std::move(source));
   state->metadata = std::move(metadata);
   state->inputs = program.contents.inputs;
+  state->label(state->metadata.labels);
   return state;
 }
 
@@ -74,7 +76,8 @@ onnx::Source saved_metadata(const saved::SavedProgram& program) {
       saved::decode<Metadata>(program.file.blob(program.contents.metadata).bytes);
   return {.model_fields = fields.first,
           .graph_fields = fields.second,
-          .notes = {notes.begin(), notes.end()}};
+          .notes = {notes.begin(), notes.end()},
+          .labels = program.labels()};
 }
 
 Graph saved_graph(const saved::SavedProgram& program, onnx::Source* metadata) {

@@ -60,6 +60,7 @@ std::shared_ptr<Program::State> pass_weights(const Program::State& state,
   onnx::Source metadata;
   Graph graph = onnx::import_again(state.metadata, inputs, outputs, metadata);
   auto wider = compile(std::move(graph), settings_like(state), state.source);
+  wider->label(metadata.labels);
   wider->metadata = std::move(metadata);
   wider->precision = state.precision;
   return wider;

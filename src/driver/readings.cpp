@@ -164,6 +164,7 @@ std::shared_ptr<Program::State> compile_file(Graph graph, onnx::Source metadata,
   } else {
     state = compile(std::move(graph), settings, std::move(source));
   }
+  state->label(metadata.labels);
   state->metadata = std::move(metadata);
   if (model) state->readings = std::make_shared<Readings>(model, std::move(settings));
   return state;

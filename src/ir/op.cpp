@@ -54,9 +54,12 @@ Op combiner_of(Op op) {
     case Op::cumprod:
     case Op::scatter_mul: return Op::mul;
     case Op::reduce_min:
+    case Op::trees_min:
     case Op::scatter_min: return Op::min;
     case Op::reduce_max:
+    case Op::trees_max:
     case Op::scatter_max: return Op::max;
+    case Op::trees_sum: break;
     default: SUPPLE_ASSERT(op == Op::reduce_sum || op == Op::cumsum || op == Op::scatter_add);
   }
   return Op::add;

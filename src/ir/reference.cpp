@@ -275,6 +275,12 @@ Tensor reshape(const Tensor& x, const Dims& shape) {
   return Tensor::borrow(x.dtype(), shape, dense.data(), dense.owner());
 }
 
+Tensor reinterpretation(const ReferenceCall& call) {
+  Tensor result = call.new_result();
+  call.operands[0].copy_to(result.data());
+  return result;
+}
+
 Tensor compute(const ReferenceCall& call) {
   const Op op = call.node.op;
   const Attributes& at = call.node.attributes;

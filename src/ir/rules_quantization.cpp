@@ -1,4 +1,4 @@
-// Inference for the composites that turn floats into integer codes and back.
+// Inference for the ops that turn floats into integer codes and back.
 #include <cmath>
 
 #include "ir/rules.h"
@@ -75,6 +75,14 @@ Types nibbles(Node& node) {
   Shape shape = bytes.shape();
   shape.back() = at.size;
   return {{at.dtype, std::move(shape)}};
+}
+
+Types reinterpret(Node& node) {
+  const Value x = node.operands[0];
+  const DType dtype = node.attributes.dtype;
+  if (dtype == DType::boolean || size_of(dtype) != size_of(x.dtype()))
+    fail("cannot read the bits of {} as {}", x.type(), dtype);
+  return {{dtype, x.shape()}};
 }
 
 }  // namespace supple::rules

@@ -13,6 +13,9 @@ std::string type_text(const TensorInfo& info) {
   const auto size_text = [](const TensorInfo::Size& size) {
     return std::visit([](const auto& value) { return strformat("{}", value); }, size);
   };
+  if (info.strings) return strformat("str[{}]", join(info.shape, ", ", size_text));
+  if (!info.keys.empty() && info.shape.size() == 2)
+    return strformat("map[{}]", size_text(info.shape[0]));
   return strformat("{}[{}]", info.dtype, join(info.shape, ", ", size_text));
 }
 

@@ -1,6 +1,7 @@
 // What a caller needs of a program, whether it was compiled here or read from a file.
 #pragma once
 
+#include "base/labels.h"
 #include "runtime/routine.h"
 
 namespace supple {
@@ -15,6 +16,11 @@ struct Callable {
 
   /// Replaces each i32 tensor in host memory that stands for an i64 input with a wider copy.
   void widen_ids(std::span<Tensor> given) const;
+  /// Says which of its inputs and outputs are strings or maps. `labels` may be null.
+  void label(const std::shared_ptr<const Labels>& labels) {
+    apply_labels(labels, inputs);
+    apply_labels(labels, outputs);
+  }
   /// As `Program::run`.
   void run(std::span<const Tensor> given, std::span<Tensor> results) const;
   /// Throws unless that is how many outputs there are.

@@ -157,6 +157,7 @@ void SavedProgram::load(Callable& program) const {
                         .next<std::shared_ptr<Routine>>();
   program.inputs = contents.inputs;
   program.outputs = contents.outputs;
+  program.label(labels());
   release_mapped_pages(Tensor::borrow(DType::u8, {}, nullptr, bytes.owner));
 }
 

@@ -1,6 +1,7 @@
 // A `.supple` file: a model's graph, and what runs it with no compiler on each of some targets.
 #pragma once
 
+#include "base/labels.h"
 #include "runtime/callable.h"
 #include "saved/container.h"
 
@@ -21,6 +22,7 @@ struct Contents {
   BlobId graph = 0;     ///< `.sir` text, whose files are named by the numbers of their blobs.
   BlobId metadata = 0;  ///< What an ONNX export needs beyond the graph.
   std::vector<Build> builds;
+  std::optional<Labels> labels;
 };
 
 /// Throws if the routine has another framework run an op.
@@ -39,6 +41,10 @@ struct SavedProgram {
   [[nodiscard]] const Build* find(Target machine) const;
   /// The same, but throws, saying what is missing.
   [[nodiscard]] const Build& choose(Target machine) const;
+  /// Null if all its inputs and outputs are numbers.
+  [[nodiscard]] std::shared_ptr<const Labels> labels() const {
+    return contents.labels ? std::make_shared<const Labels>(*contents.labels) : nullptr;
+  }
   /// Fills in a program that has only its machine. Its weights stay mapped.
   void load(Callable& program) const;
 

@@ -8,6 +8,7 @@
 namespace supple {
 
 auto fields(saved::Is<TensorInfo> auto& x) { return std::tie(x.name, x.dtype, x.shape); }
+auto fields(saved::Is<Labels> auto& x) { return std::tie(x.strings, x.string_values, x.maps); }
 auto fields(saved::Is<Target> auto& x) { return std::tie(x.isa, x.capability); }
 auto fields(saved::Is<Buffer> auto& x) { return std::tie(x.home, x.position, x.bytes); }
 auto fields(saved::Is<Placement> auto& x) { return std::tie(x.buffer, x.above); }
@@ -77,7 +78,7 @@ struct Weight {
 auto fields(Is<Weight> auto& x) { return std::tie(x.dtype, x.shape, x.blob, x.panel_shapes); }
 auto fields(Is<Build> auto& x) { return std::tie(x.target, x.explanation, x.weights, x.routine); }
 auto fields(Is<Contents> auto& x) {
-  return std::tie(x.inputs, x.outputs, x.graph, x.metadata, x.builds);
+  return std::tie(x.inputs, x.outputs, x.graph, x.metadata, x.builds, x.labels);
 }
 
 }  // namespace saved

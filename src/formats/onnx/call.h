@@ -112,11 +112,16 @@ Converters contrib_converters();
 Converters control_flow_converters();
 Converters creation_converters();
 Converters detection_converters();
+Converters encoder_converters();
+Converters feature_converters();
 Converters fused_converters();
 Converters indexing_converters();
+Converters linear_model_converters();
 Converters loss_converters();
 Converters math_converters();
 Converters norm_converters();
+Converters optimizer_converters();
+Converters packing_converters();
 Converters product_converters();
 Converters qlinear_converters();
 Converters quantization_converters();
@@ -128,6 +133,7 @@ Converters scatter_converters();
 Converters sequence_converters();
 Converters shape_converters();
 Converters signal_converters();
+Converters tree_converters();
 Converters window_converters();
 
 /// `axes` counted from the front and sorted. Throws if one is out of range or repeats.

@@ -57,6 +57,32 @@ Values attention(OnnxCall& call) {
   return results;
 }
 
+/// `x` after the graph in the attribute, if there is one.
+Value modified_by(OnnxCall& call, std::string_view name, Value x) {
+  if (call.attribute(name) == nullptr) return x;
+  const std::vector<Datum> made =
+      call.scope().inline_graph(call.subgraph(name), std::vector{Datum(x)});
+  if (made.size() != 1) fail("{} must give one value, not {}", name, made.size());
+  return expect_shape(cast(made[0].tensor(), x.dtype()), x.shape(), name);
+}
+
+Value flex_attention(OnnxCall& call) {
+  const Value q = call.input(0, 4);
+  const auto heads_of = [&](size_t position) {
+    return repeat_heads(widen(call.input(position, 4)), q.shape()[1]);
+  };
+  const std::optional<double> scale = call.real("scale");
+  const Value products = matmul(widen(q), transpose(heads_of(1)));
+  const Value scores =
+      scale ? products * *scale : products / sqrt(size(call.graph(), q.shape()[3]));
+  const DType working =
+      dtype_from_onnx(call.integer("softmax_precision", dtype_to_onnx(scores.dtype())));
+  const Value weights =
+      apply(Op::softmax, {modified_by(call, "score_mod", cast(scores, working))}, {.axis = 3});
+  const Value v = heads_of(2);
+  return cast(matmul(cast(modified_by(call, "prob_mod", weights), v.dtype()), v), q.dtype());
+}
+
 Value rotary_embedding(OnnxCall& call) {
   const Value x = split_heads(call.input(0), call.integer("num_heads", 0));
   const int64_t given = call.integer("rotary_embedding_dim", 0);
@@ -124,6 +150,7 @@ Converters attention_converters() {
       {"Attention", attention},
       {"LinearAttention", linear_attention},
       {"RotaryEmbedding", rotary_embedding},
+      {"ai.onnx.preview.FlexAttention", flex_attention},
   };
 }
 

@@ -18,7 +18,7 @@ std::vector<Datum> convert_constant(OnnxCall& call) {
     const AttributeProto* given = call.attribute(name);
     if (given == nullptr) continue;
     if (!given->tensor) fail("the attribute {} must be a tensor", quote(given->name));
-    return {load_datum(graph, *given->tensor, call.scope().session().tensors)};
+    return {load_datum(graph, *given->tensor, call.scope().session())};
   }
   const auto vector_of = [&](const auto& numbers, DType dtype) {
     return ops::constant(graph,

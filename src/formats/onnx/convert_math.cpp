@@ -5,6 +5,7 @@
 #include "formats/onnx/call.h"
 #include "formats/onnx/functions.h"
 #include "formats/onnx/narrow_types.h"
+#include "formats/onnx/string_codes.h"
 #include "ir/promotion.h"
 
 namespace supple::onnx {
@@ -116,6 +117,17 @@ Values cast_to(OnnxCall& call, DType dtype) {
   return {cast(cast(call.input(0), DType::i32) + type->offset, dtype)};
 }
 
+Results convert_cast(OnnxCall& call) {
+  const int64_t wanted = call.integer("to");
+  (void)call.input(0);
+  if ((call.datum(0).narrow == &string_type) != (wanted == string_data_type))
+    fail("a cast from {} to {} is not supported", type_name(call.datum(0)), type_name(wanted));
+  if (wanted == string_data_type) return std::vector{call.datum(0)};
+  if (wanted == uint32_type.data_type)
+    return std::vector{Datum(wrapped(cast_to(call, DType::i64)[0], uint32_type), &uint32_type)};
+  return cast_to(call, dtype_from_onnx(wanted));
+}
+
 Value bit_shift(OnnxCall& call) {
   const bool is_left = call.choice("direction", {"LEFT", "RIGHT"}) == "LEFT";
   return apply(is_left ? Op::shl : Op::shr, call.alike_inputs(2));
@@ -132,7 +144,7 @@ Converters math_converters() {
       {"BitwiseNot", [](OnnxCall& call) { return Values{binary(Op::bit_xor, call.input(0), -1)}; }},
       {"BitwiseOr", direct(Op::bit_or)},
       {"BitwiseXor", direct(Op::bit_xor)},
-      {"Cast", [](OnnxCall& call) { return cast_to(call, dtype_from_onnx(call.integer("to"))); }},
+      {"Cast", convert_cast},
       {"CastLike", [](OnnxCall& call) { return cast_to(call, call.input(1).dtype()); }},
       {"Clip", clip},
       {"Div", divide},

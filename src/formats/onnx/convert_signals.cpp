@@ -2,6 +2,7 @@
 #include <numbers>
 
 #include "formats/onnx/call.h"
+#include "formats/onnx/runtime_axes.h"
 #include "ir/infer.h"
 #include "ops/windows.h"
 
@@ -47,14 +48,7 @@ Value transform(Value signal, Expr length, Expr count, bool is_inverse) {
   return reshape(is_inverse ? terms / period : terms, joined({leading, Shape{count, 2}}));
 }
 
-Value dft(OnnxCall& call) {
-  const Value x = widen(call.input(0));
-  const Axes given = call.optional_input(2)
-                         ? call.constants(2)
-                         : Axes{call.integer("axis", call.opset() < 20 ? 1 : -2)};
-  if (given.empty()) fail("its axis is empty");
-  const int64_t axis = normalize_axis(given[0], x.rank());
-  if (axis == x.rank() - 1) fail("the last axis of {} holds the parts of its samples", x.type());
+Value dft_along(OnnxCall& call, Value x, int64_t axis) {
   Axes order = first_axes(x.rank());
   std::swap(order[axis], order[x.rank() - 2]);
   Value signal = permute(x, order);
@@ -74,6 +68,32 @@ Value dft(OnnxCall& call) {
   const Value y =
       transform(signal, length, is_one_sided && !is_inverse ? half : length, is_inverse);
   return cast(permute(gives_reals ? slice(y, -1, 0, 1) : y, order), call.input(0).dtype());
+}
+
+/// The axis arrives in each call, so the result's sizes are read from data.
+Value dft_along_any(OnnxCall& call, Value x, Value axis) {
+  const int64_t last = x.rank() - 1;
+  const int64_t parts = fixed(x.shape().back(), "the number of parts of a sample");
+  axis = expect_below(where(lt(axis, 0), axis + x.rank(), axis), last);
+  const Shape around = around_axis(call, select(x, last, 0), axis).shape();
+  const Value y = dft_along(call, reshape(x, joined({around, Shape{parts}})), 1);
+  const Value sizes = x.graph().add(Op::sizes, {}, {.shape = select(x, last, 0).shape()});
+  const Shape shape = call.scope().sizes_in(
+      per_axis(last, axis, size(x.graph(), y.shape()[1]), sizes), Sign::nonnegative);
+  return reshape(y, joined({shape, Shape{y.shape().back()}}));
+}
+
+Value dft(OnnxCall& call) {
+  const Value x = widen(call.input(0));
+  if (x.rank() < 2) fail("it needs samples and their parts, not {}", x.type());
+  if (!call.is_fixed(2)) return dft_along_any(call, x, reshape(call.input(2), {}));
+  const Axes given = call.optional_input(2)
+                         ? call.constants(2)
+                         : Axes{call.integer("axis", call.opset() < 20 ? 1 : -2)};
+  if (given.empty()) fail("its axis is empty");
+  const int64_t axis = normalize_axis(given[0], x.rank());
+  if (axis == x.rank() - 1) fail("the last axis of {} holds the parts of its samples", x.type());
+  return dft_along(call, x, axis);
 }
 
 Value stft(OnnxCall& call) {

@@ -7,6 +7,7 @@
 #include "formats/onnx/input_sizes.h"
 #include "formats/onnx/keeper.h"
 #include "formats/onnx/lookup.h"
+#include "formats/onnx/string_codes.h"
 #include "ir/rewrite.h"
 #include "ir/verify.h"
 #include "sym/context.h"
@@ -17,7 +18,7 @@ namespace {
 Type type_of(const ValueInfo& input, const std::vector<std::string>& names, Graph& graph) {
   if (!input.is_tensor) fail("only tensors are supported as inputs");
   if (!input.shape) fail("the file does not give its rank");
-  Type type{dtype_from_onnx(input.data_type)};
+  Type type{input_dtype(input.data_type)};
   for (const Dimension& size : *input.shape)
     type.shape.push_back(size.value >= 0 ? size.value : graph.sizes().symbol(names[type.rank()]));
   return type;
@@ -51,19 +52,21 @@ Graph import_graph(Session session, const std::vector<ValueInfo>& inputs, const 
                if (keeper != nullptr && (!input.shape || !has_dtype(input.data_type)))
                  return scope.define(input.name, keeper->keep_input(graph, input));
                const std::vector<std::string>& axes = names[graph.inputs().size()];
-               if (keeper == nullptr && in_one_branch.contains(input.name))
-                 return scope.define(input.name, add_apart(input, axes, graph, session));
-               Type type = type_of(input, axes, graph);
-               scope.define(input.name, graph.add_input(std::string(input.name), std::move(type)));
+               const Value value =
+                   keeper == nullptr && in_one_branch.contains(input.name)
+                       ? add_apart(input, axes, graph, session)
+                       : graph.add_input(std::string(input.name), type_of(input, axes, graph));
+               scope.define(input.name, input_datum(value, input.data_type));
              });
   }
   for (const Datum& result : scope.add(model.graph)) {
     const ValueInfo& output = model.graph.outputs[graph.outputs().size()];
     at_place([&] { return "output " + quote(output.name); },
              [&] {
-               graph.add_output(
-                   std::string(output.name),
-                   keeper != nullptr ? keeper->output(graph, output, result) : result.tensor());
+               graph.add_output(std::string(output.name),
+                                keeper != nullptr
+                                    ? keeper->output(graph, output, result)
+                                    : output_tensor(result, output.name, *model.labels));
              });
   }
   if (graph.outputs().empty()) fail("the graph has no outputs");
@@ -117,6 +120,8 @@ Graph read_first(const MappedFile& file, const Model& model, TensorLoader tensor
 void read_metadata(const Model& model, Source& source) {
   source.description = describe_model(model);
   source.model_fields = only_fields(model.bytes, {4, 5, 6, 14});
+  if (!source.new_opset && model.labels->string_values.size() + model.labels->maps.size() > 0)
+    source.labels = model.labels;
   source.graph_fields = only_fields(model.graph.bytes, {2, 10, 16});
   for (const TensorProto& weight : model.graph.initializers) {
     if (has_dtype(weight.data_type)) source.weight_dtypes.insert(dtype_from_onnx(weight.data_type));

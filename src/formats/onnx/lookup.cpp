@@ -19,7 +19,11 @@ const Converters& converters() {
                               signal_converters,     window_converters}) {
       merged.merge(family());
     }
-    merged.merge(fused_converters());
+    for (const auto family :
+         {encoder_converters, feature_converters, fused_converters, linear_model_converters,
+          optimizer_converters, packing_converters, tree_converters}) {
+      merged.merge(family());
+    }
     return merged;
   }();
   return all;

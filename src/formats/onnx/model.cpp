@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "formats/onnx/find_labels.h"
 #include "formats/onnx/order.h"
 #include "formats/onnx/tensors.h"
 
@@ -80,6 +81,7 @@ TensorProto read_tensor(Reader reader) {
       case varint(7): tensor.numbers.emplace_back(reader.get_int64()); break;
       case bytes(5):
       case bytes(7): append(tensor.numbers, reader.get_packed_int64()); break;
+      case bytes(6): tensor.texts.push_back(text(reader)); break;
       case bytes(8): tensor.name = text(reader); break;
       case bytes(4):
       case bytes(10):
@@ -303,6 +305,7 @@ Model read_model(std::string_view file) {
     fail("the file is truncated or is not an ONNX model: its {} bytes hold no {}", file.size(),
          has_graph ? "opset" : "graph");
   }
+  model.labels = find_labels(model);
   return model;
 }
 

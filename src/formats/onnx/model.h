@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/labels.h"
 #include "base/number.h"
 
 namespace supple::onnx {
@@ -20,6 +21,7 @@ struct TensorProto {
   std::optional<std::string_view> raw_data;
   /// The typed fields, which hold the elements when there is no raw or external data.
   std::vector<Number> numbers;
+  std::vector<std::string_view> texts;
   bool is_external = false;
   std::vector<std::pair<std::string_view, std::string_view>> external_data;
   /// For a sparse tensor, the elements that are not zero and their places. Otherwise it is empty.
@@ -89,6 +91,7 @@ struct Model {
   GraphProto graph;
   /// By domain, name and overload.
   std::map<std::array<std::string_view, 3>, FunctionProto> functions;
+  std::shared_ptr<const Labels> labels;  ///< Never null.
 };
 
 /// The inputs that have no initializer. Those that do are weights.

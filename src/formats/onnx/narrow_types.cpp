@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "formats/onnx/string_codes.h"
 #include "ops/indexing.h"
 #include "ops/math.h"
 
@@ -50,8 +51,12 @@ constexpr std::array<NarrowType, 11> narrow_types = {{
 
 constexpr std::string_view reading_ops =
     "Cast DequantizeLinear GatherBlockQuantized QuantizeLinear Shape Size";
+constexpr std::string_view string_reading_ops =
+    "Cast CategoryMapper LabelEncoder OneHotEncoder Shape Size TfIdfVectorizer";
+constexpr std::string_view unsigned_ops = "Add BitwiseAnd BitwiseOr BitwiseXor Div Mod Mul Sub";
 constexpr std::string_view moving_ops =
-    "Concat DepthToSpace Expand Flatten Gather GatherElements GatherND Identity Reshape Slice "
+    "ArrayFeatureExtractor Concat DepthToSpace Expand Flatten Gather GatherElements GatherND "
+    "Identity Reshape Slice "
     "SpaceToDepth Split Squeeze Tile Transpose Unsqueeze";
 
 /// The file's elements, read as those of another type and shape.
@@ -100,12 +105,20 @@ const NarrowType* find_narrow_type(int64_t data_type) {
   return found == narrow_types.end() ? nullptr : found;
 }
 
+Value wrapped(Value result, const NarrowType& type) {
+  return &type == &uint32_type ? bit_and(result, int64_t{UINT32_MAX}) : result;
+}
+
 std::string_view type_name(const Datum& datum) {
+  if (datum.narrow == &map_type) return "map";
   return type_name(datum.narrow != nullptr ? datum.narrow->data_type
                                            : dtype_to_onnx(datum.value.dtype()));
 }
 
-Datum load_datum(Graph& graph, const TensorProto& proto, TensorLoader& tensors) {
+Datum load_datum(Graph& graph, const TensorProto& proto, const Session& session) {
+  if (proto.data_type == string_data_type)
+    return {constant(graph, load_strings(proto, *session.model.labels)), &string_type};
+  TensorLoader& tensors = session.tensors;
   const NarrowType* type = find_narrow_type(proto.data_type);
   if (type == nullptr) return constant(graph, tensors.load(proto));
   if (type->bits == 16) return {load_uint16(graph, proto, tensors), type};
@@ -132,7 +145,24 @@ const NarrowType* passed_type(const NodeProto& node, std::span<const Datum> inpu
   const auto is_among = [&](std::string_view ops) {
     return std::ranges::count(split(ops, ' '), node.op_type) > 0;
   };
-  if (first == inputs.end() || is_among(reading_ops)) return nullptr;
+  if (first == inputs.end()) return nullptr;
+  if (first->narrow == &string_type) {
+    const auto are_strings = [&](size_t from) {
+      return inputs.size() == from + 2 && first == inputs.begin() + static_cast<int64_t>(from) &&
+             inputs.back().narrow == &string_type;
+    };
+    if (is_among(string_reading_ops) || (node.op_type == "Equal" && are_strings(0))) return nullptr;
+    if (node.op_type == "Where" && are_strings(1)) return &string_type;
+  } else if (first->narrow == &uint32_type) {
+    const bool is_first = first == inputs.begin();
+    if (is_among("Cast Shape Size") || (node.op_type == "CastLike" && !inputs.back().narrow))
+      return nullptr;
+    if (is_first && (node.op_type == "ReduceSum" ||
+                     (is_among(unsigned_ops) && inputs.back().narrow == &uint32_type)))
+      return &uint32_type;
+  } else if (first->narrow != &map_type && is_among(reading_ops)) {
+    return nullptr;
+  }
   const NarrowType* type = inputs[0].narrow;
   const NarrowType* others = node.op_type == "Concat" ? type : nullptr;
   const auto fits = [&](const Datum& input) { return input.narrow == others; };

@@ -21,6 +21,12 @@ struct NarrowType {
   [[nodiscard]] ops::CodeRange range() const;
 };
 
+/// It comes only from a cast, and is held in i64. Arithmetic on it must then be `wrapped`.
+inline constexpr NarrowType uint32_type{12, 32, DType::i64};
+
+/// The result of an op on a narrow type, brought back into its range.
+Value wrapped(Value result, const NarrowType& type);
+
 /// Null for any other type.
 const NarrowType* find_narrow_type(int64_t data_type);
 
@@ -28,7 +34,7 @@ const NarrowType* find_narrow_type(int64_t data_type);
 std::string_view type_name(const Datum& datum);
 
 /// A tensor of the file, of any type that can be held.
-Datum load_datum(Graph& graph, const TensorProto& proto, TensorLoader& tensors);
+Datum load_datum(Graph& graph, const TensorProto& proto, const Session& session);
 
 /// The first `size` codes of 2, 4 or 8 bits in each row of `bytes`, lowest bits first, as u8 or i8.
 Value unpack_codes(Value bytes, int64_t bits, Expr size, DType dtype);

@@ -79,7 +79,7 @@ std::vector<Datum> Scope::add(const GraphProto& proto) {
     at("initializer " + quote(weight.name), [&] {
       const bool is_kept = session_.keeper != nullptr && !has_dtype(weight.data_type);
       define(weight.name, is_kept ? session_.keeper->keep_weight(graph_, weight, session_.tensors)
-                                  : load_datum(graph_, weight, session_.tensors));
+                                  : load_datum(graph_, weight, session_));
     });
   }
   for (const NodeProto& node : proto.nodes)
@@ -146,7 +146,7 @@ std::vector<Datum> Scope::convert(const NodeProto& node, std::vector<Datum> inpu
   std::vector<Datum> results = (*converter)(call).items;
   call.expect_all_read();
   for (Datum& result : results) {
-    if (passed != nullptr) result.narrow = passed;
+    if (passed != nullptr) result = {wrapped(result.value, *passed), passed};
     // What holds it would be written as another type, so the node is better kept.
     if (result.narrow != nullptr && session_.keeper != nullptr)
       fail("the element type {} cannot be written", type_name(result));

@@ -8,6 +8,7 @@
 
 #include "base/files.h"
 #include "base/host_function.h"
+#include "base/labels.h"
 #include "formats/onnx/description.h"
 #include "formats/onnx/wire.h"
 
@@ -41,6 +42,7 @@ struct Source {
   Fields graph_fields;
   std::map<std::string, Fields> notes;
   std::set<DType> weight_dtypes;
+  std::shared_ptr<const Labels> labels;  ///< Null if the inputs and outputs are all numbers.
   /// A `.supple` file does not keep these. The files are held only if there are optional inputs.
   std::optional<Description> description;
   std::shared_ptr<const TensorLoader> files;
