@@ -13,6 +13,7 @@
 #include "interruptible.h"
 #include "ir/transplant.h"
 #include "replay.h"
+#include "torch_rooms.h"
 
 namespace supple::python {
 namespace {
@@ -96,6 +97,7 @@ nb::object write_output(const Tensor& tensor, const Type& type, const Axes& layo
     if (type.dtype == DType::boolean) return nb::bool_(as_real(number) != 0);
     return nb::int_(std::get<int64_t>(number));
   }
+  remember_room(tensor);
   if (std::ranges::is_sorted(layout)) return to_torch_result(tensor);
   Dims shape = tensor.shape();
   Dims strides = tensor.strides();
@@ -261,12 +263,17 @@ bool Runner::has_overlap(std::span<CallInput> inputs) const {
 
 const Input* Runner::read_inputs(std::span<CallInput> inputs, const Frozen* frozen,
                                  std::span<Tensor> tensors, std::span<Number> numbers) const {
+  auto replaced = replaced_inputs_.begin();
   for (size_t i = 0, next = 0; i < inputs.size(); ++i) {
+    const bool is_replaced = replaced != replaced_inputs_.end() && *replaced == i;
+    if (is_replaced) ++replaced;
     if (frozen != nullptr && frozen->watch.constants()[i]) continue;
     const Input& input = imported_.graph.inputs()[i];
     if (!read_input(inputs[i], input.declared, imported_.input_devices[i], tensors[next],
                     numbers[next]))
       return &input;
+    if (is_replaced && imported_.gpus.empty())
+      tensors[next] = given_up_if_unshared(inputs[i], tensors[next]);
     ++next;
   }
   return nullptr;

@@ -32,6 +32,12 @@ class Runner {
   /// changes are written to. It declines, with `overlap`, if one of those shares memory.
   Outcome run(std::span<CallInput> inputs, std::pmr::vector<nb::object>& outputs, Misfit misfit);
 
+  /// These inputs are dropped by the containers that hold them once a call is done, so a result may
+  /// take their memory.
+  void set_replaced_inputs(std::vector<size_t> positions) {
+    replaced_inputs_ = std::move(positions);
+  }
+
   /// What is wrong with inputs that `run` has just declined. It runs nothing.
   [[nodiscard]] std::string why_declined(std::span<CallInput> inputs) const;
 
@@ -65,6 +71,7 @@ class Runner {
   aten::Imported imported_;
   Settings settings_;
   std::vector<size_t> changed_inputs_;
+  std::vector<size_t> replaced_inputs_;  ///< In order.
   bool may_freeze_;
   bool follows_torch_threads_;
   bool is_light_;  ///< Whether a call on small inputs is over before the GIL could change hands.

@@ -1,10 +1,13 @@
 #include "torch_internals.h"
 
 #include <dlfcn.h>
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <cstring>
 #include <map>
 #include <tuple>
@@ -29,6 +32,21 @@ Word* storage_in(nb::handle tensor) {
   return const_cast<Word*>(follow(follow(tensor.ptr(), impl_in_tensor), storage_in_impl));
 }
 
+/// How many references there are to a tensor's header and its storage, and for a view to its base's
+/// header and Python object.
+using Holders = std::array<std::int64_t, 4>;
+
+Holders holders_of(nb::handle tensor) {
+  const auto count = [](const Word* object) { return static_cast<std::uint32_t>(object[1]); };
+  Holders holders = {count(follow(tensor.ptr(), impl_in_tensor)), count(storage_in(tensor))};
+  if (holders[1] == 1) return holders;
+  if (const nb::object base = tensor.attr("_base"); !base.is_none()) {
+    holders[2] = count(follow(base.ptr(), impl_in_tensor));
+    holders[3] = Py_REFCNT(base.ptr());
+  }
+  return holders;
+}
+
 /// Calls an object's virtual destructor that also frees it, the second of its virtual functions.
 struct DeleteVirtually {
   void operator()(void* object) const { (*static_cast<void (***)(void*)>(object))[1](object); }
@@ -43,6 +61,10 @@ struct ShortCuts {
     const nb::object place = probe.attr("find_dispatch_keys")(
         impl_in_tensor, storage_in_impl, counter_in_impl, version_in_counter, data_in_storage);
     keys_in_impl = place.is_none() ? 0 : nb::cast<size_t>(place);
+    if (keys_in_impl != 0) {
+      lone_holders = nb::cast<std::vector<Holders>>(
+          probe.attr("find_lone_holders")(nb::cpp_function(holders_of)));
+    }
     // A C++ function's symbol spells out its parameters, so one that is found can be called.
     void* library =
         dlopen(nb::cast<std::string>(probe.attr("LIBRARY")).c_str(), RTLD_LAZY | RTLD_NOLOAD);
@@ -82,7 +104,8 @@ struct ShortCuts {
     return is_marked(tensor);
   }
 
-  size_t keys_in_impl = 0;  ///< 0 if the objects are not laid out as we expect.
+  size_t keys_in_impl = 0;            ///< 0 if the objects are not laid out as we expect.
+  std::vector<Holders> lone_holders;  ///< Of tensors that have their memory to themselves.
   bool has_modes = false;
   bool (*is_grad_enabled)() = nullptr;
   bool (*has_function_mode)() = nullptr;
@@ -129,6 +152,11 @@ const void* storage_of(nb::handle tensor) { return storage_in(tensor); }
 bool mark(nb::handle tensor) { return can_mark() && short_cuts().mark(tensor); }
 
 bool is_marked(nb::handle tensor) { return can_mark() && short_cuts().is_marked(tensor); }
+
+bool has_memory_to_itself(nb::handle tensor) {
+  const std::vector<Holders>& lone = short_cuts().lone_holders;
+  return !lone.empty() && std::ranges::count(lone, holders_of(tensor)) > 0;
+}
 
 bool allow_resizing(nb::handle tensor, Device device) {
   const auto& resizing = short_cuts().resizing;

@@ -27,6 +27,10 @@ const void* storage_of(nb::handle tensor);
 bool mark(nb::handle tensor);
 bool is_marked(nb::handle tensor);
 
+/// Whether no other tensor or storage, and no part of PyTorch, can reach its memory. The tensor's
+/// own Python object may have any number of holders. It is false if there is no short cut.
+bool has_memory_to_itself(nb::handle tensor);
+
 /// Lets PyTorch move the storage of a new tensor on our memory to memory of its own, as `resize_`
 /// needs. Returns false if there is no short cut.
 bool allow_resizing(nb::handle tensor, Device device);

@@ -196,6 +196,7 @@ void define_torch(nb::module_& module) {
       .def(nb::init<const std::string&, const nb::callable&, bool, int, const std::string&>(),
            nb::arg(), nb::arg(), nb::arg(), nb::arg("threads") = 0, nb::arg("precision") = "")
       .def("run", run_all)
+      .def("set_replaced_inputs", &Runner::set_replaced_inputs)
       .def("explain", [](const Runner& runner) { return to_text(runner.explain()); })
       .def_prop_ro("program",
                    [](const Runner& runner) {

@@ -92,7 +92,8 @@ Value add_strided_input(Graph& graph, const std::string& name, const Type& type,
 
 }  // namespace
 
-Concretizer::Concretizer(const Graph& graph, Plan& general) {
+Concretizer::Concretizer(const Graph& graph, Plan& general) : grows_(graph.inputs().size()) {
+  for (const Growth& growth : general.growths) grows_[growth.input] = true;
   for (const Node& node : graph.nodes()) {
     for (const Type& type : node.types) {
       for (const Expr size : type.shape) ask(size, 0, node, general);
@@ -155,7 +156,7 @@ void Concretizer::observe(std::span<const Tensor> inputs, std::span<const int64_
   for (size_t i = 0; i < std::min<size_t>(inputs.size(), UINT16_MAX); ++i) {
     const Tensor& input = inputs[i];
     const auto position = static_cast<Position>(i);
-    if (input.is_dense() || !can_be_read_in_place(input) ||
+    if (grows_[i] || input.is_dense() || !can_be_read_in_place(input) ||
         size + sizeof position + input.rank() > facts.bytes_.size()) {
       continue;
     }
@@ -244,9 +245,7 @@ void Concretizer::adapt(std::string_view facts, std::span<const Tensor> inputs,
     for (size_t axis = 0; axis < codes.size(); ++axis) {
       if (codes[axis] == unknown) add_size(input.strides().begin() + axis);
     }
-    const int64_t span = codes.empty() ? 1 : reach_of(input).end;
-    adapted.push_back(Tensor::borrow(input.dtype(), {span}, input.data(), {}, input.device()));
-    if (codes.empty()) adapted.back() = adapted.back().view(input.shape(), input.strides());
+    adapted.push_back(codes.empty() ? input : input.view({reach_of(input).end}, {1}));
   }
 }
 

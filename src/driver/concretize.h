@@ -61,6 +61,7 @@ class Concretizer {
 
   std::vector<Predicate> predicates_;
   std::vector<std::pair<Expr, Slot>> symbols_;
+  std::vector<bool> grows_;  ///< By input. The plan takes such a one with any strides.
   bool may_broadcast_ = false;
 };
 

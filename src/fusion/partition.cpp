@@ -223,10 +223,15 @@ class Partitioner {
       start = group.start + shortened(length);
       record(piece, {&group, group.piece_index()});
     };
-    if (node.op == Op::pad) add(node.operands[1], at.start);
-    for (const Value piece :
-         std::span(node.operands).first(node.op == Op::pad ? 1 : node.operands.size()))
-      add(piece, piece.shape()[at.axis]);
+    std::span<const Value> pieces = node.operands;
+    if (node.op == Op::pad) {
+      add(pieces[1], at.start);
+      pieces = pieces.first(1);
+    } else if (storage_.capacity(node)) {
+      start = shortened(pieces[0].shape()[at.axis]);
+      pieces = pieces.subspan(1);
+    }
+    for (const Value piece : pieces) add(piece, piece.shape()[at.axis]);
     if (node.op == Op::pad) add(node.operands[1], at.size - start);
   }
 

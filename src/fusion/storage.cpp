@@ -8,6 +8,8 @@
 namespace supple {
 namespace {
 
+constexpr int64_t min_growing_row = 4;
+
 /// Puts back together the digits that a reshape took apart: `c*(p//c) + p%c` is `p`.
 Expr recombined(Expr offset) {
   for (const sym::Term& term :
@@ -27,9 +29,10 @@ Expr recombined(Expr offset) {
 
 }  // namespace
 
-Storage::Storage(const Graph& graph) {
-  store_outputs(graph);
+Storage::Storage(const Graph& graph, bool allows_growth) {
   const std::vector<int> uses = count_uses(graph);
+  if (allows_growth) find_growths(graph, uses);
+  store_outputs(graph);
   // Such an op writes in the order that its one reader wants: merging attention's heads is free.
   for (const Node& node : graph.nodes()) {
     if (node.op != Op::permute || !library::writes_any_order(node.operands[0].op())) continue;
@@ -42,6 +45,29 @@ Storage::Storage(const Graph& graph) {
     if (is_given(node)) store(node, Boundary::given);
     if (has_trait(node.op, trait::library)) store(node, Boundary::library_result);
   }
+}
+
+void Storage::find_growths(const Graph& graph, std::span<const int> uses) {
+  for (const Output& output : graph.outputs()) {
+    const Value value = output.value;
+    if (value.op() != Op::cat) continue;
+    const Value head = value.operand(0);
+    const int64_t axis = value.attributes().axis;
+    // Short rows are copied more quickly by a kernel, and no cache has them.
+    const Expr row = element_count(std::span(value.shape()).subspan(axis + 1));
+    if (head.op() == Op::input && uses[head.node().position] == 1 &&
+        head.dtype() == value.dtype() && !head.shape()[axis].is_constant() &&
+        row.range().high >= min_growing_row) {
+      std::string name = strformat("room{}", capacities_.size());
+      while (value.graph().sizes().has_symbol(name)) name += '_';
+      capacities_[value] = value.graph().sizes().symbol(name);
+    }
+  }
+}
+
+std::optional<Expr> Storage::capacity(Value value) const {
+  const auto found = capacities_.find(value);
+  return found == capacities_.end() ? std::nullopt : std::optional(found->second);
 }
 
 void Storage::store_outputs(const Graph& graph) {
@@ -73,7 +99,9 @@ void Storage::store_in_order(Value value, const Axes& order, Boundary reason) {
   Expr stride = 1;
   for (const int64_t axis : order | std::views::reverse) {
     strides[axis] = stride;
-    stride = stride * shortened(value.shape()[axis]);
+    const std::optional<Expr> room =
+        axis == value.attributes().axis ? capacity(value) : std::nullopt;
+    stride = stride * room.value_or(shortened(value.shape()[axis]));
   }
 }
 

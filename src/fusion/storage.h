@@ -15,7 +15,7 @@ class Storage final : public library::Layouts {
  public:
   /// Stores the graph's inputs, constants and outputs, and the results of its library ops.
   /// The graph must have its outputs isolated.
-  explicit Storage(const Graph& graph);
+  Storage(const Graph& graph, bool allows_growth);
 
   [[nodiscard]] bool is_stored(Value value) const override { return strides_.contains(value); }
   /// Stores `value` in row-major order, unless it is stored already.
@@ -28,18 +28,24 @@ class Storage final : public library::Layouts {
   /// Which output's memory holds the value, if any does.
   [[nodiscard]] std::optional<size_t> output_holding(Value value) const;
 
+  /// If the value is an output that grows from an input, the symbol for its room along that axis.
+  /// Its first piece is then written before the kernels run: see `Growth`.
+  [[nodiscard]] std::optional<Expr> capacity(Value value) const;
+
   void store_operand(Value value) override { store(value, Boundary::library_operand); }
   library::StridedView view_that_suits(Value value, const Shape& shape, library::Reads reads,
                                        FunctionRef<bool(const Shape&)> suit,
                                        const Axes& order) override;
 
  private:
+  void find_growths(const Graph& graph, std::span<const int> uses);
   void store_outputs(const Graph& graph);
   void store_in_order(Value value, const Axes& order, Boundary reason);
 
   std::unordered_map<Value, Shape> strides_;
   std::unordered_map<Value, Boundary> reasons_;
   std::unordered_map<Value, size_t> outputs_;
+  std::unordered_map<Value, Expr> capacities_;
 };
 
 }  // namespace supple

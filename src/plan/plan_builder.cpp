@@ -7,7 +7,8 @@
 
 namespace supple {
 
-PlanBuilder::PlanBuilder(const Graph& graph, Target target) : graph_(graph), storage_(graph) {
+PlanBuilder::PlanBuilder(const Graph& graph, Target target)
+    : graph_(graph), storage_(graph, !target.is_gpu()) {
   plan().target = target;
 }
 
@@ -30,8 +31,23 @@ PlanDraft PlanBuilder::build() {
   for (const Node& node : graph_.nodes()) {
     if (storage_.output_holding(node)) buffer(node);
   }
+  add_growths();
   plan().arena = plan_arena(draft_.lifetimes);
   return std::move(draft_);
+}
+
+void PlanBuilder::add_growths() {
+  for (size_t output = 0; output < graph_.outputs().size(); ++output) {
+    const Value value = graph_.outputs()[output].value;
+    if (const std::optional<Expr> capacity = storage_.capacity(value)) {
+      plan().growths.push_back({position_of_input(value.operand(0)), output,
+                                static_cast<size_t>(value.attributes().axis), slot(*capacity)});
+    }
+  }
+}
+
+size_t PlanBuilder::position_of_input(Value value) const {
+  return std::ranges::find(graph_.inputs(), value, &Input::value) - graph_.inputs().begin();
 }
 
 std::vector<Slot> PlanBuilder::slots(std::span<const Expr> sizes) {
@@ -51,10 +67,7 @@ BufferId PlanBuilder::buffer(Value value) {
 
 Buffer PlanBuilder::new_buffer(Value value, BufferId id) {
   const Expr bytes = element_count(value.shape()) * size_of(value.dtype());
-  if (value.op() == Op::input) {
-    const auto input = std::ranges::find(graph_.inputs(), value, &Input::value);
-    return {Buffer::Home::input, static_cast<size_t>(input - graph_.inputs().begin()), slot(bytes)};
-  }
+  if (value.op() == Op::input) return {Buffer::Home::input, position_of_input(value), slot(bytes)};
   if (const Tensor* tensor = constant_of(value)) {
     SUPPLE_ASSERT(tensor->is_dense());
     plan().constants.push_back(*tensor);

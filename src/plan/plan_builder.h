@@ -36,6 +36,8 @@ class PlanBuilder {
  private:
   Plan& plan() { return draft_.plan; }
   std::vector<Slot> slots(std::span<const Expr> sizes);
+  void add_growths();
+  [[nodiscard]] size_t position_of_input(Value value) const;
   Buffer new_buffer(Value value, BufferId id);
   Buffer arena_buffer(BufferId id, Expr bytes);
   Operand operand(const library::StridedView& view);

@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "runtime/bind.h"
 #include "runtime/gpu_plan_runner.h"
+#include "runtime/room.h"
 #include "runtime/workspace.h"
 
 namespace supple {
@@ -60,6 +61,7 @@ Executor::Run::Run(const Executor& executor) : executor_(executor) {
 }
 
 Executor::Run::~Run() {
+  tables_->spare_tensors.clear();
   const std::lock_guard lock(executor_.mutex_);
   tables_->next = std::move(executor_.idle_);
   executor_.idle_ = std::move(tables_);
@@ -87,6 +89,7 @@ Executor::Run::Layout Executor::Run::lay_out(std::span<const Tensor> inputs) {
   layout.end = layout.staging_start =
       checked_add(layout.arena_start, lay_out_arena(plan, frame.values, tables_->offsets));
   for (const Tensor& input : inputs) layout.end = checked_add(layout.end, staged_bytes(input));
+  for (const Growth& growth : plan.growths) layout.end -= staged_bytes(inputs[growth.input]);
   return layout;
 }
 
@@ -97,14 +100,32 @@ int64_t Executor::Run::workspace_bytes(std::span<const Tensor> inputs) {
 void Executor::Run::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
   if (executor_.gpu_) return executor_.gpu_->run(tables_->frame, tables_->offsets, inputs, outputs);
   const std::vector<Port>& ports = executor_.plan_.outputs;
-  for (size_t i = 0; i < ports.size(); ++i)
-    outputs[i] = Tensor::empty(ports[i].info.dtype, output_shape(i));
+  std::span<const Growth> growths = executor_.plan_.growths;
+  for (size_t i = 0; i < ports.size(); ++i) {
+    const Growth* growth = !growths.empty() && growths[0].output == i ? growths.data() : nullptr;
+    if (growth != nullptr) growths = growths.subspan(1);
+    outputs[i] = growth != nullptr && is_in_room(inputs[growth->input])
+                     ? extend(inputs[growth->input], growth->axis, output_shape(i))
+                     : Tensor::empty(ports[i].info.dtype, output_shape(i));
+  }
   run_into(inputs, outputs);
+}
+
+void Executor::Run::start_growths(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
+  const Plan& plan = executor_.plan_;
+  for (const auto& [input, output, axis, capacity] : plan.growths) {
+    tables_->frame.values[capacity] = capacity_of(outputs[output], axis);
+    if (outputs[output].data() != inputs[input].data())
+      copy_head(inputs[input], outputs[output], axis, executor_.threads_);
+  }
+  // No stride can overflow, since the outputs exist.
+  static_cast<void>(plan.sizes.run(tables_->frame.values));
 }
 
 void Executor::Run::run_into(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
   const Plan& plan = executor_.plan_;
   Frame& frame = tables_->frame;
+  if (!plan.growths.empty()) start_growths(inputs, outputs);
   const auto [scratch, arena_start, staging_start, total] = lay_out(inputs);
   const Workspace workspace(total, &executor_);
   std::byte* memory = workspace.data();

@@ -42,7 +42,7 @@ class Executor {
     [[nodiscard]] Dims output_shape(size_t position) const;
     /// What the call needs beyond its inputs, its outputs and the weights.
     int64_t workspace_bytes(std::span<const Tensor> inputs);
-    /// `run` on a CPU, into outputs that are dense and of the right types.
+    /// `run` on a CPU, into outputs of the right types that are dense, or that `extend` gave.
     void run_into(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
 
    private:
@@ -55,6 +55,8 @@ class Executor {
     };
 
     Layout lay_out(std::span<const Tensor> inputs);
+    /// Gives each growing output its first rows, and the steps its strides.
+    void start_growths(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
 
     const Executor& executor_;
     std::unique_ptr<Tables> tables_;

@@ -96,6 +96,15 @@ struct Port {
   std::vector<Slot> shape;
 };
 
+/// An output whose first rows along an axis are an input's. No step reads that input or writes
+/// those rows: the call copies them first, unless the output takes the input's memory (`room.h`).
+struct Growth {
+  size_t input = 0;
+  size_t output = 0;
+  size_t axis = 0;
+  Slot capacity = 0;  ///< A symbol: how many rows the output's strides leave room for.
+};
+
 /// Where a call finds a symbol's value: the size of an input's axis, or an integer input itself.
 struct SymbolSource {
   Slot slot = 0;
@@ -126,7 +135,8 @@ struct Plan {
   std::vector<Buffer> buffers;
   std::vector<Placement> arena;
   std::vector<Step> steps;
-  size_t argument_count = 0;  ///< Of all the kernels.
+  size_t argument_count = 0;    ///< Of all the kernels.
+  std::vector<Growth> growths;  ///< In the order of their outputs.
 };
 
 }  // namespace supple

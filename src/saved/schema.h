@@ -32,13 +32,14 @@ auto fields(saved::Is<Step> auto& x) {
   return std::tie(x.parts, x.rows, x.scratch_bytes, x.is_banded);
 }
 auto fields(saved::Is<Port> auto& x) { return std::tie(x.info, x.shape); }
+auto fields(saved::Is<Growth> auto& x) { return std::tie(x.input, x.output, x.axis, x.capacity); }
 auto fields(saved::Is<SymbolSource> auto& x) { return std::tie(x.slot, x.input, x.axis); }
 auto fields(saved::Is<PlanCheck> auto& x) {
   return std::tie(x.relation, x.lhs, x.rhs, x.lhs_text, x.rhs_text, x.reason, x.symbols);
 }
 auto fields(saved::Is<Plan> auto& x) {
   return std::tie(x.target, x.sizes, x.inputs, x.outputs, x.symbols, x.checks, x.constants,
-                  x.buffers, x.arena, x.steps, x.argument_count);
+                  x.buffers, x.arena, x.steps, x.argument_count, x.growths);
 }
 auto fields(saved::Is<Stage> auto& x) {
   return std::tie(x.inputs, x.outputs, x.action, x.last_reads);

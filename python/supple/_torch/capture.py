@@ -144,6 +144,9 @@ def capture_inference(trace: Trace, options: Options) -> Capture:
         return results(outputs(computed, inputs), containers)
 
     runner = _core.Runner(*trace.recorder.finish(), True, *options)
+    shown = {id(leaf.root) for leaf in trace.leaves if isinstance(leaf, Value)}
+    inputs = trace.recorder.inputs
+    runner.set_replaced_inputs([i for i in trace.call.dropped if id(inputs[i]) not in shown])
     shortcut = _shortcut(results, outputs, finish)
     return Capture(trace.arguments, trace.call, trace.sizes, trace.weights, runner, shortcut)
 

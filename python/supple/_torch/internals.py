@@ -80,6 +80,26 @@ def marks_work(
         return is_set and lasts and not is_marked(tensor) and tensor.data_ptr() == address
 
 
+def find_lone_holders(count: Callable[[torch.Tensor], list[int]]) -> list[list[int]]:
+    """What `count` gives for a tensor and for a view that alone reach their memory. It is nothing
+    unless each way of sharing the memory gives something else."""
+    ways: list[Callable[[torch.Tensor], object]] = [
+        lambda tensor: tensor[:1],
+        lambda tensor: tensor.data,
+        lambda tensor: tensor.untyped_storage(),
+        lambda tensor: tensor._base if tensor._is_view() else tensor.detach(),
+        lambda tensor: torch.ones(1, device="cpu", requires_grad=True) * tensor,
+    ]
+
+    def new_tensors() -> list[torch.Tensor]:
+        return [torch.zeros(3, device="cpu"), torch.zeros(3, device="cpu")[1:]]
+
+    with unobserved(), torch.enable_grad():
+        lone = list(map(count, new_tensors()))
+        shared = [(tensor, way(tensor)) for way in ways for tensor in new_tensors()]
+        return [] if any(count(tensor) in lone for tensor, _ in shared) else lone
+
+
 def find_resizing(cpu_allocator: int) -> tuple[int, int] | None:
     """In a storage, the byte that lets it be resized and the word that has its allocator."""
     with unobserved():

@@ -237,13 +237,20 @@ def has_changed(container: Any, before: list[Any]) -> bool:
     return len(now) != len(before) or any(a is not b for a, b in zip(now, before, strict=True))
 
 
-def items_of(container: Any) -> Any:
-    """A plain dict or list with the same items."""
+def changes_of(container: Any, before: list[Any]) -> tuple[Any, Callable[[Any, Any], None]]:
+    """A plain dict or list of items, and a function that with those makes a container as it was
+    `before` into one as this is now."""
     held = snapshot(container)
-    return held if isinstance(container, list) else dict(zip(held[::2], held[1::2], strict=True))
+    if isinstance(container, list):
+        return held, _refill
+    items = dict(zip(held[::2], held[1::2], strict=True))
+    if type(container) is not dict or has_changed(list(items), before[::2]):
+        return items, _refill
+    pairs = zip(items.items(), before[1::2], strict=True)
+    return {key: item for (key, item), old in pairs if item is not old}, dict.update
 
 
-def refill(container: Any, items: Any) -> None:
+def _refill(container: Any, items: Any) -> None:
     if isinstance(container, list):
         list.__setitem__(container, slice(None), items)
         return

@@ -121,14 +121,15 @@ class Results:
     """What a call returned, and what else each call must do."""
 
     returned: Node
-    refills: dict[int, Node]  # The new items of the arguments' containers, by their positions.
+    # For some of the arguments' containers, by position: the new items, and what puts them there.
+    refills: dict[int, tuple[Node, Callable[[Any, Any], None]]]
     stores: list[tuple[dict[Any, Any], Any, Node]]  # Each dict, a key, and what goes there.
     warnings: list[Callable[[], None]]
 
     def __call__(self, leaves: Sequence[Any], containers: list[Any]) -> Any:
         returned = structure.build(self.returned, leaves, containers)
-        for position, items in self.refills.items():
-            structure.refill(containers[position], structure.build(items, leaves, containers))
+        for position, (items, refill) in self.refills.items():
+            refill(containers[position], structure.build(items, leaves, containers))
         for container, key, value in self.stores:
             container[key] = structure.build(value, leaves, containers)
         for warn in self.warnings:
@@ -165,6 +166,7 @@ class WatchedCall:
         # Old objects that it has told apart from its arguments, which were stand-ins and copies.
         self.not_arguments: list[Any] = []
         self.parameters: list[Parameter] = []  # How else the arguments may be passed.
+        self.dropped: list[int] = []  # The leaves that it takes out of the arguments' containers.
         self.draws = False  # Whether it has random ops.
         self.weight_parts: list[torch.Tensor] = []  # Those of its quantised layers.
         self._arguments = arguments
@@ -214,7 +216,10 @@ class WatchedCall:
             )
             or (has_copies and structure.has_parts(item) and id(item) not in constants)
         ]
-        results, leaves = self._read_results(returned, given, changed)
+        results, leaves = self._read_results(returned, given, {i: before[i] for i in changed})
+        held = {id(item) for each in given for item in structure.snapshot(each)}
+        dropped = {id(item) for i in changed for item in before[i]} - held
+        self.dropped = [i for i, leaf in enumerate(self._leaves) if id(leaf) in dropped]
         return results, weights.exchanged(leaves)
 
     def _call(
@@ -237,7 +242,7 @@ class WatchedCall:
         return returned
 
     def _read_results(
-        self, returned: Any, given: list[Any], changed: list[int]
+        self, returned: Any, given: list[Any], changed: dict[int, list[Any]]
     ) -> tuple[Results, list[Any]]:
         objects, reads = self.watcher.objects, self.reads
         is_for_export = self._purpose is Purpose.EXPORT
@@ -248,9 +253,10 @@ class WatchedCall:
 
         reader = Reader(merges=not is_for_export, is_constant=is_old, known=given)
         tree = reader.read(returned, "the result")
-        refills = {
-            i: reader.read_parts(structure.items_of(given[i]), "an argument") for i in changed
-        }
+        refills = {}
+        for i, before in changed.items():
+            items, refill = structure.changes_of(given[i], before)
+            refills[i] = (reader.read_parts(items, "an argument"), refill)
         stores = []
         for (_, key), (container, value) in objects.deferred.items():
             path = reads.path_to(reads.path_of(container), key)
