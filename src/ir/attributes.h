@@ -33,6 +33,7 @@ struct Attributes {
   bool keep_dims = false;
   bool wrap = false;
   bool approximate = false;
+  bool narrowed = false;
   bool adds_fill = false;
   bool zero_masked = false;
   bool zero_nan = false;
@@ -68,6 +69,7 @@ void for_each_attribute(Visit visit) {
   visit("keep_dims", &Attributes::keep_dims);
   visit("wrap", &Attributes::wrap);
   visit("approximate", &Attributes::approximate);
+  visit("narrowed", &Attributes::narrowed);
   visit("adds_fill", &Attributes::adds_fill);
   visit("zero_masked", &Attributes::zero_masked);
   visit("zero_nan", &Attributes::zero_nan);

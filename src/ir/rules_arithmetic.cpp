@@ -168,10 +168,11 @@ Types matmul_blocks(Node& node) {
   const Expr columns = columns_of(codes);
   expect(codes, has_nibbles ? DType::u8 : DType::i8,
          {has_nibbles ? divide_up(depth, 8) * 4 : depth, columns});
-  expect(node.operands[2], DType::f32, {blocks, columns});
+  const Value scales = node.operands[2];
+  expect(scales, scales.dtype() == DType::f16 ? DType::f16 : DType::f32, {blocks, columns});
   if (node.operands[3]) expect(node.operands[3], DType::f16, {blocks, columns});
   Shape shape = lhs.shape();
-  const bool takes_codes = has_nibbles && depth % step == 0 && lhs.dtype() == DType::i8;
+  const bool takes_codes = depth % step == 0 && lhs.dtype() == DType::i8;
   expect(lhs, takes_codes ? DType::i8 : DType::f32, shape);
   shape.back() = blocks;
   for (const Value extra : std::span(node.operands).subspan(4)) {

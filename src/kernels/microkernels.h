@@ -15,14 +15,15 @@ struct Microkernels {
   std::int64_t lanes;
   std::int64_t panel_width;
   FormatKernels formats[weight_formats.size()];
-  /// Writes 16-bit floats that are `step` apart as f32, and zeros to the end of the last vector.
+  /// Writes floats that are `step` apart as f32, and zeros to the end of the last vector.
   void (*widen)(const void* from, DType dtype, std::int64_t step, std::int64_t count, float* to);
   void (*softmax)(const SoftmaxRows&);
   void (*scale_rows)(float* data, std::int64_t stride, std::int64_t rows, std::int64_t columns,
                      const float* factors);
-  /// The dot product of a contiguous query with each contiguous row of `keys`.
-  void (*score_keys)(const float* query, MatrixView<float> keys, std::int64_t count,
-                     std::int64_t depth, float* scores);
+  void (*score_keys)(const KeyScores&);
+  /// `to = from * factor`, or `to += from * factor`.
+  void (*add_scaled)(const float* from, float factor, std::int64_t count, bool accumulates,
+                     float* to);
   /// A range outside which the masks leave no weight, given moderate operands.
   KeyRange (*open_keys)(const Masks&, std::int64_t rows, std::int64_t columns);
   /// Whether all elements are numbers below a million in size.

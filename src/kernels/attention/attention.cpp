@@ -5,6 +5,8 @@
 #include <cmath>
 
 #include "base/thread_pool.h"
+#include "kernels/attention/few_queries.h"
+#include "kernels/attention/heads.h"
 #include "kernels/gemm/driver.h"
 #include "kernels/table.h"
 
@@ -16,8 +18,6 @@ constexpr int64_t block_queries = 24;
 constexpr int64_t tile_keys = gemm::depth_block;
 /// The blocks that share one packing of each tile.
 constexpr int64_t max_blocks = 32;
-/// With no more queries than this, as in decoding, keys and values are read where they lie.
-constexpr int64_t max_unpacked_queries = 3;
 /// With fewer keys than this, looking for masked ones takes longer than it saves.
 constexpr int64_t min_skipping_keys = 64;
 
@@ -56,12 +56,10 @@ class Share {
         q_(operand(0, head)),
         k_(operand(1, head)),
         v_(operand(2, head)),
-        biases_{operand(3, head), operand(5, head)},
-        keeps_{operand(4, head), operand(6, head)},
+        masks_(job.call, head),
         result_(job.call.matrix(&job.call.result(), head).as<float>()),
         scratch_(scratch),
-        scores_(reinterpret_cast<float*>(scratch + job.scores_start)),
-        is_packed_(job.queries > max_unpacked_queries || !is_plain(q_) || !is_plain(k_)) {}
+        scores_(reinterpret_cast<float*>(scratch + job.scores_start)) {}
 
   void run(int64_t first_block, int64_t blocks) {
     std::array<KeyRange, max_blocks> ranges;
@@ -102,17 +100,8 @@ class Share {
     return job_.call.matrix(job_.call.find(position), head);
   }
 
-  static bool is_plain(const Matrix& matrix) {
-    return matrix.dtype == DType::f32 && matrix.column_stride == 1;
-  }
-
   [[nodiscard]] Masks masks_from(int64_t row, int64_t key) const {
-    Masks masks{.options = job_.options};
-    for (size_t i = 0; i < 2; ++i) {
-      masks.biases[i] = biases_[i].from(row, key).as<float>();
-      masks.keeps[i] = keeps_[i].from(row, key).as<std::uint8_t>();
-    }
-    return masks;
+    return masks_.from(row, key, job_.options);
   }
 
   [[nodiscard]] float* result_row(int64_t row) const {
@@ -121,9 +110,9 @@ class Share {
 
   KeyRange needed_keys(int64_t block) {
     const KeyRange all{0, job_.keys};
-    const bool is_masked =
-        std::ranges::any_of(biases_, &Matrix::data) || std::ranges::any_of(keeps_, &Matrix::data);
-    if (!is_masked || !is_packed_ || job_.keys < min_skipping_keys) return all;
+    const bool is_masked = std::ranges::any_of(masks_.biases, &Matrix::data) ||
+                           std::ranges::any_of(masks_.keeps, &Matrix::data);
+    if (!is_masked || job_.keys < min_skipping_keys) return all;
     const int64_t row = block * block_queries;
     const KeyRange open = kernels_.open_keys(masks_from(row, 0), rows_of(block), job_.keys);
     if (open.begin < tile_keys && open.end == job_.keys) return all;
@@ -142,30 +131,22 @@ class Share {
   }
 
   void take_tile(int64_t first, int64_t count) {
-    values_ = {v_.from(first, 0)};
-    if (!is_packed_) return;
     keys_ =
         gemm::pack(k_.from(first, 0).transposed(), gemm::format_for(q_, k_.dtype, job_.depth, cpu_),
                    job_.depth, count, scratch_ + job_.keys_start, cpu_, scratch_);
-    values_ = gemm::pack(values_.matrix, f32_weights, count, job_.width,
+    values_ = gemm::pack(v_.from(first, 0), f32_weights, count, job_.width,
                          scratch_ + job_.values_start, cpu_, scratch_);
   }
 
   void score(int64_t row, int64_t rows, const Tile& tile, int64_t stride) const {
-    if (is_packed_) {
-      return gemm::multiply({.lhs = q_.from(row, 0),
-                             .rhs = keys_,
-                             .rows = rows,
-                             .depth = job_.depth,
-                             .column_end = padded(tile.needed),
-                             .sums = scores_,
-                             .sums_stride = stride},
-                            cpu_, scratch_);
-    }
-    for (int64_t i = 0; i < rows; ++i) {
-      kernels_.score_keys(q_.from(row + i, 0).as<float>().data, k_.from(tile.first, 0).as<float>(),
-                          tile.needed, job_.depth, scores_ + i * stride);
-    }
+    gemm::multiply({.lhs = q_.from(row, 0),
+                    .rhs = keys_,
+                    .rows = rows,
+                    .depth = job_.depth,
+                    .column_end = padded(tile.needed),
+                    .sums = scores_,
+                    .sums_stride = stride},
+                   cpu_, scratch_);
   }
 
   void attend(int64_t block, RunningSoftmax* running, const Tile& tile) const {
@@ -192,14 +173,9 @@ class Share {
   }
 
   void normalize(int64_t block, const RunningSoftmax* running) const {
-    const ScoreOptions& options = job_.options;
-    const bool allows_no_weight = options.zero_masked || options.zero_nan || job_.keys == 0;
     std::array<float, block_queries> factors;
-    for (int64_t i = 0; i < rows_of(block); ++i) {
-      const float sum = running[i].sum;
-      const bool is_dropped = sum == 0 ? allows_no_weight : options.zero_nan && std::isnan(sum);
-      factors[i] = is_dropped ? 1 : 1 / sum;
-    }
+    for (int64_t i = 0; i < rows_of(block); ++i)
+      factors[i] = softmax_factor(running[i].sum, job_.keys, job_.options);
     kernels_.scale_rows(result_row(block * block_queries), result_.row_stride, rows_of(block),
                         job_.width, factors.data());
   }
@@ -210,27 +186,20 @@ class Share {
   Matrix q_;
   Matrix k_;
   Matrix v_;
-  std::array<Matrix, 2> biases_;
-  std::array<Matrix, 2> keeps_;
+  HeadMasks masks_;
   MatrixView<float> result_;
   std::byte* scratch_;
   float* scores_;
   gemm::RightOperand keys_;  ///< Of the current tile, as are the values.
   gemm::RightOperand values_;
-  bool is_packed_;
   std::optional<bool> is_moderate_;  ///< Of the keys and values, once it matters.
   std::array<RunningSoftmax, max_blocks * block_queries> running_;
 };
 
 void run_attention(const Invocation& call, const Workers& workers) {
+  if (has_few_queries(call)) return attend_with_few_queries(call, workers);
   Attention job(call, workers);
-  const auto real = [&](std::string_view name) { return static_cast<float>(call.attribute(name)); };
-  job.options = {real("scale"),
-                 real("cap"),
-                 real("fill"),
-                 real("adds_fill") != 0,
-                 real("zero_masked") != 0,
-                 real("zero_nan") != 0};
+  job.options = score_options(call);
   const int64_t heads = call.matrix_count(call.result());
   const int64_t lanes = workers.kernels.lanes;
   // Packing a head costs about as much as 16 queries, and the softmax as much as 32 columns.
@@ -253,7 +222,8 @@ void run_attention(const Invocation& call, const Workers& workers) {
 
 extern const CpuKernel attention_on_cpu = {
     .run = run_attention, .scratch_bytes = [](const Invocation& call, const Cpu& cpu) {
-      return Attention(call, cpu).scratch_end;
+      return has_few_queries(call) ? few_queries_scratch_bytes(call, cpu)
+                                   : Attention(call, cpu).scratch_end;
     }};
 
 }  // namespace supple

@@ -39,6 +39,22 @@ struct SoftmaxRows {
   float* corrections = nullptr;       ///< Set to what the earlier weights must be multiplied by.
 };
 
+/// The dot product of each query with each key.
+struct KeyScores {
+  const float* queries = nullptr;  ///< Each is followed by zeros to the end of its last vector.
+  std::int64_t rows = 0;
+  std::int64_t depth = 0;
+  MatrixView<void> keys;  ///< Each is contiguous.
+  DType dtype = DType::f32;
+  std::int64_t count = 0;
+  float* scores = nullptr;  ///< Its rows are written to the end of their last vector.
+  std::int64_t scores_stride = 0;
+  /// The keys' values are fetched into the cache meanwhile.
+  const void* values = nullptr;
+  std::int64_t value_step = 0;  ///< In bytes, as is the next.
+  std::int64_t value_bytes = 0;
+};
+
 struct KeyRange {
   std::int64_t begin = 0;
   std::int64_t end = 0;

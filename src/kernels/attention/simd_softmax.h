@@ -159,17 +159,6 @@ inline void softmax(const SoftmaxRows& job) {
   }
 }
 
-inline void score_keys(const float* query, MatrixView<float> keys, int64_t count, int64_t depth,
-                       float* scores) {
-  for (int64_t key = 0; key < count; ++key) {
-    const float* row = keys.data + key * keys.row_stride;
-    Vector sum = hn::Zero(floats);
-    for (int64_t i = 0; i < depth; i += lanes)
-      sum = hn::MulAdd(load_up_to(query + i, depth - i), load_up_to(row + i, depth - i), sum);
-    scores[key] = hn::GetLane(hn::SumOfLanes(floats, sum));
-  }
-}
-
 inline void scale_rows(float* data, int64_t stride, int64_t rows, int64_t columns,
                        const float* factors) {
   for (int64_t row = 0; row < rows; ++row) {

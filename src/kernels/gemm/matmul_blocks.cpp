@@ -56,9 +56,11 @@ class ScaledMatmul {
  private:
   [[nodiscard]] ScaledPanel panel_at(int64_t column) const {
     const Operand& codes = call_.operand(1);
+    const Operand& scales = call_.operand(2);
     const Operand* zeros = call_.find(3);
     return {call_.data(codes) + column * round_up(call_.extent(codes, 0), codes.format->word_terms),
-            call_.data<float>(call_.operand(2)) + column * blocks_,
+            call_.data(scales) + column * blocks_ * size_of(scales.dtype),
+            scales.dtype == DType::f16,
             zeros != nullptr ? call_.data<std::uint16_t>(*zeros) + column * blocks_ : nullptr,
             call_.size(0)};
   }

@@ -61,6 +61,14 @@ HWY_INLINE void add_short_pairs(Vector& sum, Vector x, Vector y) {
                : "+v"(sum.raw), "=&v"(pairs.raw)
                : "v"(x.raw), "v"(y.raw));
 }
+
+/// `add_quads` for bytes so small that no sum of two products leaves 16 bits.
+HWY_INLINE void add_small_quads(Vector& sum, Vector x, Vector y) {
+  Vector pairs;
+  asm volatile("vpmaddubsw %3, %2, %1\nvpmaddwd %4, %1, %1\nvpaddd %1, %0, %0"
+               : "+v"(sum.raw), "=&v"(pairs.raw)
+               : "v"(x.raw), "v"(y.raw), "vm"(as_bits(hn::Set(integers, 0x00010001)).raw));
+}
 #else
 /// For a CPU with no dot product.
 struct BytesOneByOne {
@@ -70,6 +78,21 @@ struct BytesOneByOne {
   }
 };
 #endif
+
+HWY_INLINE Vector scales_at(const ScaledPanel& panel, int64_t place) {
+  return panel.has_half_scales
+             ? widen_up_to<DType::f16>(static_cast<const std::uint16_t*>(panel.scales) + place)
+             : hn::LoadU(floats, static_cast<const float*>(panel.scales) + place);
+}
+
+/// Fetches those of a later block.
+HWY_INLINE void prefetch_scales(const ScaledPanel& panel, int64_t block) {
+  constexpr int64_t blocks_ahead = 6;
+  const int64_t bytes = panel_width * (panel.has_half_scales ? 2 : 4);
+  for (int64_t line = 0; line < bytes; line += cache_line)
+    __builtin_prefetch(static_cast<const char*>(panel.scales) + (block + blocks_ahead) * bytes +
+                       line);
+}
 
 /// `FormatKernels::dequantize`. `code_of(words, term)` picks one term of each word.
 template <int WordTerms, int Middle>
@@ -81,7 +104,7 @@ HWY_INLINE void dequantize_words(const ScaledPanel& panel, int64_t first, int64_
         static_cast<const float*>(panel.codes) + (first + term) / WordTerms * panel_width;
     for (int64_t column = 0; column < panel_width; column += lanes) {
       const Vector codes = hn::LoadU(floats, words + column);
-      const Vector scale = hn::LoadU(floats, panel.scales + line + column);
+      const Vector scale = scales_at(panel, line + column);
       const Vector zero = panel.zeros != nullptr
                               ? widen_up_to<DType::f16>(panel.zeros + line + column)
                               : hn::Set(floats, float{Middle});

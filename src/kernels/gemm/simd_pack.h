@@ -93,8 +93,9 @@ void widen_line(const Stored<Type>* from, int64_t step, int64_t count, float* to
 }
 
 inline void widen(const void* from, DType dtype, int64_t step, int64_t count, float* to) {
-  const auto* halves = static_cast<const std::uint16_t*>(from);
-  (dtype == DType::f16 ? widen_line<DType::f16> : widen_line<DType::bf16>)(halves, step, count, to);
+  with_float_type(dtype, [&](auto type) {
+    widen_line<type>(static_cast<const Stored<type>*>(from), step, count, to);
+  });
 }
 
 }  // namespace supple::HWY_NAMESPACE

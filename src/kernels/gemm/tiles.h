@@ -68,7 +68,8 @@ struct FilterTile {
 /// are panels too, with a row for each block.
 struct ScaledPanel {
   const void* codes = nullptr;
-  const float* scales = nullptr;
+  const void* scales = nullptr;
+  bool has_half_scales = false;          ///< Whether they are f16, and not f32.
   const std::uint16_t* zeros = nullptr;  ///< In f16. With none, a zero point is mid-range.
   std::int64_t block_terms = 0;          ///< They fill whole words, unless there is one block.
 };

@@ -1,5 +1,6 @@
 // Compiled once for each instruction set, with `SUPPLE_ISA` naming it and `SUPPLE_MICROKERNELS` its
 // table.
+#include "kernels/attention/simd_few_queries.h"
 #include "kernels/attention/simd_masks.h"
 #include "kernels/attention/simd_softmax.h"
 #include "kernels/conv/simd_windows.h"
@@ -26,6 +27,7 @@ extern const Microkernels SUPPLE_MICROKERNELS = {
     simd::softmax,
     simd::scale_rows,
     simd::score_keys,
+    simd::add_scaled,
     simd::open_keys,
     simd::is_moderate,
     simd::gather_rows,

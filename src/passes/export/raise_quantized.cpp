@@ -65,7 +65,9 @@ Value raise_blocks(Value value) {
   const bool has_nibbles = value.operand(1).dtype() == DType::u8;
   Value codes = transpose(value.operand(1));
   Value zero = value.operand(3) ? transpose(value.operand(3)) : Value();
-  const Value scales = transpose(value.operand(2));
+  const std::optional<Tensor> stored = known_codes(value.operand(2));
+  const Value scales =
+      transpose(stored ? constant(graph, converted(*stored, DType::f32)) : widen(value.operand(2)));
   if (has_nibbles) {
     const std::optional<Tensor> bytes = known_codes(value.operand(1));
     if (!bytes) fail("its weights must be constants");

@@ -8,6 +8,7 @@
 #include "ir/rewrite.h"
 #include "ops/math.h"
 #include "ops/quantize.h"
+#include "passes/weights/layer_roles.h"
 #include "passes/weights/rounding.h"
 
 namespace supple {
@@ -32,12 +33,13 @@ bool is_weight(Value value) {
 
 class Rounder {
  public:
-  explicit Rounder(Precision precision) : precision_(precision) {}
+  Rounder(Precision precision, bool needs_blocks)
+      : precision_(precision), needs_blocks_(needs_blocks) {}
 
-  Value operator()(Value value) {
+  Value operator()(Value value, bool is_inner) {
     if (value.op() == Op::gather) return with_rounded_table(value);
     if (terms_of(value) < min_terms || !is_weight(value.operand(1))) return {};
-    if (precision_ != Precision::bf16) return with_codes(value);
+    if (precision_ != Precision::bf16) return with_codes(value, is_inner);
     if (value.dtype() != DType::f32) return {};
     Values operands = value.node().operands;
     for (Value& operand : std::span(operands).first(2)) operand = rounded(operand);
@@ -72,7 +74,7 @@ class Rounder {
                : codes;
   }
 
-  Value with_codes(Value value) {
+  Value with_codes(Value value, bool is_inner) {
     const Value x = value.operand(0);
     const Value weight = value.operand(1);
     const Tensor* numbers = stored_weight(weight);
@@ -80,17 +82,19 @@ class Rounder {
     if (numbers == nullptr || numbers->element_count() < min_coded_weights ||
         computed_in(value.dtype()) != DType::f32)
       return {};
-    const bool takes_four =
-        precision_ == Precision::int4 && is_matrix && terms_of(value) % four_bit_block == 0;
+    const bool takes_blocks = (precision_ == Precision::int4 || needs_blocks_) && is_matrix &&
+                              terms_of(value) % block_terms == 0;
     const Value codes = once(rounded_, weight, [&] {
-      return takes_four ? in_four_bits(weight) : in_eight_bits(weight, is_matrix ? 1 : 0);
+      if (!takes_blocks) return in_eight_bits(weight, is_matrix ? 1 : 0);
+      const bool is_head = needs_blocks_ && !is_inner;
+      return in_blocks(weight, precision_ == Precision::int4 && !is_head ? 4 : 8);
     });
     if (!codes) return {};
     Axes axes = first_axes(x.rank());
     axes.erase(axes.begin(), is_matrix ? axes.end() - 1 : axes.begin() + 1);
     Values operands = value.node().operands;
     for (Value& operand : operands) operand = operand ? widen(operand) : operand;
-    if (!takes_four)
+    if (!takes_blocks)
       operands[0] = once(is_matrix ? row_codes_ : image_codes_, x,
                          [&] { return in_eight_bits_per_call(operands[0], axes); });
     operands[1] = codes;
@@ -120,6 +124,7 @@ class Rounder {
   }
 
   Precision precision_;
+  bool needs_blocks_;
   Known rounded_;
   Known table_codes_;
   Known row_codes_;
@@ -130,12 +135,14 @@ class Rounder {
 
 Graph lower_precision(const Graph& graph, Precision precision) {
   GraphCopier copier(graph);
-  Rounder rounder(precision);
+  Rounder rounder(precision, has_open_residual(graph));
+  const std::vector<bool> is_inner = find_inner_nodes(graph);
   for (const Node& node : graph.nodes()) {
     if (node.op == Op::input) continue;
     const Node& copy =
         copier.copy(node, [&](const Graph& region) { return lower_precision(region, precision); });
-    if (const Value lowered = node.types.size() == 1 ? rounder(copy) : Value())
+    if (const Value lowered =
+            node.types.size() == 1 ? rounder(copy, is_inner[node.position]) : Value())
       copier.assign(node, {lowered});
   }
   return copier.finish();

@@ -17,6 +17,9 @@ namespace supple {
 /// or image, so no answer depends on the rest of its batch. For int4, a matrix gets a scale for
 /// each block of 32 terms; filters, tables and matrices with a part of a block get 8 bits. Both
 /// leave small layers, and weights that are not finite.
+///
+/// In a model with an open residual (`layer_roles.h`), int8 has scales for blocks too, and int4
+/// gives the last product 8 bits.
 [[nodiscard]] Graph lower_precision(const Graph& graph, Precision precision);
 
 }  // namespace supple

@@ -10,6 +10,7 @@
 #include "ops/math.h"
 #include "ops/windows.h"
 #include "passes/weights/codes.h"
+#include "passes/weights/exact_halves.h"
 
 namespace supple {
 namespace {
@@ -83,6 +84,12 @@ Values rounded_blocks(Value x, int64_t step) {
           reshape(sum(codes, {-1}) * scale, shape)};
 }
 
+Tensor smallest_scales(const Tensor& scales) {
+  if (scales.dtype() == DType::f16) return scales;
+  Tensor wide = scales.dtype() == DType::f32 ? scales.dense() : converted(scales, DType::f32);
+  return fits_f16(wide) ? exact_halves(wide, DType::f16) : wide;
+}
+
 Value block_product(Value x, const Coded& given) {
   const std::optional<Dims> sizes = static_dims(given.codes.shape());
   if (!given.scale || !sizes || sizes->size() != 2 || (*sizes)[0] * (*sizes)[1] == 0 ||
@@ -108,8 +115,8 @@ Value block_product(Value x, const Coded& given) {
              : constant(graph, converted(*zeros, DType::f16));
   if (zero && bias != 0) zero = zero + bias;
   Values operands = {x, constant(graph, has_nibbles ? pair_rows(*codes) : *codes),
-                     constant(graph, converted(*scales, DType::f32)), zero};
-  if (has_nibbles && weight.allows_rounding && (*sizes)[0] % step == 0) {
+                     constant(graph, smallest_scales(*scales)), zero};
+  if (weight.allows_rounding && (*sizes)[0] % step == 0) {
     const Values rounded = rounded_blocks(x, step);
     operands[0] = rounded[0];
     operands.insert(operands.end(), rounded.begin() + 1, rounded.end());

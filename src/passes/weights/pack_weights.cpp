@@ -7,6 +7,7 @@
 #include "kernels/gemm/formats.h"
 #include "ops/build.h"
 #include "ops/known_values.h"
+#include "passes/weights/exact_halves.h"
 #include "passes/weights/weight_store.h"
 
 namespace supple {
@@ -31,6 +32,26 @@ const Tensor* packable(Value operand) {
   return weight != nullptr && weight->rank() == 2 && weight->element_count() > 0 ? weight : nullptr;
 }
 
+/// A smaller matrix stays in cache, where widening it would only take time.
+constexpr int64_t min_narrowed_elements = 1 << 16;
+
+DType packed_dtype(const Node& node, const Tensor& weight) {
+  const bool may_narrow = node.op == Op::matmul && weight.dtype() == DType::f32 &&
+                          weight.element_count() >= min_narrowed_elements &&
+                          weight.shape()[0] % 2 == 0;
+  return (may_narrow ? exact_half_dtype(weight) : std::nullopt).value_or(weight.dtype());
+}
+
+void fill_panels(const WeightRequest& request, const Tensor& room) {
+  const Tensor& source = request.source;
+  pack_panels(request.dtype == source.dtype() ? source : exact_halves(source, request.dtype), room);
+}
+
+/// Whether the value is f32 again of what `pack_weights` made 16 bits.
+bool undoes_narrowing(const Node& node) {
+  return node.op == Op::cast && node.operands[0].attributes().narrowed;
+}
+
 }  // namespace
 
 Graph pack_weights(const Graph& graph, int64_t panel_width) {
@@ -40,13 +61,14 @@ Graph pack_weights(const Graph& graph, int64_t panel_width) {
     for (const size_t position : weight_positions(node)) {
       const Tensor* weight = packable(node.operands[position]);
       if (weight == nullptr || !numbers.emplace(weight, requests.size()).second) continue;
-      const WeightFormat& format = *format_holding(weight->dtype());
-      requests.push_back(
-          {*weight, format.name, panel_shape(weight->shape(), panel_width, format.word_terms)});
+      const WeightFormat& format = *format_holding(packed_dtype(node, *weight));
+      requests.push_back({*weight, format.name,
+                          panel_shape(weight->shape(), panel_width, format.word_terms),
+                          format.dtype});
     }
   }
   const std::vector<Tensor> panels = obtain_weights(
-      requests, [&](size_t i, const Tensor& room) { pack_panels(requests[i].source, room); });
+      requests, [&](size_t i, const Tensor& room) { fill_panels(requests[i], room); });
 
   Values matrices(requests.size());
   GraphCopier copier(graph);
@@ -63,8 +85,10 @@ Graph pack_weights(const Graph& graph, int64_t panel_width) {
       if (weight == nullptr) continue;
       Value& matrix = matrices[numbers.at(weight)];
       if (!matrix) {
-        matrix = ops::apply(Op::from_panels, {constant(panels[numbers.at(weight)])},
-                            {.size = weight->shape()[1]});
+        const Tensor& packed = panels[numbers.at(weight)];
+        matrix =
+            ops::apply(Op::from_panels, {constant(packed)},
+                       {.size = weight->shape()[1], .narrowed = packed.dtype() != weight->dtype()});
         matrix = ops::slice(matrix, 0, 0, weight->shape()[0]);
       }
       operands[position] = ops::cast(matrix, operands[position].dtype());
@@ -82,6 +106,12 @@ Graph unpack_weights(const Graph& graph) {
     if (value.op() == Op::convolve && value.operand(3)) {
       return ops::apply(Op::convolve, {value.operand(0), value.operand(1), value.operand(2)},
                         value.attributes());
+    }
+    if (value.attributes().narrowed) return {};
+    if (undoes_narrowing(value.node())) {
+      const std::optional<Tensor> halves = ops::fold(value.operand(0).node());
+      if (!halves) return {};
+      return ops::constant(value.graph(), converted(*halves, DType::f32), value.type().device);
     }
     // A slice of the words' padding goes with them, so that the weight is a plain constant again.
     const Value matrix = value.op() == Op::slice ? value.operand(0) : value;

@@ -61,12 +61,38 @@ Tensor turned(const Tensor& matrix) {
                      {matrix.strides()[1], matrix.strides()[0]});
 }
 
-/// Writes a block's codes and returns its scale. The number of the largest magnitude gets the code
-/// that has no opposite, and then the scale is fitted to the codes, twice, by least squares.
-float round_block(std::span<const float, four_bit_block> numbers, std::uint8_t* bytes) {
+using Block = std::span<const float, block_terms>;
+
+/// A column whose peak lies between these has scales that f16 holds well enough.
+constexpr float least_half_peak = 0x1p-12F;
+constexpr float greatest_half_peak = 0x1p15F;
+
+/// The next number from zero outwards that f16 holds.
+float outwards_to_f16(float x) {
+  const float magnitude = std::abs(x);
+  const float rounded =
+      magnitude < 0x1p-14F
+          ? std::ceil(magnitude * 0x1p24F) * 0x1p-24F
+          : std::bit_cast<float>((std::bit_cast<std::uint32_t>(magnitude) + 0x1fff) & ~0x1fffU);
+  return std::copysign(rounded, x);
+}
+
+/// Writes a block's codes and returns its scale, as does the next.
+float round_to_bytes(Block numbers, bool is_half, std::uint8_t* bytes) {
+  const float exact = peak_of(numbers) / 127;
+  const float scale = is_half ? outwards_to_f16(exact) : exact;
+  std::ranges::transform(numbers, bytes, [inverse = inverse_of(scale)](float x) {
+    return static_cast<std::uint8_t>(nearest(x * inverse));
+  });
+  return scale;
+}
+
+/// The number of the largest magnitude gets the code that has no opposite, and then the scale is
+/// fitted to the codes, twice, by least squares.
+float round_to_nibbles(Block numbers, bool is_half, std::uint8_t* bytes) {
   const auto [least, greatest] = std::ranges::minmax(numbers);
   float scale = (-least > greatest ? least : greatest) / -8;
-  std::array<int, four_bit_block> codes{};
+  std::array<int, block_terms> codes{};
   for (int round = 0; round < 2; ++round) {
     const float inverse = inverse_of(scale);
     for (size_t i = 0; i < codes.size(); ++i)
@@ -83,7 +109,7 @@ float round_block(std::span<const float, four_bit_block> numbers, std::uint8_t* 
   }
   for (size_t i = 0; i < codes.size(); i += 2)
     bytes[i / 2] = static_cast<std::uint8_t>((codes[i] + 8) | (codes[i + 1] + 8) << 4);
-  return scale;
+  return is_half ? outwards_to_f16(scale) : scale;
 }
 
 }  // namespace
@@ -117,30 +143,35 @@ Value in_eight_bits(Value weight, int64_t axis) {
                     reshape(constant(graph, scales, device), shape), {});
 }
 
-Value in_four_bits(Value matrix) {
+Value in_blocks(Value matrix, int64_t bits) {
   const Tensor columns = turned(*stored_weight(matrix));
-  const int64_t count = columns.shape()[0];
-  const int64_t blocks = columns.shape()[1] / four_bit_block;
-  const Tensor bytes = Tensor::empty(DType::u8, {count, columns.shape()[1] / 2});
+  const auto [count, terms] = std::pair(columns.shape()[0], columns.shape()[1]);
+  const int64_t blocks = terms / block_terms;
+  const Tensor bytes = Tensor::empty(bits == 4 ? DType::u8 : DType::i8, {count, terms * bits / 8});
   const Tensor scales = Tensor::empty(DType::f32, {count, blocks});
+  const auto round_block = bits == 4 ? round_to_nibbles : round_to_bytes;
   const bool is_finite =
       for_each_slice(columns, [&](int64_t column, std::span<const float> numbers) {
-        if (!std::isfinite(peak_of(numbers))) return false;
+        const float peak = peak_of(numbers);
+        if (!std::isfinite(peak)) return false;
         for (int64_t block = 0; block < blocks; ++block) {
           const int64_t place = column * blocks + block;
           scales.data<float>()[place] =
-              round_block(numbers.subspan(block * four_bit_block).first<four_bit_block>(),
-                          bytes.data<std::uint8_t>() + place * four_bit_block / 2);
+              round_block(numbers.subspan(block * block_terms).first<block_terms>(),
+                          least_half_peak < peak && peak < greatest_half_peak,
+                          bytes.data<std::uint8_t>() + place * block_terms * bits / 8);
         }
         return true;
       });
   if (!is_finite) return {};
   Graph& graph = matrix.graph();
   const Device device = matrix.type().device;
-  const Value codes = nibbles(constant(graph, bytes, device), columns.shape()[1], DType::u8);
-  return transpose(apply(Op::dequantize,
-                         {codes, constant(graph, scales, device), full(codes, {}, 8)},
-                         {.axis = 1, .step = four_bit_block, .approximate = true}));
+  Value codes = constant(graph, bytes, device);
+  if (bits == 4) codes = nibbles(codes, terms, DType::u8);
+  return transpose(
+      apply(Op::dequantize,
+            {codes, constant(graph, scales, device), bits == 4 ? full(codes, {}, 8) : Value()},
+            {.axis = 1, .step = block_terms, .approximate = true}));
 }
 
 Value in_eight_bits_per_call(Value x, const Axes& axes) {

@@ -12,12 +12,12 @@ bool stays_below(const Tensor& weight, float limit);
 /// finite.
 Value in_eight_bits(Value weight, int64_t axis);
 
-/// The terms in a block of `in_four_bits`.
-inline constexpr int64_t four_bit_block = 32;
+/// The terms in a block of `in_blocks`.
+inline constexpr int64_t block_terms = 32;
 
-/// A matrix as 4-bit codes with a scale for each block of a column, which has whole blocks. Absent
-/// unless it is finite.
-Value in_four_bits(Value matrix);
+/// A matrix as codes of 4 or 8 bits, with a scale for each block of a column, which has whole
+/// blocks. Absent unless it is finite.
+Value in_blocks(Value matrix, int64_t bits);
 
 /// `x` rounded to 256 steps between its least and greatest elements along `axes`, on each call.
 /// Zero is one of the steps.

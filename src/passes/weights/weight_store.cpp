@@ -58,7 +58,7 @@ std::vector<Tensor> obtain_weights(std::span<const WeightRequest> requests,
   // Never destroyed, as a thread may be compiling when the process ends.
   static WeightStore& store = *new WeightStore();
   const auto tensor_in = [&](size_t i, const std::shared_ptr<std::byte>& memory) {
-    return Tensor::borrow(requests[i].source.dtype(), requests[i].shape, memory.get(), memory);
+    return Tensor::borrow(requests[i].dtype, requests[i].shape, memory.get(), memory);
   };
   std::vector<std::string> keys;
   std::vector<Tensor> tensors;

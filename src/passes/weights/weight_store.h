@@ -13,7 +13,8 @@ namespace supple {
 struct WeightRequest {
   Tensor source;
   std::string_view form;  ///< Names what is made of it.
-  Dims shape;             ///< Of that, which has the source's dtype.
+  Dims shape;             ///< Of that, as is the next.
+  DType dtype = source.dtype();
 };
 
 /// One tensor for each request. `fill` writes each that the store lacks, given the request's

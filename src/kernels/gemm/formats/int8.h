@@ -1,8 +1,8 @@
-// Weights of i8, four terms to a word, for a left operand of u8. Sums are exact in i32: no kernel
-// uses `pmaddubsw`, which saturates.
+// Weights of i8, four terms to a word, for a left operand of u8, or in blocks of i8. Sums are exact
+// in i32: no kernel lets `pmaddubsw` saturate.
 #pragma once
 
-#include "kernels/gemm/simd_bytes.h"
+#include "kernels/gemm/simd_blocks.h"
 
 namespace supple::HWY_NAMESPACE {
 
@@ -70,6 +70,49 @@ inline void multiply_by_dots(const PanelProduct& job) {
 }
 #endif
 
+/// For `multiply_blocks`. An instruction that wants them unsigned gets them with 128 added.
+template <class Instructions, int Added, int Rows = tile_rows>
+struct ByteCodes {
+  static constexpr int rows = Rows;
+  static constexpr int quads = 1;
+  static constexpr int added = Added;
+  static constexpr int middle = 0;
+
+  static HWY_INLINE Vector unpack(Vector words, int64_t /*quad*/) {
+    return Added == 0 ? words
+                      : as_bits(as_integers(words) ^
+                                hn::Set(integers, static_cast<std::int32_t>(0x80808080)));
+  }
+  static HWY_INLINE void add(Vector& sum, Vector codes, Vector left) {
+    Instructions::add_quads(sum, codes, left);
+  }
+  static HWY_INLINE Integers total(Vector sum) { return as_integers(sum); }
+};
+
+#if HWY_ARCH_X86
+using DotCodes = ByteCodes<ByteInstructions, 128>;
+
+/// For a CPU with no dot product. Each code lends its sign to the byte that it multiplies, which is
+/// never -128, so `pmaddubsw` cannot saturate.
+struct SignedBytes {
+  static HWY_INLINE void add_quads(Vector& sum, Vector x, Vector y) {
+    const hn::ScalableTag<std::int8_t> bytes;
+    const auto codes = hn::BitCast(bytes, x);
+    auto left = hn::BitCast(bytes, y);
+#if HWY_TARGET == HWY_AVX2
+    left.raw = _mm256_sign_epi8(left.raw, codes.raw);
+#else
+    left = hn::IfThenElse(codes < hn::Zero(bytes), hn::Neg(left), left);
+#endif
+    add_small_quads(sum, as_bits(hn::Abs(codes)), as_bits(left));
+  }
+};
+using PlainCodes = ByteCodes<SignedBytes, 0, 4>;  // The magnitudes need registers too.
+#else
+using DotCodes = ByteCodes<ByteInstructions, 0>;
+using PlainCodes = ByteCodes<BytesOneByOne, 128>;
+#endif
+
 /// Zeros pad the last word.
 inline void pack_quads(MatrixView<void> from, int64_t terms, int64_t columns, void* panel,
                        int64_t stride) {
@@ -93,6 +136,8 @@ inline constexpr FormatKernels int8_kernels{
 #endif
             {multiply_by_dots, ByteInstructions::dot_feature, DType::u8, 4},
             {multiply<WidenedQuads>, feature::none, DType::u8}},
+    .block_kernels = {{multiply_blocks<DotCodes>, ByteInstructions::dot_feature},
+                      {multiply_blocks<PlainCodes>}},
     .dequantize = [](const ScaledPanel& panel, int64_t first, int64_t terms, float* to) {
       dequantize_words<4, 0>(panel, first, terms, to, signed_byte);
     }};
