@@ -17,6 +17,7 @@ extern "C" {
 #define SUPPLE_MAX_RANK 16
 
 typedef struct supple_program supple_program;
+typedef struct supple_stream supple_stream;
 
 typedef enum supple_status { SUPPLE_OK, SUPPLE_FAILED } supple_status;
 
@@ -103,6 +104,19 @@ supple_status supple_measure(const supple_program* program, const supple_input* 
                              size_t* workspace_bytes);
 /// Frees the working memory that is kept between calls, but for that of calls in progress.
 void supple_release_memory(const supple_program* program);
+
+/// Starts a stream of calls, in which the output `outputs[i]` of each becomes the input `inputs[i]`
+/// of the next. Those start as zeros, or empty along an axis that grows. A stream takes one call at
+/// a time, shares the program's weights, and may outlive it.
+supple_status supple_carry(const supple_program* program, const char* const* outputs,
+                           const char* const* inputs, size_t count, supple_stream** stream);
+/// `supple_run` with the inputs and the outputs that are not carried, in the program's order. Given
+/// all of the program's inputs, it starts from those instead. If it fails, the state is as it was.
+supple_status supple_step(supple_stream* stream, const supple_input* inputs, size_t input_count,
+                          supple_output* outputs, size_t output_count);
+/// Forgets the state. Null is ignored, here and in the next.
+void supple_reset(supple_stream* stream);
+void supple_free_stream(supple_stream* stream);
 
 #ifdef __cplusplus
 }

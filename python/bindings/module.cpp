@@ -13,6 +13,7 @@
 #include "report_module.h"
 #include "runtime/seed.h"
 #include "session_module.h"
+#include "stream_module.h"
 #include "supple/stats.h"
 #include "torch_module.h"
 
@@ -69,6 +70,7 @@ void define(nb::module_& module) {
 
   prepare_for_exit();
   define_program(module);
+  define_streams(module);
   define_report(module);
   define_session(module);
   module.def("stats", process_stats, "Totals for the whole process.");

@@ -1,5 +1,5 @@
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict
 
 __version__: str
@@ -47,6 +47,8 @@ class Program:
         """Compile a program that computes only these outputs, and shares the weights."""
     def explain(self) -> str:
         """The kernels, what each fused, and memory as a formula."""
+    def carry(self, links: Mapping[str, str]) -> Stream:
+        """A stream in which these outputs become these inputs of the next call."""
     def release_memory(self) -> None:
         """Free the working memory that is kept between calls."""
     def save(
@@ -54,6 +56,23 @@ class Program:
     ) -> None:
         """Write an .onnx, .mlir or .sir file, or a .supple file with code for `targets`."""
     def _repr_html_(self) -> str: ...
+
+class Stream:
+    """A program that keeps state from call to call."""
+
+    @property
+    def inputs(self) -> list[TensorInfo]:
+        """What a call takes, in order."""
+    @property
+    def outputs(self) -> list[TensorInfo]:
+        """What a call gives, in order."""
+    @property
+    def state(self) -> dict[str, Any]:
+        """A copy of each carried input, by name."""
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Run on the inputs that are not carried, and give the outputs that are not."""
+    def reset(self) -> None:
+        """Forget the state."""
 
 class _Stats(TypedDict):
     captures: int
@@ -108,6 +127,7 @@ class Runner:
     @property
     def program(self) -> Program | None: ...
     def run(self, inputs: list[Any], /) -> list[Any]: ...
+    def set_replaced_inputs(self, positions: list[int], /) -> None: ...
     def explain(self) -> str: ...
 
 class Capture:

@@ -54,6 +54,17 @@ std::span<Item> array_of(Item* first, size_t count, const char* name) {
   return {count > 0 ? not_null(first, name) : first, count};
 }
 
+/// Frees the outputs, but gives what keeps their memory: the last run's results may be the next
+/// one's inputs.
+std::vector<Owner> take_owners(std::span<supple_output> outputs) {
+  std::vector<Owner> owners;
+  for (supple_output& output : outputs) {
+    if (output.owner != nullptr) owners.push_back(*static_cast<Owner*>(output.owner));
+    supple_free_output(&output);
+  }
+  return owners;
+}
+
 }  // namespace
 }  // namespace supple
 
@@ -65,6 +76,11 @@ struct supple_program {  // NOLINT(readability-identifier-naming)
   supple::Service service;
   std::vector<supple_info> inputs = supple::c_infos(service.program().inputs);
   std::vector<supple_info> outputs = supple::c_infos(service.program().outputs);
+};
+
+struct supple_stream {  // NOLINT(readability-identifier-naming)
+  supple::Service service;
+  supple::Stream stream;
 };
 
 const char* supple_last_error() { return supple::last_error.c_str(); }
@@ -100,12 +116,7 @@ supple_status supple_run(const supple_program* program, const supple_input* inpu
                          size_t input_count, supple_output* outputs, size_t output_count) {
   return attempt([&] {
     const std::span results = array_of(outputs, output_count, "outputs");
-    // The last run's results may be this one's inputs.
-    std::vector<supple::Owner> earlier;
-    for (supple_output& result : results) {
-      if (result.owner != nullptr) earlier.push_back(*static_cast<supple::Owner*>(result.owner));
-      supple_free_output(&result);
-    }
+    const std::vector earlier = supple::take_owners(results);
     not_null(program, "program")->service.run(array_of(inputs, input_count, "inputs"), results);
   });
 }
@@ -131,3 +142,34 @@ supple_status supple_measure(const supple_program* program, const supple_input* 
 void supple_release_memory(const supple_program* program) {
   if (program != nullptr) supple::Workspace::release();
 }
+
+supple_status supple_carry(const supple_program* program, const char* const* outputs,
+                           const char* const* inputs, size_t count, supple_stream** stream) {
+  return attempt([&] {
+    *not_null(stream, "stream") = nullptr;
+    std::vector<supple::Stream::Link> links;
+    for (size_t i = 0; i < count; ++i) {
+      links.emplace_back(not_null(not_null(outputs, "outputs")[i], "outputs[i]"),
+                         not_null(not_null(inputs, "inputs")[i], "inputs[i]"));
+    }
+    const supple::Service& service = not_null(program, "program")->service;
+    *stream =
+        new supple_stream{service, {service.program().inputs, service.program().outputs, links}};
+  });
+}
+
+supple_status supple_step(supple_stream* stream, const supple_input* inputs, size_t input_count,
+                          supple_output* outputs, size_t output_count) {
+  return attempt([&] {
+    const std::span results = array_of(outputs, output_count, "outputs");
+    const std::vector earlier = supple::take_owners(results);
+    not_null(stream, "stream")
+        ->service.step(stream->stream, array_of(inputs, input_count, "inputs"), results);
+  });
+}
+
+void supple_reset(supple_stream* stream) {
+  if (stream != nullptr) stream->stream.reset();
+}
+
+void supple_free_stream(supple_stream* stream) { delete stream; }

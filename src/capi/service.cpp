@@ -49,6 +49,45 @@ bool overlaps(const void* start, int64_t bytes, const Tensor& tensor) {
   return offset + begin * width < bytes && offset + end * width > 0;
 }
 
+/// The caller's buffer for the last of the outputs, as a tensor.
+Tensor buffer_for(std::span<const supple_output> outputs, const TensorInfo& info, const Dims& shape,
+                  std::span<const Tensor> inputs) {
+  const supple_output& output = outputs.back();
+  Tensor room = Tensor::borrow(info.dtype, shape, output.buffer);
+  const auto refuse = [&](const std::string& reason) {
+    fail("the buffer for output {}, which is {}, {}", quote(info.name), room, reason);
+  };
+  const int64_t bytes = room.byte_count();
+  if (std::cmp_greater(bytes, output.capacity))
+    refuse(strformat("has {} bytes, and needs {}", output.capacity, bytes));
+  if (!room.is_dense()) refuse("is not aligned for its dtype");
+  for (const Tensor& input : inputs) {
+    if (overlaps(output.buffer, bytes, input)) refuse("overlaps an input");
+  }
+  for (const supple_output& other : outputs.first(outputs.size() - 1)) {
+    if (other.buffer != nullptr && overlaps(other.buffer, static_cast<int64_t>(other.bytes), room))
+      refuse("overlaps another output");
+  }
+  return room;
+}
+
+/// Describes a result as the last of the outputs, and copies it to the buffer if that has one.
+void deliver(const Tensor& result, const TensorInfo& info, std::span<supple_output> outputs,
+             std::span<const Tensor> inputs) {
+  describe(result, outputs.back());
+  if (outputs.back().buffer != nullptr)
+    result.copy_to(buffer_for(outputs, info, result.shape(), inputs).data());
+}
+
+void hand_over(std::span<const Tensor> results, std::span<supple_output> outputs) {
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    supple_output& output = outputs[i];
+    if (output.buffer == nullptr)
+      output.owner = new std::shared_ptr<const void>(results[i].owner());
+    output.data = output.buffer != nullptr ? output.buffer : results[i].data();
+  }
+}
+
 }  // namespace
 
 Service::Service(const std::filesystem::path& path, const Options& options)
@@ -78,28 +117,6 @@ void Service::bind(std::span<const Tensor> inputs, std::optional<Executor::Run>&
     if (call.emplace(*plan).bind(inputs, plan == plans_.back() ? Misfit::raise : Misfit::decline))
       return;
   }
-}
-
-Tensor Service::room_in(std::span<const supple_output> outputs, size_t position, const Dims& shape,
-                        std::span<const Tensor> inputs) const {
-  const TensorInfo& info = program_.outputs[position];
-  const supple_output& output = outputs[position];
-  Tensor room = Tensor::borrow(info.dtype, shape, output.buffer);
-  const auto refuse = [&](const std::string& reason) {
-    fail("the buffer for output {}, which is {}, {}", quote(info.name), room, reason);
-  };
-  const int64_t bytes = room.byte_count();
-  if (std::cmp_greater(bytes, output.capacity))
-    refuse(strformat("has {} bytes, and needs {}", output.capacity, bytes));
-  if (!room.is_dense()) refuse("is not aligned for its dtype");
-  for (const Tensor& input : inputs) {
-    if (overlaps(output.buffer, bytes, input)) refuse("overlaps an input");
-  }
-  for (const supple_output& other : outputs.first(position)) {
-    if (other.buffer != nullptr && overlaps(other.buffer, static_cast<int64_t>(other.bytes), room))
-      refuse("overlaps another output");
-  }
-  return room;
 }
 
 int64_t Service::measure(std::span<const supple_input> inputs,
@@ -142,28 +159,49 @@ void Service::run(std::span<const supple_input> inputs, std::span<supple_output>
   program_.widen_ids(given);
   if (plans_.empty() || program_.machine.device.is_gpu()) {
     program_.run(given, results);
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      describe(results[i], outputs[i]);
-      if (outputs[i].buffer != nullptr)
-        results[i].copy_to(room_in(outputs, i, results[i].shape(), given).data());
-    }
+    for (size_t i = 0; i < outputs.size(); ++i)
+      deliver(results[i], program_.outputs[i], outputs.first(i + 1), given);
   } else {
     std::optional<Executor::Run> call;
     bind(given, call);
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Dims shape = call->output_shape(i);
-      results[i] = outputs[i].buffer != nullptr ? room_in(outputs, i, shape, given)
-                                                : Tensor::empty(program_.outputs[i].dtype, shape);
+      results[i] = outputs[i].buffer != nullptr
+                       ? buffer_for(outputs.first(i + 1), program_.outputs[i], shape, given)
+                       : Tensor::empty(program_.outputs[i].dtype, shape);
       describe(results[i], outputs[i]);
     }
     call->run_into(given, results);
   }
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    supple_output& output = outputs[i];
-    if (output.buffer == nullptr)
-      output.owner = new std::shared_ptr<const void>(results[i].owner());
-    output.data = output.buffer != nullptr ? output.buffer : results[i].data();
+  hand_over(results, outputs);
+}
+
+void Service::step(Stream& stream, std::span<const supple_input> inputs,
+                   std::span<supple_output> outputs) const {
+  const std::vector<size_t>& free_inputs = stream.free_inputs();
+  const std::vector<size_t>& free_outputs = stream.free_outputs();
+  const bool has_all = inputs.size() == program_.inputs.size();
+  if ((!has_all && inputs.size() != free_inputs.size()) || outputs.size() != free_outputs.size()) {
+    fail("the stream takes {} inputs and gives {} outputs, but was given {} and room for {}",
+         free_inputs.size(), free_outputs.size(), inputs.size(), outputs.size());
   }
+  std::vector<std::optional<Tensor>> given(program_.inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const size_t position = has_all ? i : free_inputs[i];
+    given[position] = at_place([&] { return "input " + quote(program_.inputs[position].name); },
+                               [&] { return tensor_in(inputs[i]); });
+  }
+  // A buffer that is too small fails the call before the state moves on.
+  hand_over(stream.step(given,
+                        [&](std::span<const Tensor> all, std::span<Tensor> results) {
+                          program_.run(all, results);
+                          for (size_t i = 0; i < outputs.size(); ++i) {
+                            const size_t position = free_outputs[i];
+                            deliver(results[position], program_.outputs[position],
+                                    outputs.first(i + 1), all);
+                          }
+                        }),
+            outputs);
 }
 
 }  // namespace supple

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "runtime/callable.h"
+#include "runtime/stream.h"
 #include "supple/runtime.h"
 
 namespace supple {
@@ -17,16 +18,15 @@ class Service {
   /// Describes the outputs, and returns the bytes of the workspace.
   [[nodiscard]] int64_t measure(std::span<const supple_input> inputs,
                                 std::span<supple_output> outputs) const;
-  /// The outputs must own nothing.
+  /// The outputs must own nothing, here and in the next.
   void run(std::span<const supple_input> inputs, std::span<supple_output> outputs) const;
+  void step(Stream& stream, std::span<const supple_input> inputs,
+            std::span<supple_output> outputs) const;
 
  private:
   void view(std::span<const supple_input> inputs, std::span<Tensor> tensors) const;
   /// Binds the first plan that takes the inputs.
   void bind(std::span<const Tensor> inputs, std::optional<Executor::Run>& call) const;
-  /// The caller's buffer for an output, as a tensor.
-  [[nodiscard]] Tensor room_in(std::span<const supple_output> outputs, size_t position,
-                               const Dims& shape, std::span<const Tensor> inputs) const;
 
   Callable program_;
   /// Empty unless the program is one block, so that a call's sizes follow from its inputs'.

@@ -108,6 +108,37 @@ TEST_F(CApi, RunsControlFlowIntoBuffersAndCannotMeasureIt) {
   }
 }
 
+TEST_F(CApi, CarriesStateFromCallToCall) {
+  const char* from = "present";
+  const char* to = "past";
+  supple_stream* stream = nullptr;
+  {
+    const runtime::Program growing = saved(compile_text(R"(graph(%x: f32[n, 4], %past: f32[m, 4]) {
+      %present = cat %past, %x, axis=0
+      %sums = sum %present, axes=[0]
+      return %present, %sums
+    })"));
+    EXPECT_EQ(supple_carry(growing.get(), &to, &from, 1, &stream), SUPPLE_FAILED);
+    EXPECT_THAT(supple_last_error(), HasSubstr("there is no output named \"past\""));
+    from = growing.outputs()[0].name;
+    ASSERT_EQ(supple_carry(growing.get(), &from, &to, 1, &stream), SUPPLE_OK);
+  }
+  inputs = {tensor(DType::f32, {1, 4}, {1, 2, 3, 4})};
+  std::array<float, 4> sums{};
+  const auto step = [&](size_t capacity) {
+    supple_output output{.buffer = sums.data(), .capacity = capacity};
+    return supple_step(stream, c_inputs(inputs).data(), 1, &output, 1);
+  };
+  for (int i = 0; i < 100; ++i) ASSERT_EQ(step(sizeof sums), SUPPLE_OK);
+  EXPECT_EQ(step(4), SUPPLE_FAILED);
+  EXPECT_EQ(step(sizeof sums), SUPPLE_OK);
+  EXPECT_THAT(sums, ElementsAre(101, 202, 303, 404));
+  supple_reset(stream);
+  EXPECT_EQ(step(sizeof sums), SUPPLE_OK);
+  EXPECT_THAT(sums, ElementsAre(1, 2, 3, 4));
+  supple_free_stream(stream);
+}
+
 TEST_F(CApi, ReleasesItsArena) {
   inputs[1] = Tensor::empty(DType::i64, {1});
   *inputs[1].data<int64_t>() = 0;
