@@ -1,6 +1,7 @@
 """`supple.compile`: which way each call takes, and what a call that no capture serves leads to."""
 
 import functools
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -28,6 +29,14 @@ _MAX_CAPTURES = 128
 _PATIENCE = 32
 
 Call = Callable[[], Any]
+
+
+def _is_generate(method: Any) -> bool:
+    """Whether it is the `generate` of a model of Transformers, whose loop we have a version of."""
+    mixin = getattr(sys.modules.get("transformers.generation.utils"), "GenerationMixin", None)
+    if mixin is None or not hasattr(mixin, "_prefill"):
+        return False
+    return method.__name__ == "generate" and isinstance(method.__self__, mixin)
 
 
 class CompiledFunction(_core.Dispatcher):
@@ -58,6 +67,7 @@ class CompiledFunction(_core.Dispatcher):
         self._reused: list[Capture] = []
         self._on_merged: CompiledFunction | None = None
         self._forward: CompiledFunction | None = None
+        self._step: CompiledFunction | None = None  # Between two generated tokens.
 
     def refresh(self) -> None:
         """Pack the weights again. No edit needs this, as each is seen."""
@@ -75,7 +85,7 @@ class CompiledFunction(_core.Dispatcher):
         return "\n".join(lines) or "nothing is captured yet\n"
 
     def _family(self) -> list["CompiledFunction"]:
-        others = filter(None, [self._on_merged, self._forward])
+        others = filter(None, [self._on_merged, self._forward, self._step])
         return [self, *others, *self._detours.compiled()]
 
     def _runners(self) -> list[_core.Runner]:
@@ -104,9 +114,21 @@ class CompiledFunction(_core.Dispatcher):
     def _call_method(self, method: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """Call a method of the module eagerly, with the modules that it calls compiled."""
         assert self._module is not None
+        if _is_generate(method):
+            method = self._with_our_loop(method)
         modules = list(self._module.modules())
         self._detours.forget_all_but(modules)
         return self._detours.call(modules, method, args, kwargs)
+
+    def _with_our_loop(self, generate: Any) -> Callable[..., Any]:
+        from supple._generation import loop, stand_in
+
+        model = generate.__self__
+        if self._step is None or self._step._module is not model:
+            self._step = self._compile_part(functools.partial(loop.advance, model), model)
+            self._step._title += ".generate"
+            self._step._names = argument_names(self._step._function)
+        return types.MethodType(generate.__func__, stand_in.stand_in_for(model, self._step))
 
     def _overlap(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:

@@ -1,0 +1,1 @@
+"""`generate` for a compiled model of Transformers. It is imported only once there is one."""

@@ -1,0 +1,99 @@
+"""Greedy search and sampling, with one compiled call between tokens.
+
+That call is a trace of all that Transformers does between tokens: it extends the masks and the
+positions, picks the model's inputs and runs the model. So no architecture is known here.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import Cache, GenerationMixin
+from transformers.generation import GenerateDecoderOnlyOutput, GenerateEncoderDecoderOutput
+
+from supple._generation import limits
+from supple._generation.drafts import Drafter
+from supple._generation.text import Text
+from supple._watch.watcher import watched
+
+# A model with its own version of one of these has a loop that ours may not match.
+_LOOP_METHODS = ("_sample", "_prefill", "_update_model_kwargs_for_generation")
+
+
+@watched
+def advance(model: Any, ids: torch.Tensor, new_ids: torch.Tensor, kwargs: dict[str, Any]) -> Any:
+    """The logits after each of `new_ids`, with which `ids` ends. It updates `kwargs`."""
+    count = new_ids.shape[1]
+    model._update_model_kwargs_for_generation({}, kwargs, model.config.is_encoder_decoder, count)
+    inputs = model.prepare_inputs_for_generation(ids, next_sequence_length=count, **kwargs)
+    if "logits_to_keep" in inputs:
+        inputs["logits_to_keep"] = 0
+    outputs = model(**inputs, return_dict=True)
+    if "cache" in outputs:
+        kwargs["cache"] = outputs["cache"]
+    return outputs.logits[:, -count:].float()
+
+
+def generate(model: Any, step: Callable[..., Any], input_ids: torch.Tensor, **given: Any) -> Any:
+    """Takes the arguments of Transformers' loop, and leaves to that what ours lacks."""
+    if not _is_served(model, input_ids, given):
+        return model._sample(input_ids, **given)
+    kwargs = dict(given)
+    kwargs.pop("synced_gpus", None)
+    config, streamer = kwargs.pop("generation_config"), kwargs.pop("streamer", None)
+    processors, criteria = kwargs.pop("logits_processor"), kwargs.pop("stopping_criteria")
+    text = Text(input_ids, config, processors, criteria, streamer)
+    logits = _prefill(model, input_ids, config, kwargs)
+    drafter = Drafter(model, kwargs, input_ids.shape[0], criteria.max_length)
+    draft: list[int] = []
+    while True:
+        # Row `i` of the logits is the next token's only if the first `i` guesses were right.
+        right = 0
+        while text.extend(logits[:, right]) and draft[right : right + 1] == [text.ids[0, -1]]:
+            right += 1
+        drafter.take_back(len(draft) - right)
+        if text.is_finished:
+            break
+        draft = drafter.guess(text.ids)
+        ids = np.append(text.ids, [draft], 1) if draft else text.ids.copy()
+        new_ids = ids[:, -1 - len(draft) :].copy()
+        try:
+            logits = step(torch.from_numpy(ids), torch.from_numpy(new_ids), kwargs).numpy()
+        except IndexError as error:
+            limits.explain_overrun(model.config, ids.shape[1], error)
+            raise
+    if streamer is not None:
+        streamer.end()
+    if not config.return_dict_in_generate:
+        return text.tensor()
+    is_paired = model.config.is_encoder_decoder
+    kind: Any = GenerateEncoderDecoderOutput if is_paired else GenerateDecoderOnlyOutput
+    return kind(
+        sequences=text.tensor(), scores=text.scores, logits=text.logits, cache=kwargs["cache"]
+    )
+
+
+def _is_served(model: Any, ids: torch.Tensor, given: dict[str, Any]) -> bool:
+    config = given["generation_config"]
+    return (
+        isinstance(given.get("cache"), Cache)
+        and given["use_cache"]
+        and isinstance(given.get("logits_to_keep", 1), int)
+        and ids.is_cpu
+        and model.device.type == "cpu"
+        and ids.dim() == 2
+        and ids.shape[0] > 0
+        and not given.get("synced_gpus")
+        and not (config.output_attentions or config.output_hidden_states or config.is_assistant)
+        and all(
+            getattr(getattr(model, name), "__func__", None) is getattr(GenerationMixin, name)
+            for name in _LOOP_METHODS
+        )
+    )
+
+
+def _prefill(model: Any, ids: torch.Tensor, config: Any, kwargs: dict[str, Any]) -> Any:
+    outputs = model._prefill(ids, config, kwargs)
+    kwargs["cache"] = outputs.get("cache", kwargs["cache"])
+    return outputs.logits[:, -1:].to(torch.float32, copy=True).numpy()
