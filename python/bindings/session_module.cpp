@@ -3,6 +3,7 @@
 #include "arrays.h"
 #include "base/thread_pool.h"
 #include "driver/compile.h"
+#include "formats/onnx/import.h"
 #include "interruptible.h"
 
 namespace supple::python {
@@ -59,6 +60,9 @@ void define_session(nb::module_& module) {
         return call_python([&] { return work(); });
       });
   module.def("describe_onnx", describe_onnx);
+  module.def("has_external_data", [](const nb::bytes& model) {
+    return onnx::has_external_data({model.c_str(), model.size()});
+  });
   module.attr("max_threads") = max_threads;
 }
 

@@ -107,6 +107,7 @@ class StopFlag:
         """Make the call, whose loops raise `InterruptedError` once the flag is set."""
 
 def describe_onnx(program: Program, /) -> dict[str, Any] | None: ...
+def has_external_data(model: bytes, /) -> bool: ...
 
 max_threads: int
 

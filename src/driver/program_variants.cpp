@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "driver/program_file.h"
+#include "driver/readings.h"
 #include "formats/onnx/import.h"
 #include "ir/transplant.h"
 
@@ -24,17 +25,45 @@ Graph only_outputs(const Graph& graph, std::span<const size_t> positions) {
   return std::move(copy.graph());
 }
 
+template <class Item>
+std::vector<Item> items_at(const std::vector<Item>& items, std::span<const size_t> positions) {
+  std::vector<Item> found;
+  for (const size_t position : positions) found.push_back(items[position]);
+  return found;
+}
+
+/// The same model, each of whose imports has only those outputs.
+std::shared_ptr<const onnx::Rereadable> only_outputs(onnx::Rereadable model,
+                                                     std::span<const size_t> positions) {
+  if (!model.outputs.empty()) model.outputs = items_at(model.outputs, positions);
+  model.read = [read = model.read, kept = std::vector(positions.begin(), positions.end())](
+                   std::span<const Tensor> call, const std::vector<bool>& answers) {
+    onnx::Reading reading = read(call, answers);
+    reading.graph = only_outputs(reading.graph, kept);
+    return reading;
+  };
+  return std::make_shared<const onnx::Rereadable>(std::move(model));
+}
+
 Settings settings_like(const Program::State& state) {
-  return Settings({state.machine.asked_threads, to_string(state.machine.device),
-                   state.disabled_passes, state.precision});
+  Settings settings({state.machine.asked_threads, to_string(state.machine.device),
+                     state.disabled_passes, state.precision});
+  settings.source = state.source;
+  return settings;
 }
 
 }  // namespace
 
 std::shared_ptr<Program::State> keep_outputs(const Program::State& state,
                                              std::span<const size_t> positions) {
+  onnx::Source metadata = state.metadata;
+  std::shared_ptr<const onnx::Rereadable>& model = metadata.rereadable;
+  if (model) model = only_outputs(*model, positions);
   std::shared_ptr<Program::State> fewer;
-  if (state.saved) {
+  if (model && !model->shapes.usual_form()) {
+    fewer = compile_file({}, metadata, settings_like(state), state.source);
+  } else if (state.saved) {
+    metadata = saved_metadata(*state.saved);
     fewer = compile(only_outputs(saved_graph(*state.saved, nullptr), positions),
                     settings_like(state), state.source);
   } else {
@@ -42,11 +71,12 @@ std::shared_ptr<Program::State> keep_outputs(const Program::State& state,
     Graph graph = only_outputs(state.graph, positions);
     lock.unlock();
     fewer = compile_prepared(std::move(graph), settings_like(state), state.source);
+    if (model) fewer->readings = std::make_shared<Readings>(model, settings_like(state));
   }
-  fewer->metadata = state.metadata;
+  fewer->metadata = std::move(metadata);
   fewer->precision = state.precision;
   fewer->inputs = state.inputs;
-  for (size_t i = 0; i < positions.size(); ++i) fewer->outputs[i] = state.outputs[positions[i]];
+  fewer->outputs = items_at(state.outputs, positions);
   return fewer;
 }
 
@@ -57,11 +87,10 @@ std::shared_ptr<Program::State> pass_weights(const Program::State& state,
   inputs.insert(inputs.end(), names.begin(), names.end());
   std::vector<std::string> outputs;
   for (const TensorInfo& output : state.outputs) outputs.push_back(output.name);
-  onnx::Source metadata;
+  onnx::Source metadata{.may_reread = true};
   Graph graph = onnx::import_again(state.metadata, inputs, outputs, metadata);
-  auto wider = compile(std::move(graph), settings_like(state), state.source);
-  wider->label(metadata.labels);
-  wider->metadata = std::move(metadata);
+  auto wider =
+      compile_file(std::move(graph), std::move(metadata), settings_like(state), state.source);
   wider->precision = state.precision;
   return wider;
 }

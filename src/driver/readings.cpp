@@ -152,7 +152,7 @@ void Readings::run(const Program::State& first, std::span<const Tensor> inputs,
 std::shared_ptr<Program::State> compile_file(Graph graph, onnx::Source metadata, Settings settings,
                                              std::string source) {
   settings.source = source;
-  const std::shared_ptr<const onnx::Rereadable> model = std::move(metadata.rereadable);
+  const std::shared_ptr<const onnx::Rereadable> model = metadata.rereadable;
   std::shared_ptr<Program::State> state;
   if (model && !model->shapes.usual_form()) {
     state = std::make_shared<Program::State>(std::move(source), settings.machine);

@@ -29,6 +29,7 @@ from sklearn import (
 )
 
 import supple
+import supple.onnxruntime
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -93,7 +94,8 @@ SKLEARN = {
 @pytest.mark.parametrize("name", SKLEARN)
 def test_scikit_learn_model(name, tmp_path):
     model, x, y = SKLEARN[name]
-    path = saved(skl2onnx.to_onnx(model.fit(x, y), x[:1]), tmp_path)
+    options = {"zipmap": False} if x.dtype == np.float64 else None  # ZipMap takes only f32.
+    path = saved(skl2onnx.to_onnx(model.fit(x, y), x[:1], options=options), tmp_path)
     assert_runs_as_in_runtime(path, {"X": x})
 
 
@@ -165,6 +167,25 @@ def test_strings_come_as_objects_as_text_or_as_lists(table):
     assert (labels.shape, labels.dtype, chances) == ((0,), object, [])
 
 
+def test_a_session_describes_and_gives_strings_and_maps(table, tmp_path):
+    path, feed = table
+    theirs = onnxruntime.InferenceSession(path)
+    supple.load(path).save(tmp_path / "saved.supple")
+    for file in (path, tmp_path / "saved.supple"):
+        ours = supple.onnxruntime.InferenceSession(file)
+        for ask in ("get_inputs", "get_outputs"):
+            mine, wanted = (
+                [(value.name, value.type, len(value.shape)) for value in getattr(session, ask)()]
+                for session in (ours, theirs)
+            )
+            assert mine == wanted
+        for names in (None, ["output_label"], ["output_probability"]):
+            assert_same_results(tuple(ours.run(names, feed)), theirs.run(names, feed))
+        with pytest.raises(supple.Error, match=r'"town" should be tensor\(string\)') as error:
+            ours.run(None, feed | {"town": feed["code"]})
+        assert error.typename == "InvalidArgument"
+
+
 def test_inputs_that_do_not_fit_are_named(table):
     path, feed = table
     program = supple.load(path)
@@ -172,7 +193,7 @@ def test_inputs_that_do_not_fit_are_named(table):
         program(**feed | {"town": feed["code"]})
     with pytest.raises(supple.Error, match='"town" should be strings, but has rows of different'):
         program(**feed | {"town": [["Oslo"], ["Oslo", "Rome"]]})
-    with pytest.raises(supple.Error, match="OneHotEncoder node .* out of range"):
+    with pytest.raises(supple.Error, match=r"OneHotEncoder node .* out of range"):
         program(**feed | {"code": feed["code"] + 1})
 
 
@@ -195,7 +216,7 @@ def test_a_saved_program_keeps_its_strings_and_maps(table, tmp_path):
 
 def test_converting_to_onnx_keeps_the_nodes(table, tmp_path):
     path, feed = table
-    assert command("convert", path, tmp_path / "kept.onnx").returncode == 0
+    assert command("convert", path, tmp_path / "kept.onnx", "--opset", 22).returncode == 0
     assert_runs_as_in_runtime(tmp_path / "kept.onnx", feed, supple.load(path))
 
 
@@ -207,7 +228,7 @@ def test_what_cannot_hold_strings_maps_or_trees_says_so(table, tmp_path):
     assert '"fruit" holds strings' in command("run", table[0]).stderr
     model = tree.DecisionTreeRegressor().fit(X, AMOUNTS)
     path = saved(skl2onnx.to_onnx(model, X[:1]), tmp_path)
-    with pytest.raises(supple.Error, match="TreeEnsembleRegressor node .* cannot export it"):
+    with pytest.raises(supple.Error, match=r"TreeEnsembleRegressor node .* cannot export it"):
         supple.load(path).save(tmp_path / "out.onnx")
     supple.load(path).save(tmp_path / "out.sir")
     assert_runs_as_in_runtime(path, {"X": X}, supple.load(tmp_path / "out.sir"))

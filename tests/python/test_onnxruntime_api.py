@@ -163,7 +163,54 @@ def test_options_that_take_effect(tmp_path, sessions):
     with pytest.raises(our_errors.InvalidArgument, match="shape"):
         session.run(None, FEED | {"x": X[:1]})
     again = real.InferenceSession(options.optimized_model_filepath)
+    feed = FEED | {"w": np.float32([5, 7])}
+    assert_same(again.run(None, feed), sessions[1].run(None, feed))
+
+
+def test_the_optimized_file_of_a_model_with_external_data_stands_alone(tmp_path, sessions):
+    (tmp_path / "source").mkdir()
+    model = onnx.load_from_string(MODEL)
+    del model.graph.input[1]
+    model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(np.float32([1, 2]), "w"))
+    onnx.save(model, tmp_path / "source/m.onnx", save_as_external_data=True, size_threshold=0)
+    options = ours.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "optimized.onnx")
+    ours.InferenceSession(tmp_path / "source/m.onnx", options)
+    again = real.InferenceSession(options.optimized_model_filepath)
     assert_same(again.run(None, FEED), sessions[1].run(None, FEED))
+
+
+@pytest.mark.parametrize("shape", ["[a, b]", "[]"], ids=["ranked", "unranked"])
+def test_fewer_outputs_and_passed_weights_on_calls_that_need_another_import(tmp_path, shape):
+    model = onnx.parser.parse_model(
+        HEADER
+        + f"""g (float{shape} self, float[1] w) => (float[] y, float[] z) {{
+          s = Squeeze(self)
+          y = Mul(s, w)
+          z = Neg(s)
+        }}"""
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([3]), "w"))
+    theirs = real.InferenceSession(model.SerializeToString())
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
+    both = [ours.InferenceSession(tmp_path / "m.onnx"), theirs]
+    for file in tmp_path.iterdir():
+        file.write_bytes(bytes(file.stat().st_size))
+    for names in (["z"], ["y"], None):
+        for more in ({}, {"w": np.float32([5])}):
+            for x in (X[0], X[0, :1]):
+                assert_same(*(session.run(names, {"self": x} | more) for session in both))
+
+
+def test_attributes_and_allocators_that_packages_reach_for(sessions):
+    for name in ("_providers", "_provider_options", "_model_path", "_model_bytes"):
+        assert getattr(sessions[0], name) == getattr(sessions[1], name)
+    for kind in ("OrtAllocatorType", "OrtMemType", "ExecutionMode", "GraphOptimizationLevel"):
+        mine, theirs = (getattr(engine, kind).__members__ for engine in (ours, real))
+        assert {n: v.value for n, v in mine.items()} == {n: v.value for n, v in theirs.items()}
+    options = ours.RunOptions()
+    options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+    assert_same(*(sessions[0].run(None, FEED, options), sessions[1].run(None, FEED)))
 
 
 def test_binding(sessions):

@@ -10,6 +10,13 @@ After `install()`, other packages get this module when they import `onnxruntime`
 """
 
 from supple.onnxruntime import capi
+from supple.onnxruntime._allocators import (
+    OrtAllocatorType,
+    OrtArenaCfg,
+    OrtMemoryInfo,
+    OrtMemType,
+    create_and_register_allocator,
+)
 from supple.onnxruntime._binding import IOBinding
 from supple.onnxruntime._description import ModelMetadata, NodeArg
 from supple.onnxruntime._install import install
@@ -46,11 +53,16 @@ __all__ = [
     "InferenceSession",
     "ModelMetadata",
     "NodeArg",
+    "OrtAllocatorType",
+    "OrtArenaCfg",
     "OrtDevice",
+    "OrtMemType",
+    "OrtMemoryInfo",
     "OrtValue",
     "RunOptions",
     "SessionOptions",
     "capi",
+    "create_and_register_allocator",
     "disable_telemetry_events",
     "enable_telemetry_events",
     "get_all_providers",

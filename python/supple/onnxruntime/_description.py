@@ -55,8 +55,10 @@ class Description:
             for name, kind, shape in values:
                 info = by_name.get(name)
                 if info is not None:
-                    kind = kind or tensor_type(info.dtype)
-                    if infers and kind.startswith("tensor"):
+                    kind = kind or _type_of(info)
+                    if info.keys is not None:
+                        shape = None
+                    elif infers:
                         shape = _merged(shape, info.shape, size_names)
                 sizes = tuple(fixed_sizes.get(size, size) for size in shape or ())
                 found.append(NodeArg(name, kind, sizes))
@@ -66,6 +68,12 @@ class Description:
         self.outputs = describe(stated.pop("outputs"), program.outputs, infers=True)
         self.optional_inputs = describe(stated.pop("optional_inputs"), [], infers=False)
         self.metadata = ModelMetadata(program.metadata, **stated)
+
+
+def _type_of(info: _core.TensorInfo) -> str:
+    if info.keys is None:
+        return tensor_type(info.dtype)
+    return f"seq(map({'string' if isinstance(info.keys[0], str) else 'int64'},tensor(float)))"
 
 
 def _merged(stated: Shape | None, inferred: tuple[int | str, ...], size_names: set[str]) -> Shape:

@@ -36,12 +36,12 @@ _BY_NUMPY_NAME = {each.numpy_name: each for each in _TYPES}
 
 def tensor_type(numpy_name: str) -> str:
     """Such as "tensor(float)" for "float32"."""
-    known = _BY_NUMPY_NAME.get(numpy_name)
+    known = _BY_NUMPY_NAME.get("object" if numpy_name == "str" else numpy_name)
     return f"tensor({known.name if known else numpy_name})"
 
 
 def element_type_of(dtype: np.dtype[Any]) -> ElementType:
-    known = _BY_NUMPY_NAME.get("object" if dtype.kind in "US" else dtype.name)
+    known = _BY_NUMPY_NAME.get("object" if dtype.kind in "UST" else dtype.name)
     if known is None:
         raise InvalidArgument(f"the dtype {dtype} is not supported")
     return known

@@ -1,7 +1,6 @@
 """A session's model, from a file or from bytes, and back to a file."""
 
 import os
-import secrets
 from pathlib import Path
 
 from supple import _core
@@ -9,7 +8,7 @@ from supple.onnxruntime import _errors
 from supple.onnxruntime._options import EXTERNAL_DATA_FOLDER, SessionOptions
 
 
-def load_program(model: str | bytes | os.PathLike[str], options: SessionOptions) -> _core.Program:
+def load_program(model: str | bytes, options: SessionOptions) -> _core.Program:
     """Raises the exception that ONNX Runtime has for each kind of fault."""
     threads = min(max(options.intra_op_num_threads, 0), _core.max_threads)
     try:
@@ -28,14 +27,19 @@ def load_program(model: str | bytes | os.PathLike[str], options: SessionOptions)
     raise (_errors.InvalidGraph if "unsupported ops" in message else _errors.Fail)(message)
 
 
-def save_optimized(program: _core.Program, path: str) -> None:
-    """Write the simplified model as standard ONNX, under any name but that of an .ort file."""
+def save_model(model: str | bytes, program: _core.Program, path: str) -> None:
+    """Write a file that serves every call that `model` does, for a caller that loads it next time.
+
+    That is a copy, since Supple optimises at each load. A copy would lose its external data, so
+    such a model is exported.
+    """
     target = Path(path)
     if target.suffix == ".ort":
         raise _errors.NotImplemented(f"cannot write {path}: Supple does not write .ort files")
-    if target.suffix == ".onnx":
-        program.save(target)
+    if isinstance(model, str) and target.exists() and target.samefile(model):
         return
-    written = target.with_name(f"{target.name}.{secrets.token_hex(4)}.onnx")
-    program.save(written)
-    written.replace(target)
+    data = model if isinstance(model, bytes) else Path(model).read_bytes()
+    if _core.describe_onnx(program) is None or _core.has_external_data(data):
+        program.save(target)
+    else:
+        target.write_bytes(data)

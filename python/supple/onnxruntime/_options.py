@@ -10,8 +10,10 @@ from typing import Any, NoReturn
 
 from supple import _core
 from supple.onnxruntime import _errors
+from supple.onnxruntime._process import check_providers
 
 EXTERNAL_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
+SHRINK_ARENAS = "memory.enable_memory_arena_shrinkage"
 # With any value but "0", these have ONNX Runtime compute other numbers.
 _LACKING_ENTRIES = {"optimization.enable_gelu_approximation", "session.set_denormal_as_zero"}
 
@@ -78,6 +80,9 @@ class SessionOptions:
 
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
         """Such axes stay free, which changes no result."""
+
+    def add_provider(self, provider_name: str, provider_options: dict[str, str]) -> None:
+        check_providers([provider_name])
 
     def has_providers(self) -> bool:
         return False

@@ -1,12 +1,22 @@
 """What ONNX Runtime says of itself, and its settings for the whole process."""
 
 import random
+import warnings
+from typing import Any
 
 from supple import _arrays, _core
 
 # The release of ONNX Runtime whose API this follows. Packages compare it with what they need.
 API_VERSION = "1.32.0"
 PROVIDER = "CPUExecutionProvider"
+
+
+def check_providers(providers: Any) -> None:
+    """Like ONNX Runtime, warn of each that is not available and go on with the CPU."""
+    for provider in [providers] if isinstance(providers, str) else providers or ():
+        name = provider if isinstance(provider, str) else provider[0]
+        if name != PROVIDER:
+            warnings.warn(f"{name} is not available, so the CPU is used", stacklevel=3)
 
 
 def get_available_providers() -> list[str]:

@@ -13,9 +13,9 @@ from supple.onnxruntime import _errors
 from supple.onnxruntime._binding import IOBinding
 from supple.onnxruntime._description import Description, ModelMetadata, NodeArg
 from supple.onnxruntime._element_types import element_type_of
-from supple.onnxruntime._loading import load_program, save_optimized
-from supple.onnxruntime._options import RunOptions, SessionOptions
-from supple.onnxruntime._process import PROVIDER
+from supple.onnxruntime._loading import load_program, save_model
+from supple.onnxruntime._options import SHRINK_ARENAS, RunOptions, SessionOptions
+from supple.onnxruntime._process import PROVIDER, check_providers
 from supple.onnxruntime._value import OrtValue
 
 # Past this many lists of output names, a new one is served by the whole model.
@@ -46,19 +46,27 @@ class InferenceSession:
             raise TypeError(f"a model is a path or bytes, not {type(path_or_bytes).__name__}")
         if not isinstance(sess_options, SessionOptions | None):
             raise TypeError(f"sess_options must be our SessionOptions, not {type(sess_options)}")
-        self.set_providers(providers, provider_options)
-        # Other packages read these three, although ONNX Runtime calls them private.
-        self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
-        self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
-        self._sess_options = options = sess_options or SessionOptions()
-        self._program = load_program(path_or_bytes, options)
+        check_providers(providers)
+        model = os.fspath(path_or_bytes)
+        options = sess_options or SessionOptions()
+        self._program = load_program(model, options)
         self._description = Description(self._program, options._fixed_sizes)
+        # Other packages read these, although ONNX Runtime calls them private.
+        self._model_bytes = model if isinstance(model, bytes) else None
+        self._model_path = None if isinstance(model, bytes) else model
+        self._sess_options = options
+        self._providers = [PROVIDER]
+        self._provider_options: dict[str, dict[str, str]] = {PROVIDER: {}}
+        self._inputs_meta = self._description.inputs
+        self._outputs_meta = self._description.outputs
+        self._model_meta = self._description.metadata
+
         self._checks_sizes = bool(options._fixed_sizes)
         self._output_names = [output.name for output in self._program.outputs]
         self._everything = _Selection(self._program, len(self._output_names) == 1, None)
         self._selections: dict[tuple[str, ...], _Selection] = {(): self._everything}
         if options.optimized_model_filepath:
-            save_optimized(self._program, options.optimized_model_filepath)
+            save_model(model, self._program, options.optimized_model_filepath)
         if options.enable_profiling:
             warnings.warn("no profile is written: use supple.report(session.program)", stacklevel=2)
 
@@ -86,6 +94,8 @@ class InferenceSession:
                 results = program(**input_feed)
             else:
                 results = _call_until_terminated(program, input_feed, run_options)
+                if run_options._entries.get(SHRINK_ARENAS):
+                    program.release_memory()
         except _core.Error as error:
             return self._after_failure(error, output_names, input_feed, run_options)
         if picks is None:
@@ -151,17 +161,16 @@ class InferenceSession:
         return {PROVIDER: {}}
 
     def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
-        """Like ONNX Runtime, warn of each that is not available and go on with the CPU."""
-        for provider in [providers] if isinstance(providers, str) else providers or ():
-            name = provider if isinstance(provider, str) else provider[0]
-            if name != PROVIDER:
-                warnings.warn(f"{name} is not available, so the CPU is used", stacklevel=2)
+        check_providers(providers)
 
     def disable_fallback(self) -> None:
         """There is no other provider to fall back on."""
 
     def enable_fallback(self) -> None:
         """There is no other provider to fall back on."""
+
+    def get_profiling_start_time_ns(self) -> int:
+        return 0
 
     def end_profiling(self) -> str:
         """No profile is written, so this is no file's name."""
@@ -225,7 +234,8 @@ def _misfit(value: Any, wanted: NodeArg) -> str | None:
         return None
     array = np.asarray(value)
     kind = f"tensor({element_type_of(array.dtype).name})"
-    if kind != wanted.type and (kind, wanted.type) != ("tensor(int32)", "tensor(int64)"):
+    stated = wanted.type.removeprefix("optional(").replace("))", ")")
+    if kind != stated and (kind, stated) != ("tensor(int32)", "tensor(int64)"):
         return f'input "{wanted.name}" should be {wanted.type}, but is {kind}'
     sizes = wanted.shape
     fits = len(sizes) == array.ndim and all(

@@ -28,7 +28,7 @@ def view_memory(address: int, element_type: Any, shape: Sequence[int]) -> Array:
     if not address:
         raise InvalidArgument(f"the address of {dtype}{sizes} is null")
     memory = (ctypes.c_char * (math.prod(sizes) * dtype.itemsize)).from_address(address)
-    return np.frombuffer(memory, dtype).reshape(sizes)
+    return np.frombuffer(memoryview(memory), dtype).reshape(sizes)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "formats/onnx/input_sizes.h"
-#include "formats/onnx/tensors.h"
+#include "formats/onnx/string_codes.h"
 
 namespace supple::onnx {
 
@@ -86,7 +86,7 @@ std::vector<TensorInfo> stated_infos(const std::vector<ValueInfo>& values) {
   std::vector<TensorInfo> infos;
   for (const ValueInfo& value : values) {
     TensorInfo& info = infos.emplace_back(TensorInfo{std::string(value.name)});
-    if (value.data_type != 0) info.dtype = dtype_from_onnx(value.data_type);
+    if (value.data_type != 0) info.dtype = input_dtype(value.data_type);
     for (const Dimension& size : value.shape.value_or(std::vector<Dimension>())) {
       if (size.value >= 0) {
         info.shape.emplace_back(size.value);

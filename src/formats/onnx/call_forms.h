@@ -51,7 +51,7 @@ bool has_several_forms(const std::vector<ValueInfo>& inputs);
 struct Rereadable {
   StatedShapes shapes;
   std::vector<Guess> guesses;  ///< Of the first import.
-  /// Imports it for calls of this one's form, with these first answers. One thread at a time.
+  /// Imports it for calls of this one's form, with these first answers, on any thread.
   std::function<Reading(std::span<const Tensor> call, const std::vector<bool>& answers)> read;
   /// As the file states them, if it leaves out a rank. There is then no first import.
   std::vector<TensorInfo> inputs;

@@ -16,7 +16,7 @@ namespace supple::onnx {
 namespace {
 
 Type type_of(const ValueInfo& input, const std::vector<std::string>& names, Graph& graph) {
-  if (!input.is_tensor) fail("only tensors are supported as inputs");
+  if (!input.is_tensor && input.data_type == 0) fail("only tensors are supported as inputs");
   if (!input.shape) fail("the file does not give its rank");
   Type type{input_dtype(input.data_type)};
   for (const Dimension& size : *input.shape)
@@ -49,7 +49,8 @@ Graph import_graph(Session session, const std::vector<ValueInfo>& inputs, const 
     graph.set_origin(place);
     at_place([&] { return place; },
              [&] {
-               if (keeper != nullptr && (!input.shape || !has_dtype(input.data_type)))
+               if (keeper != nullptr &&
+                   (!input.is_tensor || !input.shape || !has_dtype(input.data_type)))
                  return scope.define(input.name, keeper->keep_input(graph, input));
                const std::vector<std::string>& axes = names[graph.inputs().size()];
                const Value value =
@@ -95,12 +96,43 @@ Reading read_for(const Model& model, TensorLoader& tensors, Keeper* keeper,
   return reading;
 }
 
+void find_external(const GraphProto& graph, std::vector<const TensorProto*>& found) {
+  for (const TensorProto& weight : graph.initializers) {
+    if (weight.is_external) found.push_back(&weight);
+  }
+  for (const NodeProto& node : graph.nodes) {
+    for (const AttributeProto& attribute : node.attributes) {
+      if (attribute.tensor && attribute.tensor->is_external) found.push_back(&*attribute.tensor);
+      if (attribute.graph) find_external(*attribute.graph, found);
+    }
+  }
+}
+
+std::vector<const TensorProto*> external_tensors(const Model& model) {
+  std::vector<const TensorProto*> found;
+  find_external(model.graph, found);
+  for (const auto& [name, function] : model.functions) find_external(function.body, found);
+  return found;
+}
+
+/// Opens all the model's external data, so that a later import needs no file.
+void hold_files(const Model& model, TensorLoader& tensors) {
+  for (const TensorProto* tensor : external_tensors(model))
+    at_place([&] { return "tensor " + quote(tensor->name); }, [&] { tensors.raw_bytes(*tensor); });
+}
+
+/// Parses the file again, and makes the same changes to its inputs and outputs.
+using ModelReader = std::function<Model()>;
+
 /// The first import. It leaves in `source` what is needed for others, which keeps the file mapped.
-Graph read_first(const MappedFile& file, const Model& model, TensorLoader tensors, Source& source) {
+Graph read_first(const ModelReader& read, const Model& model, TensorLoader& tensors,
+                 Source& source) {
   const std::vector<ValueInfo> inputs = passed_inputs(model.graph);
   Rereadable again{StatedShapes(inputs)};
   Reading first;
-  const auto lacks_rank = [](const ValueInfo& input) { return input.is_tensor && !input.shape; };
+  const auto lacks_rank = [](const ValueInfo& input) {
+    return input.data_type != 0 && !input.shape;
+  };
   if (std::ranges::any_of(inputs, lacks_rank)) {
     again.inputs = stated_infos(inputs);
     again.outputs = stated_infos(model.graph.outputs);
@@ -109,9 +141,10 @@ Graph read_first(const MappedFile& file, const Model& model, TensorLoader tensor
   }
   if (first.guesses.empty() && !has_several_forms(inputs)) return std::move(first.graph);
   again.guesses = std::move(first.guesses);
-  again.read = [file, tensors](std::span<const Tensor> call,
-                               const std::vector<bool>& answers) mutable {
-    return read_for(read_model(file.bytes), tensors, nullptr, call, answers);
+  hold_files(model, tensors);
+  again.read = [read, tensors](std::span<const Tensor> call, const std::vector<bool>& answers) {
+    TensorLoader own = tensors;
+    return read_for(read(), own, nullptr, call, answers);
   };
   source.rereadable = std::make_shared<Rereadable>(std::move(again));
   return std::move(first.graph);
@@ -132,7 +165,8 @@ void read_metadata(const Model& model, Source& source) {
   }
 }
 
-Graph import_checked(const Model& model, TensorLoader tensors, Source* source) {
+Graph import_checked(const ModelReader& read, TensorLoader tensors, Source* source) {
+  const Model model = read();
   std::optional<Keeper> keeper;
   if (source != nullptr) read_metadata(model, *source);
   if (source != nullptr && source->new_opset) keeper.emplace(model, *source->new_opset, *source);
@@ -143,10 +177,12 @@ Graph import_checked(const Model& model, TensorLoader tensors, Source* source) {
   }
   check_inlined_size(model);
   Graph graph = source != nullptr && source->may_reread
-                    ? read_first(tensors.file(), model, tensors, *source)
+                    ? read_first(read, model, tensors, *source)
                     : read_for(model, tensors, keeper ? &*keeper : nullptr, {}, {}).graph;
-  if (source != nullptr && !source->description->optional_inputs.empty())
+  if (source != nullptr && !source->description->optional_inputs.empty()) {
+    hold_files(model, tensors);
     source->files = std::make_shared<TensorLoader>(tensors);
+  }
   return graph;
 }
 
@@ -154,28 +190,18 @@ std::string model_name(const std::filesystem::path& path) {
   return path.empty() ? "the model" : path.string();
 }
 
-/// Moves the values of these names to the front, in this order, and gives the rest.
-std::span<ValueInfo> bring_forward(std::span<ValueInfo> values,
-                                   std::span<const std::string> names) {
+/// Moves the values of these names to the front, in this order.
+void bring_forward(std::span<ValueInfo> values, std::span<const std::string> names) {
   for (const std::string_view name : names) {
     const auto found = std::ranges::find(values, name, &ValueInfo::name);
     SUPPLE_ASSERT(found != values.end());
     std::rotate(values.begin(), found, found + 1);
     values = values.subspan(1);
   }
-  return values;
 }
 
-}  // namespace
-
-Graph import_model(const MappedFile& file, const std::filesystem::path& path, Source* source) {
-  return at_place([&] { return model_name(path); },
-                  [&] { return import_checked(read_model(file.bytes), {file, path}, source); });
-}
-
-Graph import_again(const Source& first, std::span<const std::string> inputs,
-                   std::span<const std::string> outputs, Source& source) {
-  Model model = read_model(first.files->file().bytes);
+Model with_signature(Model model, std::span<const std::string> inputs,
+                     std::span<const std::string> outputs) {
   GraphProto& graph = model.graph;
   bring_forward(graph.inputs, inputs);
   bring_forward(graph.outputs, outputs);
@@ -183,8 +209,28 @@ Graph import_again(const Source& first, std::span<const std::string> inputs,
   const std::unordered_set<std::string_view> passed(inputs.begin(), inputs.end());
   std::erase_if(graph.initializers,
                 [&](const TensorProto& weight) { return passed.contains(weight.name); });
+  return model;
+}
+
+}  // namespace
+
+Graph import_model(const MappedFile& file, const std::filesystem::path& path, Source* source) {
+  const auto read = [file] { return read_model(file.bytes); };
+  return at_place([&] { return model_name(path); },
+                  [&] { return import_checked(read, {file, path}, source); });
+}
+
+Graph import_again(const Source& first, const std::vector<std::string>& inputs,
+                   const std::vector<std::string>& outputs, Source& source) {
+  const auto read = [file = first.files->file(), inputs, outputs] {
+    return with_signature(read_model(file.bytes), inputs, outputs);
+  };
   return at_place([&] { return model_name(first.files->path()); },
-                  [&] { return import_checked(model, *first.files, &source); });
+                  [&] { return import_checked(read, *first.files, &source); });
+}
+
+bool has_external_data(std::string_view file) {
+  return !external_tensors(read_model(file)).empty();
 }
 
 }  // namespace supple::onnx

@@ -21,7 +21,10 @@ Graph import_model(const MappedFile& file, const std::filesystem::path& path,
 
 /// Imports the model of `first` again, with just these inputs and outputs, in this order. An input
 /// that has an initializer is passed in its place.
-Graph import_again(const Source& first, std::span<const std::string> inputs,
-                   std::span<const std::string> outputs, Source& source);
+Graph import_again(const Source& first, const std::vector<std::string>& inputs,
+                   const std::vector<std::string>& outputs, Source& source);
+
+/// Whether the model with these bytes keeps any tensor in another file.
+bool has_external_data(std::string_view file);
 
 }  // namespace supple::onnx

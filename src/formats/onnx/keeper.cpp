@@ -101,7 +101,9 @@ std::vector<std::optional<Type>> Keeper::stated_types(const NodeProto& node,
     const auto found = stated_.find(node.outputs[i]);
     if (found == stated_.end()) continue;
     const ValueInfo& stated = *found->second;
-    if (!stated.shape || !has_dtype(stated.data_type) || stated.shape->size() > max_rank) continue;
+    if (!stated.is_tensor || !stated.shape || !has_dtype(stated.data_type) ||
+        stated.shape->size() > max_rank)
+      continue;
     Type& type = types[i].emplace(dtype_from_onnx(stated.data_type));
     while (type.shape.size() < stated.shape->size()) type.shape.push_back(graph.new_symbol());
   }
@@ -179,7 +181,7 @@ Datum Keeper::keep_input(Graph& graph, const ValueInfo& input) {
 Value Keeper::output(Graph& graph, const ValueInfo& output, const Datum& datum) {
   const Value value = as_value(graph, datum);
   if (!value) fail("it is an empty optional");
-  const bool is_vague = !datum.is_sequence() && output.shape &&
+  const bool is_vague = !datum.is_sequence() && output.is_tensor && output.shape &&
                         std::ssize(*output.shape) == value.rank() &&
                         !graph.is_known_at_entry(element_count(value.shape()));
   if (datum.is_opaque || datum.items || is_vague)

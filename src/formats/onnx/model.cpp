@@ -178,9 +178,11 @@ std::vector<Dimension> read_shape(Reader reader) {
   return shape;
 }
 
-void read_type(Reader reader, ValueInfo& info) {
+/// Returns whether the type is a tensor's.
+bool read_tensor_type(Reader reader, ValueInfo& info) {
+  bool is_tensor = false;
   while (reader.next(1, Wire::length_delimited)) {
-    info.is_tensor = true;
+    is_tensor = true;
     for (Reader fields = reader.get_message(); fields.next();) {
       switch (fields.tag_and_type()) {
         case varint(1): info.data_type = fields.get_int64(); break;
@@ -188,6 +190,16 @@ void read_type(Reader reader, ValueInfo& info) {
         default: fields.skip();
       }
     }
+  }
+  return is_tensor;
+}
+
+/// An optional tensor is no tensor, but has the element type and the shape of what it may hold.
+void read_type(Reader reader, ValueInfo& info) {
+  info.is_tensor = read_tensor_type(reader, info);
+  while (reader.next(9, Wire::length_delimited)) {
+    for (Reader optional = reader.get_message(); optional.next(1, Wire::length_delimited);)
+      read_tensor_type(optional.get_message(), info);
   }
 }
 
