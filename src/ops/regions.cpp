@@ -106,10 +106,11 @@ Values LoopBuilder::add(Value count, Expr turns, Values results, const Values& i
   }
   Values operands = arguments_;
   for (const Value item : items) {
-    for (const Expr size : item.shape()) {
+    for (int64_t axis = 0; axis < item.rank(); ++axis) {
+      const Expr size = item.shape()[axis];
       if (!is_outer(size) ||
           std::ranges::any_of(changing, [&](Expr symbol) { return sym::contains(size, symbol); }))
-        fail("cannot stack {} from each turn, as its size {} may change", item.type(), size);
+        fail("cannot stack a value from each turn, as the size of its axis {} may change", axis);
     }
     results.push_back(unsqueeze(item, 0));
     types.push_back(item.type().with_shape(joined({Shape{turns}, item.shape()})));

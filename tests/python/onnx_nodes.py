@@ -28,6 +28,16 @@ NAMES = (
 )
 DTYPES = {getattr(onnx.TensorProto, name) for name in NAMES}
 OLDEST_OPSET = 7
+# What the page says of a refusal that has these words.
+REASONS = {
+    "unsupported ops": "Supple lacks the op",
+    "only tensors are supported as inputs": "An input is a sequence",
+    "a sequence cannot stand": "A sequence is an output, or leaves an `If` that data decides",
+    "an empty optional": "An empty optional is an input, or leaves an `If` that data decides",
+    "NoneType": "An empty optional is an input, or leaves an `If` that data decides",
+    "cannot stack": "A loop stacks values whose sizes may change",
+    "no agreed meaning": "ONNX's reference and ONNX Runtime disagree on the result",
+}
 
 
 def all_cases():
@@ -106,18 +116,19 @@ def outcome(case, path):
 def page(results):
     ours = [(case, result) for case, result in results if is_on_our_dtypes(case)]
     by_op = collections.defaultdict(list)
-    for case, result in ours:
-        expanded = "_expanded" in case.name or len(case.model.graph.node) > 1
-        by_op["(several nodes)" if expanded else case.model.graph.node[0].op_type].append(result)
+    for case, (verdict, _) in ours:
+        if "_expanded" not in case.name and len(case.model.graph.node) == 1:
+            by_op[case.model.graph.node[0].op_type].append(verdict)
     passed = sum(verdict == "passed" for _, (verdict, _) in ours)
-    whole, rows = [], []
-    for op, verdicts in sorted(by_op.items()):
-        reasons = {reason_for(why) for verdict, why in verdicts if verdict != "passed"}
-        count = sum(verdict == "passed" for verdict, _ in verdicts)
-        if reasons:
-            rows.append(f"| {op} | {count} of {len(verdicts)} | {'; '.join(sorted(reasons))} |")
-        else:
-            whole.append(op)
+    whole = [op for op, verdicts in sorted(by_op.items()) if set(verdicts) == {"passed"}]
+    by_reason = collections.defaultdict(list)
+    for case, (verdict, why) in ours:
+        if verdict != "passed":
+            by_reason[reason_for(why)].append(f"`{case.name.removeprefix('test_')}`")
+    rows = [
+        f"| {reason} | {len(names)} | {', '.join(sorted(names))} |"
+        for reason, names in sorted(by_reason.items())
+    ]
     return f"""# ONNX coverage
 
 `make coverage` writes this page from the node tests of onnx {onnx.__version__}. Of the \
@@ -130,19 +141,18 @@ refused with an error.
 
 {", ".join(whole)}
 
-## The others
+## Tests that are refused
 
-| Op | Passed | Why the rest are refused |
+| Why | Count | Tests |
 |---|---:|---|
 {chr(10).join(rows)}
 """
 
 
 def reason_for(message):
-    if message.startswith("unsupported ops"):
-        return "an op is not supported"
-    if "cannot stack" in message:
-        return "a loop stacks values whose sizes may change"
+    for words, reason in REASONS.items():
+        if words in message:
+            return reason
     return re.sub(r' \("[^"]*"\)', "", message.rsplit('": ', 1)[-1]).split(";")[0]
 
 

@@ -113,13 +113,13 @@ def test_unnamed_sizes_are_independent_and_may_broadcast(tmp_path):
 
 def test_one_error_lists_every_unsupported_op(tmp_path):
     text = """g (float[n] x, bool c) => (float[n] y) {
-        a = TfIdfVectorizer(x) b = TfIdfVectorizer(a) d = com.example.Secret(b)
+        a = RegexFullMatch(x) b = RegexFullMatch(a) d = com.example.Secret(b)
         y = If<then_branch = t () => (float[n] r) { r = StringSplit(d) },
                else_branch = e () => (float[n] r) { r = Relu(d) }>(c) }"""
     with pytest.raises(supple.Error) as error:
         supple.load(write_onnx(tmp_path / "m.onnx", text))
     assert str(error.value).endswith(
-        "m.onnx: unsupported ops: StringSplit (1 node), TfIdfVectorizer (2 nodes), "
+        "m.onnx: unsupported ops: RegexFullMatch (2 nodes), StringSplit (1 node), "
         "com.example.Secret (1 node)"
     )
 

@@ -1,11 +1,13 @@
 """The forms in which ONNX Runtime takes a model, and the models that it saves."""
 
+import itertools
 import pickle
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from models import assert_matches_reference, noise, write_onnx
 from one_node import OneNode
 from onnx import helper, numpy_helper
 
@@ -60,7 +62,9 @@ def test_bytes_have_no_folder(tmp_path, monkeypatch):
 
 
 def test_a_passed_initializer_outlives_the_file(tmp_path):
-    text = "g (float[3] w, float[2, 3] x) => (float[2, 3] y, float[3] z) { y = Add(x, w) z = Neg(w) }"
+    text = (
+        "g (float[3] w, float[2, 3] x) => (float[2, 3] y, float[3] z) { y = Add(x, w) z = Neg(w) }"
+    )
     onnx.save(parse(text, w=X[0]), tmp_path / "m.onnx")
     program = supple.load(tmp_path / "m.onnx")
     (tmp_path / "m.onnx").unlink()
@@ -78,7 +82,7 @@ def field(number, data):
 @pytest.mark.parametrize("cuts", [(0, 2, 6), (0, 1, 1, 4, 6), (0, 6, 6), (0, 3, 4, 6)])
 def test_floats_in_runs(cuts):
     """Protobuf joins repeated fields. A run of one number is written unpacked."""
-    runs = [X.ravel()[begin:end].tobytes() for begin, end in zip(cuts, cuts[1:], strict=False)]
+    runs = [X.ravel()[begin:end].tobytes() for begin, end in itertools.pairwise(cuts)]
     tensor = onnx.TensorProto(name="w", data_type=1, dims=X.shape).SerializeToString()
     tensor += b"".join(b"\x25" + run if len(run) == 4 else field(4, run) for run in runs)
     model = adder()
@@ -98,7 +102,9 @@ def test_sparse_weights(indices):
     model.graph.sparse_initializer.append(sparse(indices))
     assert_agrees(model.SerializeToString(), x=X)
     model = adder()
-    model.graph.node.insert(0, helper.make_node("Constant", [], ["w"], sparse_value=sparse(indices)))
+    model.graph.node.insert(
+        0, helper.make_node("Constant", [], ["w"], sparse_value=sparse(indices))
+    )
     assert_agrees(model.SerializeToString(), x=X)
 
 
@@ -119,7 +125,8 @@ def saved_by_runtime(path, model, level):
 
 
 def network(activation):
-    text = f"""g (float[n, 16, 5, 5] x) => (float[n, 4] y) <float lo = {{-0.5}}, float hi = {{1}}> {{
+    text = f"""g (float[n, 16, 5, 5] x) => (float[n, 4] y)
+        <float lo = {{-0.5}}, float hi = {{1}}> {{
       c = Conv<pads = [1, 1, 1, 1]>(x, filters, bias)
       a = {activation.format("c")}
       flat = Flatten(a)
@@ -175,7 +182,11 @@ CODES = RANDOM.integers(0, 255, (1, 5, 6, 2), np.uint8)
         ("com.microsoft.CDist", [X, normal(4, 3)], {"metric": "euclidean"}),
         ("com.microsoft.CDist", [X, normal(4, 3)], {"metric": "sqeuclidean"}),
         ("com.microsoft.ExpandDims", [X, np.int32(-2)], {"fixed": [1]}),
-        ("com.microsoft.FusedConv", [IMAGE, normal(2, 2, 1, 1), X[0, :2], IMAGE], {"activation": "Relu"}),
+        (
+            "com.microsoft.FusedConv",
+            [IMAGE, normal(2, 2, 1, 1), X[0, :2], IMAGE],
+            {"activation": "Relu"},
+        ),
         ("com.microsoft.GatherND", [X, [[1, 2], [0, 1]]], {}),
         ("com.microsoft.NhwcMaxPool", [CODES], {"kernel_shape": [2, 3], "pads": [1, 0, 0, 1]}),
         ("com.microsoft.TransposeMatMul", [X, X], {"transA": 1, "alpha": 2.0}),
@@ -184,3 +195,29 @@ CODES = RANDOM.integers(0, 255, (1, 5, 6, 2), np.uint8)
 )
 def test_other_ops_of_the_runtime(tmp_path, op, inputs, options):
     OneNode(tmp_path, op, *inputs, **options).assert_matches_runtime()
+
+
+@pytest.mark.parametrize("ratio", [0, 2])
+@pytest.mark.parametrize("rule", ["half_pixel", "output_half_pixel"])
+def test_largest_of_a_region(tmp_path, ratio, rule):
+    boxes = np.float32([[0, 0, 5, 4], [-4, -3, 2, 2], [3, 1, 9, 8], [2, 2, 2, 2], [1, 1, 1.5, 4]])
+    settings = {"output_height": 2, "output_width": 3, "coordinate_transformation_mode": rule}
+    inputs = (normal(2, 3, 5, 6) - 1, boxes, [0, 1, 1, 0, 1])
+    node = OneNode(
+        tmp_path, "RoiAlign", *inputs, opset=16, mode="max", sampling_ratio=ratio, **settings
+    )
+    node.assert_matches_runtime()
+
+
+def test_scan_with_a_batch_axis(tmp_path):
+    text = """g (float[n, 2] first, float[n, t, 2] a, float[n, t] b)
+        => (float[] last, float[] all) {
+      last, all = Scan<num_scan_inputs = 2, directions = [0, 1], body = step
+          (float[2] state, float[2] u, float v) => (float[2] next, float[2] item) {
+        scaled = Mul(state, v)
+        next = Add(scaled, u)
+        item = Neg(next)
+      }>("", first, a, b)
+    }"""
+    calls = [[noise(n, 2), noise(n, t, 2), noise(n, t)] for n, t in [(3, 4), (1, 1), (2, 1)]]
+    assert_matches_reference(write_onnx(tmp_path / "m.onnx", text, opset=8), calls)

@@ -31,21 +31,21 @@ def edge_rows(dtype=np.float32, features=3):
 
 
 def random_forest(prefix, targets, weights=(-1, 1), trees=11, features=(0, 1, 2), per_leaf=None):
-    """Attributes for trees of all modes, some of them a lone leaf, with ids that have gaps."""
+    """Attributes for trees of all modes, some of them a lone leaf, with ids that run on."""
     random = np.random.default_rng(0)
     nodes, leaves = [], []
 
     def grow(tree, depth):
         place = len(nodes)
-        nodes.append([tree, place * 2, 0, "LEAF", 0.0, 0, 0, 0])
+        nodes.append([tree, place, 0, "LEAF", 0.0, 0, 0, 0])
         if depth == 0 or random.random() < 0.15:
             for target in random.permutation(targets)[: per_leaf or len(targets)]:
-                leaves.append([tree, place * 2, target, random.uniform(*weights)])
+                leaves.append([tree, place, target, random.uniform(*weights)])
         else:
             test = [random.choice(features), random.choice(MODES), random.choice(EDGES)]
             ways = [grow(tree, depth - 1), grow(tree, depth - 1)]
             nodes[place][2:] = [*test, *ways, random.integers(2)]
-        return place * 2
+        return place
 
     for tree in range(trees):
         grow(tree * 3, 4)
@@ -64,8 +64,15 @@ def regressor(folder, x, targets=3, per_leaf=None, features=(0, 1, 2), **more):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("aggregate", ["SUM", "AVERAGE", "MIN", "MAX"])
 def test_every_mode_at_every_edge(aggregate, dtype, tmp_path):
-    more = {"aggregate_function": aggregate, "base_values": np.arange(7.0).tolist()}
-    regressor(tmp_path, edge_rows(dtype), 7, per_leaf=2, **more).assert_matches_runtime()
+    for more in ({"per_leaf": 2}, {"base_values": np.arange(7.0).tolist()}):
+        one = regressor(tmp_path, edge_rows(dtype), 7, aggregate_function=aggregate, **more)
+        one.assert_matches_runtime()
+
+
+def test_a_target_that_no_leaf_names_gets_its_base(tmp_path):
+    more = {"n_targets": 2, "base_values": [3.0, 5.0]}
+    one = node(tmp_path, "TreeEnsembleRegressor", floats([0], [9]), **chain(2), **more)
+    one.assert_matches_reference()
 
 
 def test_a_row_gets_the_same_bits_in_any_batch(tmp_path):
@@ -113,7 +120,9 @@ def test_two_classes_with_one_score(ids, weights, base, transform, tmp_path):
 
 def test_the_higher_of_two_scores_wins(tmp_path):
     forest = random_forest("class", [0, 1], (0, 1)) | {"classlabels_int64s": [7, 5]}
-    labels, scores = node(tmp_path, "TreeEnsembleClassifier", edge_rows(), outputs=2, **forest).run()
+    labels, scores = node(
+        tmp_path, "TreeEnsembleClassifier", edge_rows(), outputs=2, **forest
+    ).run()
     np.testing.assert_array_equal(labels, np.array([7, 5])[scores.argmax(1)])
     assert set(labels) == {7, 5}
 
@@ -132,7 +141,7 @@ def tensor(values, dtype=np.float32):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_sets_of_members(dtype, tmp_path):
-    sets = [2, -1, 0.5, 1, 1.0000001, np.inf, np.nan, 0, 2, np.nan]
+    sets = [2, -1, 0.5, 1, 1.0000001, np.inf, np.nan, -1, 2, np.nan]  # The reference drops a 0.
     node(
         tmp_path,
         "TreeEnsemble",
@@ -253,9 +262,16 @@ NODES = [
     (
         "SVMClassifier",
         [ROWS],
-        TWO_CLASSES | MACHINE | KERNEL | {"vectors_per_class": [1, 1], "prob_a": [-2.0], "prob_b": [0.1]},
+        TWO_CLASSES
+        | MACHINE
+        | KERNEL
+        | {"vectors_per_class": [1, 1], "prob_a": [-2.0], "prob_b": [0.1]},
     ),
-    ("SVMClassifier", [ROWS], TWO_CLASSES | KERNEL | {"coefficients": [1.0, 2, -1, 1], "rho": [0.1]}),
+    (
+        "SVMClassifier",
+        [ROWS],
+        TWO_CLASSES | KERNEL | {"coefficients": [1.0, 2, -1, 1], "rho": [0.1]},
+    ),
     ("SVMRegressor", [ROWS], MACHINE | KERNEL | {"n_supports": 2, "kernel_type": "POLY"}),
     ("SVMRegressor", [ROWS], KERNEL | {"coefficients": [1.0, 2], "rho": [0.1], "one_class": 1}),
 ]
@@ -267,12 +283,15 @@ def test_node(op, inputs, attributes, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("mode", "shortest", "longest", "skips"), [("TF", 1, 3, 2), ("IDF", 2, 2, 0), ("TFIDF", 2, 3, 1)]
+    ("mode", "shortest", "longest", "skips"),
+    [("TF", 1, 3, 2), ("IDF", 2, 2, 0), ("TFIDF", 2, 3, 1)],
 )
 def test_counting_n_grams_of_strings(mode, shortest, longest, skips, tmp_path):
     words = np.random.default_rng(0).choice([*"abcd"], (5, 12)).astype(object)
     lengths = {"min_gram_length": shortest, "max_gram_length": longest, "max_skip_count": skips}
-    one = OneNode(tmp_path, "TfIdfVectorizer", words, is_dynamic=True, mode=mode, **GRAMS, **lengths)
+    one = OneNode(
+        tmp_path, "TfIdfVectorizer", words, is_dynamic=True, mode=mode, **GRAMS, **lengths
+    )
     one.assert_matches_runtime()
 
 

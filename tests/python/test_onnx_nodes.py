@@ -7,23 +7,17 @@ from onnx_nodes import all_cases, is_on_our_dtypes, outcome
 # Patterns for the whole name after `test_`. Each case that one matches must be refused, so a case
 # that comes to pass leaves the list, and cannot regress from then on.
 REFUSED = [
-    # Ops that Supple lacks.
-    "(adagrad|adam|(nesterov_)?momentum)(_multiple)?",
-    "(ai_onnx_ml|bitcast|dequantizepacked|image_decoder|pack|tfidfvectorizer)_.*",
-    "(flexattention|unpack)(?!.*_expanded).*",
-    # Sequences and optionals as inputs or outputs.
+    # An op that Supple lacks.
+    "image_decoder_.*",
+    # Sequences and empty optionals as inputs or outputs.
     "(identity|if)_(seq|sequence|opt)",
     "loop1[36]_seq.*",
-    "optional_get_element_(optional_.*|sequence)",
-    "optional_has_element_(tensor|optional|empty_optional)_input",
+    "optional_get_element_(optional_)?sequence",
+    "optional_has_element_empty_optional_input",
     "(sequence_insert|sequence_map|split_to_sequence)_.*",
     # Forms of ops that docs/onnx-coverage.md explains.
-    "affine_grid_3d_align_corners_expanded",
     "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
-    "dft(_axis|_inverse|_i?rfft)?",
     "loop11",
-    "roialign_mode_max",
-    "scan_sum",
 ]
 
 

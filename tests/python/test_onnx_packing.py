@@ -17,7 +17,9 @@ def test_gguf_blocks_decode_as_in_gguf(name, tmp_path):
     with np.errstate(all="ignore"):
         wanted = gguf.dequantize(data, kind)
     more = {"format": f"gguf:{name.lower()}", "shape": [40, 2 * elements]}
-    OneNode(tmp_path, "DequantizePacked", data.ravel(), opset=29, **more).assert_matches([wanted], 0)
+    OneNode(tmp_path, "DequantizePacked", data.ravel(), opset=29, **more).assert_matches(
+        [wanted], 0
+    )
 
 
 @pytest.mark.parametrize("form", [{"bits": 7}, {"radix": 5, "group_size": 27}])

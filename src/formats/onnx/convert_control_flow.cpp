@@ -212,8 +212,64 @@ Data loop(OnnxCall& call) {
   return Results(build_loop(call, tensors_in(carried), turn, finish)).items;
 }
 
+/// The form of opset 8, whose inputs all start with a batch axis. One loop goes through the rows in
+/// turn, and takes up each row's own state at its first step.
+Values batched_scan(OnnxCall& call) {
+  if (call.data().empty() || call.optional_input(0))
+    fail("in opset 8 its first input, the lengths of its rows, must be left out");
+  const Values inputs = tensors_in(std::span(call.data()).subspan(1));
+  const int64_t carried = std::ssize(inputs) - call.count("num_scan_inputs");
+  if (carried < 0) fail("it has only {} inputs", inputs.size());
+  if (inputs[carried].rank() < 2) fail("it cannot scan {}", inputs[carried].type());
+  const Expr rows = inputs[carried].shape()[0];
+  const Expr steps = inputs[carried].shape()[1];
+  const Axes directions = call.integers("directions").value_or(Axes());
+  const auto after_axes = [](Value x, size_t count) {
+    return std::span(x.shape()).subspan(std::min(count, x.shape().size()));
+  };
+  Values firsts;
+  Values starts;
+  for (const Value x : std::span(inputs).first(carried)) {
+    firsts.push_back(expect_shape(x, joined({Shape{rows}, after_axes(x, 1)}), "a state"));
+    starts.push_back(full(x, joined({after_axes(x, 1)}), 0));
+  }
+  Values scanned;
+  for (Value x : std::span(inputs).subspan(carried)) {
+    x = expect_shape(x, joined({Shape{rows, steps}, after_axes(x, 2)}), "a scanned input");
+    if (scanned.size() < directions.size() && directions[scanned.size()] != 0) x = flip(x, 1);
+    scanned.push_back(reshape(x, joined({Shape{rows * steps}, after_axes(x, 2)})));
+  }
+  const auto turn = [&](LoopBuilder& builder) {
+    const Value length = builder[cast(size(call.graph(), steps), DType::i64)];
+    const Value row = div_trunc(builder.iteration(), length);
+    const Value is_first = eq(row * length, builder.iteration());
+    Data arguments;
+    for (const Value x : firsts)
+      arguments.emplace_back(
+          where(is_first, take(builder[x], 0, row), builder.carried()[arguments.size()]));
+    for (const Value x : scanned) arguments.emplace_back(take(builder[x], 0, builder.iteration()));
+    const Values made =
+        tensors_in(call.scope().inline_graph(call.subgraph("body"), arguments, &builder));
+    if (std::ssize(made) < carried) fail("its body returns only {} values", made.size());
+    Values all = {Value()};
+    all.insert(all.end(), made.begin(), made.begin() + carried);
+    all.insert(all.end(), made.begin(), made.end());
+    return all;
+  };
+  Values results =
+      build_loop(call, starts, turn,
+                 [&](LoopBuilder& builder, Value, const Values& next, const Values& items) {
+                   return builder.repeat(rows * steps, next, items);
+                 });
+  results.erase(results.begin(), results.begin() + carried);
+  for (Value& y : results) y = reshape(y, joined({Shape{rows, steps}, after_axes(y, 1)}));
+  for (int64_t i = 0; i < carried; ++i)
+    results[i] = select(cat({unsqueeze(firsts[i], 1), results[i]}, 1), 1, steps);
+  return results;
+}
+
 Values scan(OnnxCall& call) {
-  if (call.opset() < 9) fail("its form of opset 8, with a batch axis, is not supported");
+  if (call.opset() < 9) return batched_scan(call);
   const GraphProto& body = call.subgraph("body");
   const Values inputs = tensors_in(call.data());
   const int64_t carried = std::ssize(inputs) - call.count("num_scan_inputs");

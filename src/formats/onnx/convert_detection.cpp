@@ -59,6 +59,27 @@ Value non_max_suppression(OnnxCall& call) {
   return stack(found, 1);
 }
 
+/// The largest of the four terms that a bilinear sample adds up, which is ONNX's "max" of a sample.
+Value largest_term(Value x, Value images, const Values& places) {
+  Value largest;
+  for (const int corner : {0, 1, 2, 3}) {
+    Values pixels;
+    Value weight = full(x, {}, 1);
+    for (const int i : {0, 1}) {
+      const Value place = min(max(places[i], 0), size(x.graph(), x.shape()[2 + i] - 1));
+      const Value low = floor(place);
+      const bool is_high = (corner >> i & 1) != 0;
+      pixels.push_back(is_high ? low + 1 : low);
+      weight = weight * (is_high ? place - low : 1 - (place - low));
+    }
+    const Value term = weight * sample(x, images, pixels,
+                                       {.filter = Sampling::Filter::nearest,
+                                        .padding = Sampling::Padding::border});
+    largest = largest ? max(largest, term) : term;
+  }
+  return largest;
+}
+
 Value roi_align(OnnxCall& call) {
   Graph& graph = call.graph();
   const Value x = widen(call.input(0, 4));
@@ -79,6 +100,7 @@ Value roi_align(OnnxCall& call) {
   Values places;
   Values grids;
   Value is_used;
+  Value is_on_grid;
   for (int64_t i = 0; i < 2; ++i) {
     const Value start = reshape(select(boxes, 1, 1 - i), by_box);
     const Value extent = reshape(select(boxes, 1, 3 - i), by_box) - start;
@@ -94,8 +116,14 @@ Value roi_align(OnnxCall& call) {
     const Value counts =
         lt(point, grids[i]) & ge(places[i], -1) & le(places[i], size(graph, x.shape()[2 + i]));
     is_used = is_used ? is_used & counts : counts;
+    is_on_grid = is_on_grid ? is_on_grid & lt(point, grids[i]) : lt(point, grids[i]);
   }
-  call.choice("mode", {"avg"});
+  if (call.choice("mode", {"avg", "max"}) == "max") {
+    const Value terms = where(is_used, largest_term(x, reshape(call.input(2), by_box), places), 0);
+    const Value none = where(gt(grids[0] * grids[1], 0), -HUGE_VAL, full(x, {}, 0));
+    return cast(apply(Op::reduce_max, {where(is_on_grid, terms, none)}, {.axes = {4, 5}}),
+                call.input(0).dtype());
+  }
   const Value samples =
       sample(x, reshape(call.input(2), by_box), places, {.padding = Sampling::Padding::border});
   const Value shares = where(is_used, samples, 0) / max(grids[0] * grids[1], 1);

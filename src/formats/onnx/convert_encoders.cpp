@@ -205,6 +205,20 @@ Values gram_columns(Value tokens, const GramTree& tree, int64_t max_skip, int64_
   return found;
 }
 
+/// The file has a weight for each n-gram of the pool, and `columns` says where each is counted.
+Value column_weights(OnnxCall& call, const Axes& columns, int64_t width) {
+  const std::vector<float> given = floats_in(call, "weights");
+  if (given.size() != columns.size())
+    fail("it has {} weights for {} n-grams", given.size(), columns.size());
+  std::vector<float> weights(width);
+  for (size_t gram = 0; gram < given.size(); ++gram) weights[columns[gram]] = given[gram];
+  for (size_t gram = 0; gram < given.size(); ++gram) {
+    if (weights[columns[gram]] != given[gram])
+      fail("the n-grams that column {} counts have different weights", columns[gram]);
+  }
+  return constant_vector(call.graph(), weights, DType::f32);
+}
+
 Value tf_idf_vectorizer(OnnxCall& call) {
   const Entries pool = entries_in(call, "pool");
   const Value given = input_like(call, pool);
@@ -229,7 +243,7 @@ Value tf_idf_vectorizer(OnnxCall& call) {
   const std::string_view mode = call.choice("mode", {"TF", "IDF", "TFIDF"});
   if (mode == "IDF") counts = min(counts, 1);
   if (!floats_in(call, "weights").empty() && mode != "TF")
-    counts = counts * float_vector(call, "weights", width);
+    counts = counts * column_weights(call, columns, width);
   return given.rank() == 2 ? counts : select(counts, 0, 0);
 }
 
