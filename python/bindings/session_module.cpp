@@ -1,8 +1,12 @@
 #include "session_module.h"
 
+#include <nanobind/stl/filesystem.h>
+
 #include "arrays.h"
+#include "base/fail.h"
 #include "base/thread_pool.h"
 #include "driver/compile.h"
+#include "driver/model_file.h"
 #include "formats/onnx/import.h"
 #include "interruptible.h"
 
@@ -34,10 +38,20 @@ nb::list stated_values(const std::vector<onnx::StatedValue>& values) {
   return list;
 }
 
-/// None unless the program was read from ONNX.
-nb::object describe_onnx(const Program& program) {
+/// Whether `load` would take the model for anything but ONNX.
+bool is_other_format(nb::handle model) {
+  Format format = Format::other;
+  if (nb::bytes bytes; nb::try_cast(model, bytes)) {
+    format = format_of_bytes({bytes.c_str(), bytes.size()});
+  } else {
+    format = format_to_read(nb::cast<std::filesystem::path>(model));
+  }
+  return format != Format::onnx && format != Format::other;
+}
+
+nb::dict describe_onnx(const Program& program) {
   const std::optional<onnx::Description>& description = program.state()->metadata.description;
-  if (!description) return nb::none();
+  if (!description) fail("the program was not read from ONNX");
   nb::dict fields;
   for (const auto& [name, text] : description->texts) fields[name.c_str()] = to_text(text);
   if (description->version) fields["version"] = *description->version;
@@ -59,6 +73,7 @@ void define_session(nb::module_& module) {
         const ScopedStopFlag watching(flag.is_set);
         return call_python([&] { return work(); });
       });
+  module.def("is_other_format", is_other_format);
   module.def("describe_onnx", describe_onnx);
   module.def("has_external_data", [](const nb::bytes& model) {
     return onnx::has_external_data({model.c_str(), model.size()});

@@ -167,23 +167,16 @@ def test_strings_come_as_objects_as_text_or_as_lists(table):
     assert (labels.shape, labels.dtype, chances) == ((0,), object, [])
 
 
-def test_a_session_describes_and_gives_strings_and_maps(table, tmp_path):
+def test_a_session_describes_and_gives_strings_and_maps(table):
     path, feed = table
-    theirs = onnxruntime.InferenceSession(path)
-    supple.load(path).save(tmp_path / "saved.supple")
-    for file in (path, tmp_path / "saved.supple"):
-        ours = supple.onnxruntime.InferenceSession(file)
-        for ask in ("get_inputs", "get_outputs"):
-            mine, wanted = (
-                [(value.name, value.type, len(value.shape)) for value in getattr(session, ask)()]
-                for session in (ours, theirs)
-            )
-            assert mine == wanted
-        for names in (None, ["output_label"], ["output_probability"]):
-            assert_same_results(tuple(ours.run(names, feed)), theirs.run(names, feed))
-        with pytest.raises(supple.Error, match=r'"town" should be tensor\(string\)') as error:
-            ours.run(None, feed | {"town": feed["code"]})
-        assert error.typename == "InvalidArgument"
+    ours, theirs = (engine.InferenceSession(path) for engine in (supple.onnxruntime, onnxruntime))
+    for ask in ("get_inputs", "get_outputs"):
+        assert [*map(str, getattr(ours, ask)())] == [*map(str, getattr(theirs, ask)())]
+    for names in (None, ["output_label"], ["output_probability"]):
+        assert_same_results(tuple(ours.run(names, feed)), theirs.run(names, feed))
+    with pytest.raises(supple.Error, match=r'"town" should be tensor\(string\)') as error:
+        ours.run(None, feed | {"town": feed["code"]})
+    assert error.typename == "InvalidArgument"
 
 
 def test_inputs_that_do_not_fit_are_named(table):

@@ -128,6 +128,16 @@ def test_a_bad_model_raises_their_type(model, kind):
             engine.InferenceSession(model)
 
 
+def test_a_session_never_runs_the_code_in_a_saved_program(tmp_path, sessions):
+    sessions[0].program.save(tmp_path / "m.supple")
+    data = (tmp_path / "m.supple").read_bytes()
+    for name in ("upload", "m.onnx"):
+        (tmp_path / name).write_bytes(data)
+    for model in (data, *tmp_path.iterdir()):
+        with pytest.raises(our_errors.InvalidProtobuf):
+            ours.InferenceSession(model)
+
+
 def test_terminate_stops_a_call_in_progress():
     session, options = ours.InferenceSession(ENDLESS), ours.RunOptions()
     threading.Timer(0.05, setattr, (options, "terminate", True)).start()

@@ -40,11 +40,7 @@ class ModelMetadata:
 
 class Description:
     def __init__(self, program: _core.Program, fixed_sizes: Mapping[str, int]) -> None:
-        stated = _core.describe_onnx(program) or {
-            "inputs": [(each.name, "", list(each.shape)) for each in program.inputs],
-            "outputs": [(each.name, "", list(each.shape)) for each in program.outputs],
-            "optional_inputs": [],
-        }
+        stated = _core.describe_onnx(program)
         size_names = {
             size for *_, shape in stated["inputs"] for size in shape or () if isinstance(size, str)
         }

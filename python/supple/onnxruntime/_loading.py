@@ -10,6 +10,10 @@ from supple.onnxruntime._options import EXTERNAL_DATA_FOLDER, SessionOptions
 
 def load_program(model: str | bytes, options: SessionOptions) -> _core.Program:
     """Raises the exception that ONNX Runtime has for each kind of fault."""
+    # Callers take a model for mere data, and a .supple file holds machine code.
+    if _core.is_other_format(model):
+        name = "the model" if isinstance(model, bytes) else model
+        raise _errors.InvalidProtobuf(f"{name} is not ONNX; supple.load reads the other formats")
     threads = min(max(options.intra_op_num_threads, 0), _core.max_threads)
     try:
         if isinstance(model, bytes):
@@ -39,7 +43,7 @@ def save_model(model: str | bytes, program: _core.Program, path: str) -> None:
     if isinstance(model, str) and target.exists() and target.samefile(model):
         return
     data = model if isinstance(model, bytes) else Path(model).read_bytes()
-    if _core.describe_onnx(program) is None or _core.has_external_data(data):
+    if _core.has_external_data(data):
         program.save(target)
     else:
         target.write_bytes(data)

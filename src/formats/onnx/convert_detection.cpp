@@ -68,7 +68,7 @@ Value largest_term(Value x, Value images, const Values& places) {
     for (const int i : {0, 1}) {
       const Value place = min(max(places[i], 0), size(x.graph(), x.shape()[2 + i] - 1));
       const Value low = floor(place);
-      const bool is_high = (corner >> i & 1) != 0;
+      const bool is_high = (i == 0 ? corner % 2 : corner / 2) == 1;
       pixels.push_back(is_high ? low + 1 : low);
       weight = weight * (is_high ? place - low : 1 - (place - low));
     }
