@@ -19,6 +19,8 @@ REFUSED = [
     "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
     "loop11",
 ]
+# These have strings, and pass although they are not counted.
+WITH_STRINGS = re.compile("test_(ai_onnx_ml_label_encoder|equal_string).*")
 
 
 def test_node_tests_pass_unless_they_are_listed_as_refused(tmp_path):
@@ -26,9 +28,8 @@ def test_node_tests_pass_unless_they_are_listed_as_refused(tmp_path):
     surprises = {}
     for case in all_cases():
         verdict, why = outcome(case, tmp_path / "node.onnx")
-        wanted = (
-            "passed" if is_on_our_dtypes(case) and not listed.fullmatch(case.name) else "refused"
-        )
+        is_taken = is_on_our_dtypes(case) or WITH_STRINGS.fullmatch(case.name)
+        wanted = "passed" if is_taken and not listed.fullmatch(case.name) else "refused"
         if verdict != wanted:
             surprises[case.name] = f"{verdict}: {why}"
     assert surprises == {}

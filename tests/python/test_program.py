@@ -122,7 +122,9 @@ def test_bad_paths(sir, tmp_path):
     ]:
         with pytest.raises(supple.Error, match=message):
             supple.load(tmp_path / path)
-    with pytest.raises(supple.Error, match="not bytes"):
+    with pytest.raises(supple.Error, match="not int"):
+        supple.load(8)
+    with pytest.raises(supple.Error, match="the model: the file is truncated"):
         supple.load(b"\x08")
     with pytest.raises(supple.Error, match=r"cannot write .* No such file"):
         sir(DOUBLE).save(tmp_path / "none" / "m.sir")
