@@ -76,7 +76,6 @@ class Drafter:
         return (
             type(cache) is DynamicCache
             and all(type(layer) is DynamicLayer for layer in cache.layers)
-            and not model._is_stateful
             and getattr(model.config, "is_causal", True)
             and not rotary & {"dynamic", "longrope"}  # These go by the call's last position.
             and not any(name.endswith("token_type_ids") for name in self._kwargs)

@@ -4,7 +4,7 @@ That call is a trace of all that Transformers does between tokens: it extends th
 positions, picks the model's inputs and runs the model. So no architecture is known here.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,10 @@ from supple._watch.watcher import watched
 
 # A model with its own version of one of these has a loop that ours may not match.
 _LOOP_METHODS = ("_sample", "_prefill", "_update_model_kwargs_for_generation")
+
+# `advance` for one model, compiled for one new token and for several. They are kept apart so that
+# neither tests the other's guard.
+Steps = Sequence[Callable[..., Any]]
 
 
 @watched
@@ -35,7 +39,7 @@ def advance(model: Any, ids: torch.Tensor, new_ids: torch.Tensor, kwargs: dict[s
     return outputs.logits[:, -count:].float()
 
 
-def generate(model: Any, step: Callable[..., Any], input_ids: torch.Tensor, **given: Any) -> Any:
+def generate(model: Any, steps: Steps, input_ids: torch.Tensor, **given: Any) -> Any:
     """Takes the arguments of Transformers' loop, and leaves to that what ours lacks."""
     if not _is_served(model, input_ids, given):
         return model._sample(input_ids, **given)
@@ -58,6 +62,7 @@ def generate(model: Any, step: Callable[..., Any], input_ids: torch.Tensor, **gi
         draft = drafter.guess(text.ids)
         ids = np.append(text.ids, [draft], 1) if draft else text.ids.copy()
         new_ids = ids[:, -1 - len(draft) :].copy()
+        step = steps[bool(draft)]
         try:
             logits = step(torch.from_numpy(ids), torch.from_numpy(new_ids), kwargs).numpy()
         except IndexError as error:
@@ -96,4 +101,4 @@ def _is_served(model: Any, ids: torch.Tensor, given: dict[str, Any]) -> bool:
 def _prefill(model: Any, ids: torch.Tensor, config: Any, kwargs: dict[str, Any]) -> Any:
     outputs = model._prefill(ids, config, kwargs)
     kwargs["cache"] = outputs.get("cache", kwargs["cache"])
-    return outputs.logits[:, -1:].to(torch.float32, copy=True).numpy()
+    return outputs.logits[:, -1:].float().numpy().copy()

@@ -1,9 +1,11 @@
 """`supple.compile`: which way each call takes, and what a call that no capture serves leads to."""
 
+import contextlib
 import functools
+import gc
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -29,6 +31,18 @@ _MAX_CAPTURES = 128
 _PATIENCE = 32
 
 Call = Callable[[], Any]
+
+
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """A trace keeps nearly all that it makes, and each collection walks every loaded module."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _is_generate(method: Any) -> bool:
@@ -67,7 +81,7 @@ class CompiledFunction(_core.Dispatcher):
         self._reused: list[Capture] = []
         self._on_merged: CompiledFunction | None = None
         self._forward: CompiledFunction | None = None
-        self._step: CompiledFunction | None = None  # Between two generated tokens.
+        self._steps: list[CompiledFunction] = []  # Of `generate`: for one token, and for several.
 
     def refresh(self) -> None:
         """Pack the weights again. No edit needs this, as each is seen."""
@@ -85,7 +99,7 @@ class CompiledFunction(_core.Dispatcher):
         return "\n".join(lines) or "nothing is captured yet\n"
 
     def _family(self) -> list["CompiledFunction"]:
-        others = filter(None, [self._on_merged, self._forward, self._step])
+        others = filter(None, [self._on_merged, self._forward, *self._steps])
         return [self, *others, *self._detours.compiled()]
 
     def _runners(self) -> list[_core.Runner]:
@@ -124,11 +138,13 @@ class CompiledFunction(_core.Dispatcher):
         from supple._generation import loop, stand_in
 
         model = generate.__self__
-        if self._step is None or self._step._module is not model:
-            self._step = self._compile_part(functools.partial(loop.advance, model), model)
-            self._step._title += ".generate"
-            self._step._names = argument_names(self._step._function)
-        return types.MethodType(generate.__func__, stand_in.stand_in_for(model, self._step))
+        steps = self._steps
+        if not steps or steps[0]._module is not model:
+            advance = functools.partial(loop.advance, model)
+            steps = self._steps = [self._compile_part(advance, model) for _ in range(2)]
+            for step in steps:
+                step._title, step._names = f"{step._title}.generate", argument_names(advance)
+        return types.MethodType(generate.__func__, stand_in.stand_in_for(model, steps))
 
     def _overlap(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
@@ -146,7 +162,7 @@ class CompiledFunction(_core.Dispatcher):
             return call_watched(self._function, *args, **kwargs)
         if self._slow_path.serves(args, kwargs):
             return self._slow_path.run(args, kwargs)
-        with capture_lock:
+        with capture_lock, _without_collecting():
             finish = self._capture(args, kwargs)
         return finish()
 

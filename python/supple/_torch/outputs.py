@@ -41,6 +41,8 @@ class Outputs:
         del self._recorder, self._users, self._getters
 
     def __call__(self, outputs: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
+        if self.are_direct:
+            return list(outputs)
         return [get(outputs, inputs) for get in self._results]
 
     def _getter(self, item: Any) -> Getter:

@@ -50,6 +50,7 @@ class Recorder:
         self.nodes: list[Node] = []
         self._values: list[Value] = []
         self._number_names: dict[int, str] = {}
+        self._input_names: set[str] = set()
 
     @property
     def ops(self) -> list[Any]:
@@ -57,9 +58,10 @@ class Recorder:
 
     def add_input(self, name: str, example: Any) -> Any:
         """Take a tensor or a symbolic number, and return what stands for it in arguments."""
-        taken = {value.name for value in self._values} | set(self._number_names.values())
-        while name in taken:
+        name = name.lstrip("%") or "_"  # Values that ops make are named %0, %1 and so on.
+        while name in self._input_names:
             name += "_"
+        self._input_names.add(name)
         if isinstance(example, torch.Tensor):
             example = self._new_value(example, name=name)
         else:

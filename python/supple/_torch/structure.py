@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import enum
+import functools
 import gc
 import sys
 import types
@@ -50,6 +51,13 @@ class Node:
     keys: tuple[Any, ...] = ()
     children: list[Node] = field(default_factory=list)
     attributes: Node | None = None  # Of an object, or of a dict's subclass.
+
+    @functools.cached_property
+    def leaf_entries(self) -> list[tuple[Any, int]] | None:
+        """For a plain dict of leaves alone, each key and its leaf. A cache has many such."""
+        if self.value is not dict or any(child.kind is not Kind.LEAF for child in self.children):
+            return None
+        return [(key, child.value) for key, child in zip(self.keys, self.children, strict=True)]
 
 
 def has_parts(item: Any) -> bool:
@@ -198,6 +206,9 @@ def build(node: Node, leaves: Sequence[Any], containers: list[Any]) -> Any:
         return node.value
     cls, position = node.value, len(containers)
     containers.append(None)
+    if node.leaf_entries is not None:
+        entries = containers[position] = {key: leaves[leaf] for key, leaf in node.leaf_entries}
+        return entries
     parts = [build(child, leaves, containers) for child in node.children]
     made: Any
     if cls is dict:

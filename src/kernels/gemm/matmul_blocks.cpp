@@ -11,6 +11,9 @@ namespace supple {
 namespace {
 
 constexpr int64_t scaled_task_columns = 64;
+/// With few rows a task takes about this many weights, or starting it would take as long as they
+/// do.
+constexpr int64_t few_rows_task_weights = 1 << 17;
 
 class ScaledMatmul {
  public:
@@ -33,8 +36,11 @@ class ScaledMatmul {
 
   void run(const Workers& workers) const {
     const int threads = gemm::threads_for_products(1, rows_, columns_, depth_, workers);
-    const gemm::Cut columns{columns_, divide_up(columns_, scaled_task_columns),
-                            scaled_task_columns};
+    gemm::Cut columns{columns_, divide_up(columns_, scaled_task_columns), scaled_task_columns};
+    if (rows_ <= tile_rows && !call_.arguments().is_transient) {
+      const int64_t tasks = std::max<int64_t>(columns_ * depth_ / few_rows_task_weights, 1);
+      columns = {columns_, std::min(round_up(tasks, threads), divide_up(columns_, width_)), width_};
+    }
     int64_t parts = std::max(divide_up(rows_, gemm::max_rows), divide_up(threads, columns.parts));
     if (parts >= threads) parts = round_up(parts, threads);
     gemm::for_each_block(
@@ -42,12 +48,15 @@ class ScaledMatmul {
         [&](int64_t /*matrix*/, const ResultBlock& block, int thread) {
           std::byte* const scratch = workers.scratch_of(thread);
           float* const origin = gemm::origin_for(call_, block, scratch + panel_bytes());
-          for (int64_t column = block.column_begin; column < block.column_end; column += width_) {
-            const ResultBlock part{block.row_begin, block.row_end, column,
-                                   std::min(column + width_, block.column_end)};
-            float* const sums = origin + block.row_begin * sums_stride_ + column;
-            call_.find(4) != nullptr ? multiply_codes(part, sums)
-                                     : multiply_floats(part, sums, scratch);
+          float* const sums = origin + block.row_begin * sums_stride_;
+          if (call_.find(4) != nullptr) {
+            multiply_codes(block, sums + block.column_begin);
+          } else {
+            for (int64_t column = block.column_begin; column < block.column_end; column += width_) {
+              multiply_floats({block.row_begin, block.row_end, column,
+                               std::min(column + width_, block.column_end)},
+                              sums + column, scratch);
+            }
           }
           call_.finish(block, thread, origin);
         });

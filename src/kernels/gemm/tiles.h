@@ -74,7 +74,8 @@ struct ScaledPanel {
   std::int64_t block_terms = 0;          ///< They fill whole words, unless there is one block.
 };
 
-/// `c = a @ b`, where `a` is i8 with a scale for each of the same blocks.
+/// `c = a @ b`, where `a` is i8 with a scale for each of the same blocks. The columns may run on
+/// into the panels that follow `b`.
 struct BlockProduct {
   const std::int8_t* a = nullptr;  ///< Dense, as are the next two.
   const float* a_scales = nullptr;
