@@ -28,7 +28,7 @@ struct CompiledPlan {
 /// Any number of threads may call `run` at once.
 class Block : public Runnable {
  public:
-  /// Takes a graph from `Pipeline::prepare_weights`, and compiles its general plan.
+  /// Takes a graph from `Pipeline::prepare`, and compiles its general plan.
   Block(const Graph& graph, Settings settings, Pipeline& pipeline);
 
   bool run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Misfit misfit) const override;

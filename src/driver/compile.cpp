@@ -26,7 +26,7 @@ std::shared_ptr<Program::State> compile_with(Pipeline& pipeline, Graph prepared,
 
 std::shared_ptr<Program::State> compile(Graph graph, Settings settings, std::string source) {
   Pipeline pipeline(settings.passes);
-  graph = pipeline.prepare_weights(pipeline.simplify(std::move(graph)));
+  graph = pipeline.prepare(std::move(graph));
   return compile_with(pipeline, std::move(graph), std::move(settings), std::move(source));
 }
 

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/reach.h"
+#include "fusion/storage.h"
 #include "ir/rewrite.h"
 #include "ir/transplant.h"
 #include "ops/build.h"
@@ -90,10 +91,25 @@ Value add_strided_input(Graph& graph, const std::string& name, const Type& type,
   return ops::apply(Op::restride, {memory}, {.shape = type.shape, .strides = strides});
 }
 
+/// By input: whether nothing reads it, or an output extends it, as a cache's next state does.
+std::vector<bool> find_inputs_of_any_strides(const Graph& graph, Target target) {
+  std::vector<int> uses = count_uses(graph);
+  for (const Output& output : graph.outputs()) {
+    if (target.is_gpu() || !may_grow(output.value)) continue;
+    const Value head = output.value.operand(0);
+    // A slice of it is all of it in the plan for calls that change none of its rows.
+    int& count = uses[(head.op() == Op::slice ? head.operand(0) : head).node().position];
+    if (count == 1 || head.op() == Op::slice) count = 0;
+  }
+  std::vector<bool> found;
+  for (const Input& input : graph.inputs()) found.push_back(uses[input.value.node().position] == 0);
+  return found;
+}
+
 }  // namespace
 
-Concretizer::Concretizer(const Graph& graph, Plan& general) : grows_(graph.inputs().size()) {
-  for (const Growth& growth : general.growths) grows_[growth.input] = true;
+Concretizer::Concretizer(const Graph& graph, Plan& general)
+    : takes_any_strides_(find_inputs_of_any_strides(graph, general.target)) {
   for (const Node& node : graph.nodes()) {
     for (const Type& type : node.types) {
       for (const Expr size : type.shape) ask(size, 0, node, general);
@@ -156,7 +172,7 @@ void Concretizer::observe(std::span<const Tensor> inputs, std::span<const int64_
   for (size_t i = 0; i < std::min<size_t>(inputs.size(), UINT16_MAX); ++i) {
     const Tensor& input = inputs[i];
     const auto position = static_cast<Position>(i);
-    if (grows_[i] || input.is_dense() || !can_be_read_in_place(input) ||
+    if (takes_any_strides_[i] || input.is_dense() || !can_be_read_in_place(input) ||
         size + sizeof position + input.rank() > facts.bytes_.size()) {
       continue;
     }

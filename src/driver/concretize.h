@@ -61,7 +61,7 @@ class Concretizer {
 
   std::vector<Predicate> predicates_;
   std::vector<std::pair<Expr, Slot>> symbols_;
-  std::vector<bool> grows_;  ///< By input. The plan takes such a one with any strides.
+  std::vector<bool> takes_any_strides_;  ///< By input.
   bool may_broadcast_ = false;
 };
 

@@ -79,6 +79,7 @@ class StageBuilder {
     std::vector<const Node*> nodes;
     std::vector<size_t> outputs;  ///< The positions of the graph's outputs that it gives.
     std::vector<const Node*> barriers;
+    std::vector<size_t> branch_outputs;  ///< Those that the barriers give.
   };
 
   void assign_levels();
@@ -125,6 +126,8 @@ void StageBuilder::build() {
       measure(input.declared.shape, tensors_[input.value]);
     }
     for (const Node* node : level.barriers) add_barrier(*node);
+    for (const size_t i : level.branch_outputs)
+      routine_.outputs[i] = tensors_.at(graph_.outputs()[i].value);
   }
   free_after_last_reads();
 }
@@ -179,9 +182,15 @@ std::vector<StageBuilder::Level> StageBuilder::group_by_level() const {
     Level& level = levels[levels_[node.position]];
     if (node.op != Op::input) (is_barrier(node) ? level.barriers : level.nodes).push_back(&node);
   }
+  std::unordered_set<Value> handed_on;
   for (size_t i = 0; i < graph_.outputs().size(); ++i) {
-    // Outputs are fresh, so the last block copies those that no block computes.
+    // Outputs are fresh, so the last block copies those that no block computes. Those of a branch
+    // are fresh already.
     const Node& node = graph_.outputs()[i].value.node();
+    if (node.op == Op::if_ && handed_on.insert(graph_.outputs()[i].value).second) {
+      levels[levels_[node.position]].branch_outputs.push_back(i);
+      continue;
+    }
     const bool is_computed = !is_barrier(node) && node.op != Op::input;
     levels[is_computed ? levels_[node.position] : last_level_].outputs.push_back(i);
   }

@@ -17,7 +17,7 @@ struct RoutinePart {
   std::string text;  ///< Of anything else.
 };
 
-/// Takes a graph from `Pipeline::prepare_weights`, and appends to `parts`. Each node runs in the
+/// Takes a graph from `Pipeline::prepare`, and appends to `parts`. Each node runs in the
 /// earliest block that can hold it, so there are as few as possible.
 std::shared_ptr<Routine> compile_routine(const Graph& graph, const Settings& settings,
                                          Pipeline& pipeline, std::vector<RoutinePart>& parts);

@@ -29,6 +29,16 @@ Expr recombined(Expr offset) {
 
 }  // namespace
 
+bool may_grow(Value value) {
+  if (value.op() != Op::cat) return false;
+  const Value head = value.operand(0);
+  const int64_t axis = value.attributes().axis;
+  // Short rows are copied more quickly by a kernel, and no cache has them.
+  const Expr row = element_count(std::span(value.shape()).subspan(axis + 1));
+  return head.dtype() == value.dtype() && !head.shape()[axis].is_constant() &&
+         row.range().high >= min_growing_row;
+}
+
 Storage::Storage(const Graph& graph, bool allows_growth) {
   const std::vector<int> uses = count_uses(graph);
   if (allows_growth) find_growths(graph, uses);
@@ -50,14 +60,9 @@ Storage::Storage(const Graph& graph, bool allows_growth) {
 void Storage::find_growths(const Graph& graph, std::span<const int> uses) {
   for (const Output& output : graph.outputs()) {
     const Value value = output.value;
-    if (value.op() != Op::cat) continue;
+    if (!may_grow(value)) continue;
     const Value head = value.operand(0);
-    const int64_t axis = value.attributes().axis;
-    // Short rows are copied more quickly by a kernel, and no cache has them.
-    const Expr row = element_count(std::span(value.shape()).subspan(axis + 1));
-    if (head.op() == Op::input && uses[head.node().position] == 1 &&
-        head.dtype() == value.dtype() && !head.shape()[axis].is_constant() &&
-        row.range().high >= min_growing_row) {
+    if (head.op() == Op::input && uses[head.node().position] == 1) {
       std::string name = strformat("room{}", capacities_.size());
       while (value.graph().sizes().has_symbol(name)) name += '_';
       capacities_[value] = value.graph().sizes().symbol(name);

@@ -11,6 +11,9 @@
 
 namespace supple {
 
+/// Whether the value is a `cat` that, as an output, can extend an input that is its first piece.
+bool may_grow(Value value);
+
 class Storage final : public library::Layouts {
  public:
   /// Stores the graph's inputs, constants and outputs, and the results of its library ops.

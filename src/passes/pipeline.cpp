@@ -208,13 +208,23 @@ Graph Pipeline::prepare_for_gpu(const Graph& graph) {
               "fuse-epilogues", "transpose-filters", "snapshot-constants"});
 }
 
-Graph Pipeline::prepare_weights(Graph graph) {
-  if (options_.is_for_gpu) return run(std::move(graph), {"raise-quantized", "snapshot-constants"});
+Graph Pipeline::prepare(Graph graph) {
+  if (options_.is_for_gpu)
+    return run(simplify(std::move(graph)), {"raise-quantized", "snapshot-constants"});
+  // Folding the joined weights of siblings would copy half of a transformer. Packing joins them one
+  // at a time, so they are merged just before it, unless they have to be rounded first.
+  const bool merges_late = options_.precision == Precision::unchanged;
+  std::vector<std::string> early = simplifying;
+  std::erase(early, "merge-sibling-matmuls");
+  graph = merges_late ? run(std::move(graph), early) : simplify(std::move(graph));
   // Integer products take only weights that are folded and packed.
   const bool packs = !is_disabled("fold-constants") && !is_disabled("pack-weights");
-  return run(std::move(graph), {"group-query-heads", packs ? "lower-quantized" : "raise-quantized",
-                                "lower-convolutions", "widen-products", "fold-constants",
-                                "pack-weights", "transform-filters", "snapshot-constants"});
+  graph = run(std::move(graph), {"group-query-heads", packs ? "lower-quantized" : "raise-quantized",
+                                 "lower-convolutions", "widen-products", "fold-constants"});
+  if (merges_late)
+    graph = run(std::move(graph), {"eliminate-common-subexpressions", "merge-sibling-matmuls"});
+  return run(std::move(graph),
+             {"pack-weights", "fold-constants", "transform-filters", "snapshot-constants"});
 }
 
 Graph Pipeline::lower(const Graph& graph) {

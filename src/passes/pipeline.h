@@ -42,9 +42,9 @@ class Pipeline {
   Graph simplify(Graph graph);
   /// Turns a simplified graph, or a prepared one that is unpacked, into what exporters take.
   Graph prepare_export(Graph graph);
-  /// Prepares a simplified graph's constants, and for a CPU packs them. The result owns all its
-  /// memory.
-  Graph prepare_weights(Graph graph);
+  /// Simplifies a graph and prepares its constants, which for a CPU are packed. The result owns all
+  /// its memory.
+  Graph prepare(Graph graph);
   /// Goes on from there to the forms that only a GPU's libraries want.
   Graph prepare_for_gpu(const Graph& graph);
   /// Turns a prepared graph into the primitives that fusion takes.

@@ -88,8 +88,10 @@ Executor::Run::Layout Executor::Run::lay_out(std::span<const Tensor> inputs) {
   layout.arena_start = checked_mul(layout.scratch.total(), executor_.threads_);
   layout.end = layout.staging_start =
       checked_add(layout.arena_start, lay_out_arena(plan, frame.values, tables_->offsets));
-  for (const Tensor& input : inputs) layout.end = checked_add(layout.end, staged_bytes(input));
-  for (const Growth& growth : plan.growths) layout.end -= staged_bytes(inputs[growth.input]);
+  for (const Buffer& buffer : plan.buffers) {
+    if (buffer.home == Buffer::Home::input)
+      layout.end = checked_add(layout.end, staged_bytes(inputs[buffer.position]));
+  }
   return layout;
 }
 

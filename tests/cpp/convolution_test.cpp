@@ -97,7 +97,7 @@ TEST_P(Convolutions, WinogradTilesOfBothSizesHangOverTheEdges) {
     Graph graph;
     const Value x = layer(images(graph, 1, 2), channels, square(1));
     graph.add_output("y", ops::apply(Op::abs, {layer(x, filters, square(3))}));
-    const Graph prepared = Pipeline({.panel_width = 16}).prepare_weights(rebuild(graph));
+    const Graph prepared = Pipeline({.panel_width = 16}).prepare(rebuild(graph));
     EXPECT_TRUE(std::ranges::any_of(prepared.nodes(), [&, points = points](const Node& node) {
       return node.op == Op::convolve && node.operands[3] && node.operands[3].shape()[1] == points;
     }));

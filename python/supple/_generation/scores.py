@@ -89,10 +89,11 @@ def _top_p(rule: Any, _: Array, scores: Array) -> None:
         weights = np.exp(rising - rising[-1]).cumsum(dtype=np.float64)
         dropped = np.searchsorted(weights, (1 - rule.top_p) * weights[-1], "right")
         dropped = max(min(dropped, len(rising) - rule.min_tokens_to_keep), 0)
-        # Of those that tie with the least that stays, the first go.
-        tied = np.flatnonzero(row == rising[dropped])
-        np.copyto(row, rule.filter_value, where=row < rising[dropped])
-        row[tied[: dropped - np.searchsorted(rising, rising[dropped])]] = rule.filter_value
+        if dropped > 0 and rising[dropped - 1] == rising[dropped]:
+            # Which of the tied tokens stay is up to PyTorch's sort.
+            row[:] = rule(None, torch.from_numpy(row[None]))[0].numpy()
+        else:
+            np.copyto(row, rule.filter_value, where=row < rising[dropped])
 
 
 _IN_PLACE: dict[type, Callable[[Any, Array, Array], None]] = {

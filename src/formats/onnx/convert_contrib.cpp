@@ -122,18 +122,44 @@ Values grouped_heads(OnnxCall& call) {
           slice(all, 1, heads + key_heads, key_heads)};
 }
 
-/// A cache of `length` places: the past up to each row's `end`, the new entries, and zeros.
-Value updated_cache(Value past, Value entries, Value end, Expr length) {
+/// The places from `first` to `length` of a cache that has the past up to each row's `end`, the new
+/// entries, and zeros.
+Value cache_from(Expr first, Value past, Value entries, Value end, Expr length) {
   Graph& graph = entries.graph();
-  const Value place = reshape(iota(graph, length), {length, 1});
+  const Expr count = length - first;
+  const Value place = reshape(iota(graph, count), {count, 1}) + size(graph, first);
   const auto earlier = [&] {
-    return where(lt(place, end), pad(past, 2, 0, length - past.shape()[2], full(past, {}, 0)), 0);
+    const Value rest = slice(past, 2, first, past.shape()[2] - first);
+    return where(lt(place, end), pad(rest, 2, 0, length - past.shape()[2], full(past, {}, 0)), 0);
   };
   if (past && entries.shape()[2] == 0) return earlier();
   const Value is_new = ge(place, end) & lt(place - end, size(graph, entries.shape()[2]));
   const Value fresh = apply(Op::gather, {entries, positions(entries, 0), positions(entries, 1),
                                          where(is_new, place - end, 0), positions(entries, 3)});
   return past ? where(is_new, fresh, earlier()) : where(is_new, fresh, 0);
+}
+
+/// All of that cache. It starts with the `kept` places of the past that no row changes. Where those
+/// are all of the past, as they usually are, the plan extends it in place.
+Value updated_cache(Value past, Expr kept, Value entries, Value end, Expr length) {
+  const Value rest = cache_from(kept, past, entries, end, length);
+  return kept == 0 ? rest : cat({slice(past, 2, 0, kept), rest}, 2);
+}
+
+/// How many places of the past come before every row's `end`. It is read once for all the layers
+/// that have the same lengths and `sizes`, which start with the past's.
+Expr count_kept(OnnxCall& call, Value end, const Shape& sizes) {
+  Session& session = call.scope().session();
+  const Expr held = sizes[0];
+  if (held.is_constant() || session.keeper != nullptr) return 0;
+  auto& known = session.changed_places[call.input(5)];
+  if (!known.contains(sizes)) {
+    const Value all = reshape(size(call.graph(), held), {1});
+    const Value least =
+        apply(Op::reduce_min, {cat({all, cast(flatten(end), DType::i64)}, 0)}, {.axes = {0}});
+    known[sizes] = read_size(all - least);
+  }
+  return held - known[sizes];
 }
 
 /// The row of the table at `position` for each of `places`. ONNX Runtime takes the rows to be
@@ -180,6 +206,10 @@ Values group_query_attention(OnnxCall& call) {
   const Expr total = call.size(6, Sign::nonnegative);
   const Value past = call.optional_input(3) ? call.input(3, 4) : Value();
   const Expr held = past ? past.shape()[2] : 0;
+  if (past) {
+    graph.require({sym::Relation::equal, call.input(4, 4).shape()[2], held},
+                  [] { return "the past keys and values differ in length"; });
+  }
   const Expr length = sym::max(held, total);
   const Value lengths = expect_below(reshape(call.input(5), {batch, 1, 1, 1}), length) + 1;
   // A first prompt may be padded at its end, so its rows all start at 0.
@@ -197,8 +227,9 @@ Values group_query_attention(OnnxCall& call) {
     for (const size_t position : {7, 8, 9}) call.ignore_input(position);
   }
   const Value end = shares_cache ? lengths : offset;
-  Attention attention{parts[0], updated_cache(past, parts[1], end, length),
-                      updated_cache(past ? call.input(4, 4) : past, parts[2], end, length),
+  const Expr kept = count_kept(call, end, {held, total, tokens, parts[1].shape()[2]});
+  Attention attention{parts[0], updated_cache(past, kept, parts[1], end, length),
+                      updated_cache(past ? call.input(4, 4) : past, kept, parts[2], end, length),
                       scale_of(call), call.real("softcap", 0)};
   if (call.integer("smooth_softmax", 0) == 1) attention.sinks = full(parts[0], {}, 0);
   if (const Value sinks = call.optional_input(11))

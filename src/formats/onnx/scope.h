@@ -54,6 +54,8 @@ struct Session {
   LoopNotes* loop = nullptr;  ///< Of the innermost loop that is being built.
   /// For an input that one branch alone reads, the shape that its sizes' names give it there.
   std::unordered_map<Value, Shape> shapes_in_branch;
+  /// Of the caches of GroupQueryAttention, by its rows' lengths and then by its sizes.
+  std::unordered_map<Value, std::map<Shape, Expr>> changed_places;
 };
 
 class Scope {

@@ -50,9 +50,8 @@ bool fits_f16(const Tensor& matrix) {
   });
 }
 
-std::optional<DType> exact_half_dtype(const Tensor& matrix) {
-  if (spares_all(matrix, [](uint32_t bits) { return bits & 0xffff; })) return DType::bf16;
-  return fits_f16(matrix) ? std::optional(DType::f16) : std::nullopt;
+bool fits_bf16(const Tensor& matrix) {
+  return spares_all(matrix, [](uint32_t bits) { return bits & 0xffff; });
 }
 
 Tensor exact_halves(const Tensor& matrix, DType dtype) {

@@ -1,6 +1,7 @@
 #include "passes/weights/pack_weights.h"
 
-#include <unordered_map>
+#include <algorithm>
+#include <map>
 
 #include "base/panels.h"
 #include "ir/rewrite.h"
@@ -27,24 +28,68 @@ std::vector<size_t> weight_positions(const Node& node) {
   }
 }
 
-const Tensor* packable(Value operand) {
-  const Tensor* weight = stored_weight(operand);
-  return weight != nullptr && weight->rank() == 2 && weight->element_count() > 0 ? weight : nullptr;
+/// The matrices that lie side by side in an operand. There are none unless all are constants.
+using Pieces = std::vector<const Tensor*>;
+
+Pieces packable(Value operand) {
+  if (!operand || operand.rank() != 2) return {};
+  const bool is_joined = operand.op() == Op::cat && operand.attributes().axis == 1;
+  Pieces pieces;
+  for (const Value piece : is_joined ? operand.node().operands : Values{operand}) {
+    const Tensor* weight = stored_weight(piece);
+    if (weight == nullptr || weight->element_count() == 0 || piece.dtype() != operand.dtype() ||
+        (!pieces.empty() && weight->dtype() != pieces[0]->dtype()))
+      return {};
+    pieces.push_back(weight);
+  }
+  return pieces;
+}
+
+Dims shape_of(const Pieces& pieces) {
+  Dims shape = {pieces[0]->shape()[0], 0};
+  for (const Tensor* piece : pieces) shape[1] += piece->shape()[1];
+  return shape;
 }
 
 /// A smaller matrix stays in cache, where widening it would only take time.
 constexpr int64_t min_narrowed_elements = 1 << 16;
 
-DType packed_dtype(const Node& node, const Tensor& weight) {
-  const bool may_narrow = node.op == Op::matmul && weight.dtype() == DType::f32 &&
-                          weight.element_count() >= min_narrowed_elements &&
-                          weight.shape()[0] % 2 == 0;
-  return (may_narrow ? exact_half_dtype(weight) : std::nullopt).value_or(weight.dtype());
+DType packed_dtype(const Node& node, const Pieces& pieces) {
+  const Dims shape = shape_of(pieces);
+  const DType own = pieces[0]->dtype();
+  if (node.op != Op::matmul || own != DType::f32 || shape[0] % 2 != 0 ||
+      shape[0] * shape[1] < min_narrowed_elements)
+    return own;
+  const auto all = [&](auto fits) {
+    return std::ranges::all_of(pieces, [&](const Tensor* piece) { return fits(*piece); });
+  };
+  return all(fits_bf16) ? DType::bf16 : all(fits_f16) ? DType::f16 : own;
 }
 
+WeightRequest request_for(const Node& node, const Pieces& pieces, int64_t panel_width) {
+  const WeightFormat& format = *format_holding(packed_dtype(node, pieces));
+  WeightRequest request{
+      {}, format.name, panel_shape(shape_of(pieces), panel_width, format.word_terms), format.dtype};
+  for (const Tensor* piece : pieces) request.sources.push_back(*piece);
+  return request;
+}
+
+/// Pieces are joined only here, so that one such copy exists at a time.
 void fill_panels(const WeightRequest& request, const Tensor& room) {
-  const Tensor& source = request.source;
-  pack_panels(request.dtype == source.dtype() ? source : exact_halves(source, request.dtype), room);
+  const auto narrowed = [&](const Tensor& source) {
+    return request.dtype == source.dtype() ? source : exact_halves(source, request.dtype);
+  };
+  if (request.sources.size() == 1) return pack_panels(narrowed(request.sources[0]), room);
+  const int64_t depth = request.sources[0].shape()[0];
+  const Tensor joined = Tensor::empty(request.dtype, {room.shape()[0] * room.shape()[2], depth});
+  int64_t columns = 0;
+  for (const Tensor& source : request.sources) {
+    const Tensor piece = narrowed(source);
+    piece.view({piece.shape()[1], depth}, {piece.strides()[1], piece.strides()[0]})
+        .copy_to(joined.data() + columns * depth * size_of(request.dtype));
+    columns += piece.shape()[1];
+  }
+  pack_panels(joined.view({depth, columns}, {1, depth}), room);
 }
 
 /// Whether the value is f32 again of what `pack_weights` made 16 bits.
@@ -56,15 +101,12 @@ bool undoes_narrowing(const Node& node) {
 
 Graph pack_weights(const Graph& graph, int64_t panel_width) {
   std::vector<WeightRequest> requests;
-  std::unordered_map<const Tensor*, size_t> numbers;
+  std::map<Pieces, size_t> numbers;
   for (const Node& node : graph.nodes()) {
     for (const size_t position : weight_positions(node)) {
-      const Tensor* weight = packable(node.operands[position]);
-      if (weight == nullptr || !numbers.emplace(weight, requests.size()).second) continue;
-      const WeightFormat& format = *format_holding(packed_dtype(node, *weight));
-      requests.push_back({*weight, format.name,
-                          panel_shape(weight->shape(), panel_width, format.word_terms),
-                          format.dtype});
+      const Pieces pieces = packable(node.operands[position]);
+      if (!pieces.empty() && numbers.emplace(pieces, requests.size()).second)
+        requests.push_back(request_for(node, pieces, panel_width));
     }
   }
   const std::vector<Tensor> panels = obtain_weights(
@@ -81,15 +123,15 @@ Graph pack_weights(const Graph& graph, int64_t panel_width) {
     };
     Values operands = copy.operands;
     for (const size_t position : weight_positions(node)) {
-      const Tensor* weight = packable(node.operands[position]);
-      if (weight == nullptr) continue;
-      Value& matrix = matrices[numbers.at(weight)];
+      const Pieces pieces = packable(node.operands[position]);
+      if (pieces.empty()) continue;
+      Value& matrix = matrices[numbers.at(pieces)];
       if (!matrix) {
-        const Tensor& packed = panels[numbers.at(weight)];
-        matrix =
-            ops::apply(Op::from_panels, {constant(packed)},
-                       {.size = weight->shape()[1], .narrowed = packed.dtype() != weight->dtype()});
-        matrix = ops::slice(matrix, 0, 0, weight->shape()[0]);
+        const Tensor& packed = panels[numbers.at(pieces)];
+        const Dims shape = shape_of(pieces);
+        matrix = ops::apply(Op::from_panels, {constant(packed)},
+                            {.size = shape[1], .narrowed = packed.dtype() != pieces[0]->dtype()});
+        matrix = ops::slice(matrix, 0, 0, shape[0]);
       }
       operands[position] = ops::cast(matrix, operands[position].dtype());
     }

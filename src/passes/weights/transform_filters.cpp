@@ -52,9 +52,9 @@ Value with_transformed(Value value) {
   const bool is_large = channels.constant() * count.constant() <= max_large_tile_pairs;
   const Dims& shape = panels->shape();
   const WeightRequest request{
-      panels->dense(), "winograd", {shape[0], is_large ? 36 : 16, channels.constant(), shape[2]}};
+      {panels->dense()}, "winograd", {shape[0], is_large ? 36 : 16, channels.constant(), shape[2]}};
   const Tensor points = obtain_weights({&request, 1}, [&](size_t /*position*/, const Tensor& room) {
-    (is_large ? transform<6> : transform<4>)(request.source, room);
+    (is_large ? transform<6> : transform<4>)(request.sources[0], room);
   })[0];
   Values operands = value.node().operands;
   operands[3] = ops::constant(value.graph(), points, value.type().device);

@@ -14,18 +14,20 @@ namespace supple {
 namespace {
 
 /// The contents decide, since an address may come to hold other numbers.
-std::string key_for(const WeightRequest& request) {
-  const Tensor& given = request.source;
+std::string key_of(const Tensor& given) {
   const auto [begin, end] = reach_of(given);
   const bool has_gaps = end - begin > given.element_count();
   const Tensor source = has_gaps ? given.clone() : given;
   const int64_t width = size_of(source.dtype());
   const std::string_view bytes(source.data<char>() + (has_gaps ? 0 : begin * width),
                                has_gaps ? source.byte_count() : (end - begin) * width);
-  std::string key = strformat("{} {} {} {} {}", request.form, request.shape, source,
-                              source.strides(), digest(bytes));
+  std::string key = strformat("{} {} {}", source, source.strides(), digest(bytes));
   release_mapped_pages(given);
   return key;
+}
+
+std::string key_for(const WeightRequest& request) {
+  return strformat("{} {} {}", request.form, request.shape, join(request.sources, " ", key_of));
 }
 
 class WeightStore {
@@ -78,7 +80,7 @@ std::vector<Tensor> obtain_weights(std::span<const WeightRequest> requests,
       const int64_t bytes = aligned_size(tensors[i].byte_count());
       memory = part_of_pages(block, std::exchange(offset, offset + bytes), bytes);
       fill(i, tensor_in(i, memory));
-      release_mapped_pages(requests[i].source);
+      for (const Tensor& source : requests[i].sources) release_mapped_pages(source);
       store.add(keys[i], memory);
     }
     tensors[i] = tensor_in(i, memory);

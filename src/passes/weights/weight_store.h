@@ -11,10 +11,10 @@
 namespace supple {
 
 struct WeightRequest {
-  Tensor source;
-  std::string_view form;  ///< Names what is made of it.
+  std::vector<Tensor> sources;
+  std::string_view form;  ///< Names what is made of them.
   Dims shape;             ///< Of that, as is the next.
-  DType dtype = source.dtype();
+  DType dtype = sources[0].dtype();
 };
 
 /// One tensor for each request. `fill` writes each that the store lacks, given the request's
