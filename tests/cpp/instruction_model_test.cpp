@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "kernels/gemm/formats/bf16.h"
+#include "kernels/gemm/formats/int4.h"
 #include "kernels/gemm/formats/int8.h"
 #include "support.h"
 
@@ -143,6 +144,55 @@ void expect_byte_products(void (*kernel)(const PanelProduct&)) {
 TEST(InstructionModel, DotProductsAndTilesOfBytes) {
   expect_byte_products(multiply<DotQuads<ByteModel>>);
   expect_byte_products(multiply_by_tiles<ByteModel, DotQuads<ByteModel>>);
+}
+
+/// The codes are at the ends of their ranges half of the time, and all the sums are exact.
+template <class Codes>
+void expect_block_products() {
+  constexpr int64_t rows = 7;
+  constexpr int64_t depth = 64;
+  constexpr int64_t columns = 2 * panel_width;
+  test::Random random(0);
+  const auto code = [&](int64_t low, int64_t high) {
+    return random.one_in(2) ? random.pick<int64_t>({low, high}) : random.between(low, high);
+  };
+  std::vector<std::int8_t> a(rows * depth);
+  std::vector<float> a_sums(rows * 2);
+  for (int64_t i = 0; i < rows * depth; ++i) {
+    a[i] = static_cast<std::int8_t>(i < depth ? 127 : code(-127, 127));
+    a_sums[i / 32] += static_cast<float>(a[i]);
+  }
+  std::vector<std::uint8_t> b(depth * columns);
+  std::vector<float> expected(rows * columns);
+  for (int64_t i = 0; i < depth * columns; ++i) {
+    const auto [column, k] = std::div(i, depth);
+    const int64_t high = Codes::quads == 2 ? 7 : 127;
+    const int64_t weight = column == 0 ? high : code(-high - 1, high);
+    const int64_t line = (column / panel_width * depth + k) / 4;
+    b[(line / Codes::quads * panel_width + column % panel_width) * 4 + k % 4] |=
+        static_cast<std::uint8_t>((weight + Codes::middle) * (line % Codes::quads == 0 ? 1 : 16));
+    for (int64_t row = 0; row < rows; ++row)
+      expected[row * columns + column] += static_cast<float>(a[row * depth + k] * weight);
+  }
+  const std::vector<float> ones(2 * columns, 1);
+  std::vector<float> c(rows * columns);
+  multiply_blocks<Codes>({a.data(),
+                          ones.data(),
+                          a_sums.data(),
+                          {.codes = b.data(), .scales = ones.data(), .block_terms = 32},
+                          2,
+                          c.data(),
+                          columns,
+                          rows,
+                          columns});
+  EXPECT_EQ(c, expected);
+}
+
+TEST(InstructionModel, BlocksAreSummedExactly) {
+  expect_block_products<ByteCodes<ByteModel, 128>>();
+  expect_block_products<NibbleCodes<ByteModel>>();
+  expect_block_products<PlainCodes>();
+  expect_block_products<ShortNibbleSums>();
 }
 
 void expect_products(void (*kernel)(const PanelProduct&), int64_t width, int64_t depth_unit = 2) {

@@ -125,6 +125,22 @@ TEST_P(Integers, WeightsInBlocksMeetFloatsOrRoundedBlocks) {
   }
 }
 
+TEST_P(Integers, RoundedBlocksOfEachWidthAndLength) {
+  for (int round = 0; round < 8; ++round) {
+    const int64_t step = round % 2 == 0 ? 32 : 16;
+    const bool has_nibbles = round % 4 < 2;
+    const Value weights = has_nibbles ? ops::nibbles(codes(DType::u8, {150, 48}), 96, DType::u8)
+                                      : codes(DType::i8, {150, 96});
+    const Value zeros = round >= 4 && !has_nibbles ? codes(DType::i8, {150, 96 / step})
+                                                   : ops::full(weights, {}, has_nibbles ? 8 : 0);
+    const Value matrix = ops::apply(Op::dequantize, {weights, scales({150, 96 / step}), zeros},
+                                    {.axis = 1, .step = step, .approximate = true});
+    const Value product = ops::matmul(input(DType::f32, {symbol("m"), 96}), ops::transpose(matrix));
+    graph.add_output("y", round >= 4 ? ops::cast(product, DType::f64) : product);
+    expect_right("matmul_blocks", {{{"m", 1}}, {{"m", 6}}, {{"m", 23}}}, 1e-2);
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(EachCap, Integers,
                          testing::ValuesIn(host_caps({"avx-vnni", "avx512", "avx512-vnni", "amx"})),
                          [](const auto& run) {

@@ -32,7 +32,16 @@ MASKS = {
 )
 def test_masks_across_tiles(sees, heads):
     fast = supple.compile(attend)
-    for queries, keys in [(50, 50), (1, 1), (1, 900), (3, 385), (100, 384), (810, 810), (5, 0)]:
+    for queries, keys in [
+        (50, 50),
+        (1, 1),
+        (1, 900),
+        (3, 385),
+        (8, 257),
+        (100, 384),
+        (810, 810),
+        (5, 0),
+    ]:
         keep = sees(torch.arange(keys - queries, keys)[:, None], torch.arange(keys))
         for mask in (keep, torch.randn(keep.shape).masked_fill(~keep, -torch.inf)):
             q, k, v = operands(queries, keys, heads)

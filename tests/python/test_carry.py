@@ -88,6 +88,37 @@ def test_a_copy_goes_its_own_way_and_an_error_changes_nothing(decoder):
     assert (given == 7).all()
 
 
+MERGED = """merged (float[b, n, 8] x, float[b, past, 8] past, float[b, held, 8] source, bool[1] later)
+    => (float[b, 8] y, float[b, all, 8] present, float[some, any, 8] next_source) {
+  y, present, next_source = If(later) <
+    then_branch = later_call () => (float[b, 8] y1, float[b, all, 8] p1, float[0, 1, 8] s1) {
+      p1 = Concat<axis = 1>(past, x)
+      both = Concat<axis = 1>(p1, source)
+      axes = Constant<value_ints = [1]>()
+      y1 = ReduceSum<keepdims = 0>(both, axes)
+      s1 = Constant<value = float[0, 1, 8] {}>()
+    },
+    else_branch = first_call () => (float[b, 8] y2, float[b, n, 8] p2, float[b, n, 8] s2) {
+      p2 = Identity(x)
+      s2 = Mul(x, x)
+      axes = Constant<value_ints = [1]>()
+      y2 = ReduceSum<keepdims = 0>(x, axes)
+    }>
+}"""
+
+
+def test_a_merged_decoder_keeps_the_cache_that_it_leaves_empty():
+    program, session = both(MERGED)
+    step = program.carry({"present": "past", "next_source": "source"})
+    random = np.random.default_rng(0)
+    past = source = np.zeros((2, 0, 8), np.float32)
+    for turn in range(80):
+        feed = {"x": random.standard_normal((2, 1, 8), np.float32), "later": np.array([turn > 0])}
+        want, past, given = session.run(None, feed | {"past": past, "source": source})
+        source = source if turn > 0 else given
+        np.testing.assert_allclose(step(**feed), want, atol=1e-4)
+
+
 @pytest.mark.parametrize(("room", "after", "held"), [("past", "all", 0), ("40", "40", 40)])
 def test_group_query_attention(room, after, held):
     program, session = both(GROUPED.replace("ROOM", room).replace("NEXT", after))

@@ -111,6 +111,54 @@ def test_4_bit_weights_need_no_optional_pass(model, disabled, name, tmp_path):
     assert error(program(IDS), model(IDS)) < ERRORS["int4"]
 
 
+class OpenResidual(nn.Module):
+    """As in a language model, one channel of the sum is far larger than the rest."""
+
+    def __init__(self):
+        super().__init__()
+        self.norms = nn.ModuleList(nn.RMSNorm(256) for _ in range(4))
+        self.layers = nn.ModuleList(nn.Linear(256, 256) for _ in range(4))
+        for layer in self.layers:
+            layer.weight.data[:, 0] = 0
+
+    def forward(self, x):
+        start = x
+        for norm, layer in zip(self.norms, self.layers, strict=True):
+            x = x + layer(norm(x))
+        return x - start
+
+
+def test_an_outlier_in_an_open_residual_spoils_only_its_block(tmp_path):
+    torch.manual_seed(0)
+    model, x = OpenResidual().requires_grad_(False), torch.randn(9, 256)
+    x[:, 0] = 60
+    program = supple.export(model, x, precision="int8")
+    assert "matmul_blocks" in program.explain()
+    assert 1e-4 < error(program(x), model(x)) < 0.055
+    program.save(tmp_path / "m.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    assert error(session.run(None, {program.inputs[0].name: x.numpy()})[0], program(x)) < 0.055
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_f32_weights_that_16_bits_hold_are_stored_in_16_and_lose_nothing(dtype, tmp_path):
+    torch.manual_seed(0)
+    layer = nn.Linear(256, 300, bias=False).to(dtype).float().requires_grad_(False)
+    layer.weight[0, :2] = torch.tensor([2.0**-24, -0.0])
+    x = torch.eye(256)
+    sizes = []
+    for _ in range(2):
+        program = supple.export(layer, x)
+        for rows in (1, 256):
+            assert torch.equal(program(x[:rows]), layer.weight.T[:rows])
+        for name in ("m.supple", "m.onnx"):
+            program.save(tmp_path / name)
+            assert torch.equal(supple.load(tmp_path / name)(x), layer.weight.T)
+        sizes.append((tmp_path / "m.supple").stat().st_size)
+        layer.weight[299, 255] = 0.1  # No 16 bits hold this.
+    assert sizes[0] < 0.6 * sizes[1]
+
+
 def test_an_unknown_precision_is_refused_at_once():
     with pytest.raises(supple.Error, match='no precision "fp8"; there are bf16, int8 and int4'):
         supple.compile(abs, precision="fp8")

@@ -92,6 +92,10 @@ Value as_integer_matmul(Source& source, Value product) {
   std::optional<Difference> lhs = difference_in(product.operand(0));
   std::optional<Difference> rhs = difference_in(product.operand(1));
   if (!lhs || !rhs) return {};
+  // Without VNNI, ONNX Runtime's sums of u8 times i8 saturate, and those of u8 times u8 do not. A
+  // product with one zero point is a file's own, and keeps the form that its maker chose.
+  if (constant_of(rhs->codes) != nullptr && !(lhs->zero && lhs->has_one_zero()))
+    rhs = rhs->as_unsigned();
   if (!rhs->has_one_zero()) {
     if (rhs->codes.rank() != 2 || !varies_only_along(rhs->zero, 1)) return {};
     rhs->zero = vector_along(rhs->zero, rhs->codes, 1);
