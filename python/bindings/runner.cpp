@@ -149,6 +149,7 @@ Runner::Runner(const std::string& json, const nb::callable& hosts, bool freezes,
       may_freeze_(freezes && imported_.gpus.empty()),
       follows_torch_threads_(threads == 0 && read_environment().threads == 0),
       is_light_(imported_.gpus.empty() && is_light(imported_.graph)) {
+  settings_.passes.is_never_saved = true;
   const std::vector<Input>& inputs = imported_.graph.inputs();
   for (const std::string& name : imported_.changed_inputs)
     changed_inputs_.push_back(std::ranges::find(inputs, name, &Input::name) - inputs.begin());

@@ -42,6 +42,7 @@
 #include "passes/weights/lower_precision.h"
 #include "passes/weights/lower_quantized.h"
 #include "passes/weights/pack_weights.h"
+#include "passes/weights/screen_heads.h"
 #include "passes/weights/snapshot_constants.h"
 #include "passes/weights/transform_filters.h"
 #include "passes/weights/widen_products.h"
@@ -105,6 +106,7 @@ constexpr std::array passes = {
     Pass{"recognize-layer-norm", plain<recognize_layer_norm>, optional},
     Pass{"remove-dead-code", plain<remove_dead_code>, required},
     Pass{"remove-empty", plain<remove_empty>, optional},
+    Pass{"screen-heads", plain<screen_heads>, optional},
     Pass{"simplify-arithmetic", plain<simplify_arithmetic>, optional},
     Pass{"sink-into-pieces", plain<sink_into_pieces>, optional},
     Pass{"snapshot-constants", plain<snapshot_constants>, required},
@@ -217,6 +219,8 @@ Graph Pipeline::prepare(Graph graph) {
   std::vector<std::string> early = simplifying;
   std::erase(early, "merge-sibling-matmuls");
   graph = merges_late ? run(std::move(graph), early) : simplify(std::move(graph));
+  if (merges_late && options_.is_never_saved)
+    graph = run(std::move(graph), {"screen-heads", "fold-constants"});
   // Integer products take only weights that are folded and packed.
   const bool packs = !is_disabled("fold-constants") && !is_disabled("pack-weights");
   graph = run(std::move(graph), {"group-query-heads", packs ? "lower-quantized" : "raise-quantized",

@@ -20,6 +20,8 @@ struct PipelineOptions {
   /// Whether a list stays whole if its length changes from call to call.
   bool keeps_dynamic_lists = false;
   bool is_for_gpu = false;
+  /// Whether the graph may take forms that are quicker here, and would suit no other runtime.
+  bool is_never_saved = false;
   Precision precision = Precision::unchanged;  ///< What `simplify` lowers products to.
 };
 

@@ -65,6 +65,8 @@ def assert_same(pair, *args, **options):
     caches = [[layer[:2] for layer in result.cache] for result in results]
     torch.testing.assert_close(*caches, atol=2e-4, rtol=1e-4)
     assert grown["eager_calls"] == 0, pair[1].explain()
+    torch.manual_seed(1)
+    assert pair[1].generate(*args, **options).tolist() == want.sequences.tolist()
     return got
 
 

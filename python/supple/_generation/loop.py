@@ -4,11 +4,13 @@ That call is a trace of all that Transformers does between tokens: it extends th
 positions, picks the model's inputs and runs the model. So no architecture is known here.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from transformers import Cache, GenerationMixin
 from transformers.generation import GenerateDecoderOnlyOutput, GenerateEncoderDecoderOutput
 
@@ -19,6 +21,7 @@ from supple._watch.watcher import watched
 
 # A model with its own version of one of these has a loop that ours may not match.
 _LOOP_METHODS = ("_sample", "_prefill", "_update_model_kwargs_for_generation")
+_FEW = 8
 
 # `advance` for one model, compiled for one new token and for several. They are kept apart so that
 # neither tests the other's guard.
@@ -26,9 +29,20 @@ Steps = Sequence[Callable[..., Any]]
 
 
 @watched
-def advance(model: Any, ids: torch.Tensor, new_ids: torch.Tensor, kwargs: dict[str, Any]) -> Any:
-    """The logits after each of `new_ids`, with which `ids` ends. It updates `kwargs`."""
+def advance(
+    model: Any, ids: Tensor, new_ids: Tensor, forbidden: Tensor | None, kwargs: dict[str, Any]
+) -> Tensor:
+    """The logits after each of `new_ids`, with which `ids` ends. It updates `kwargs`.
+
+    With a mask of the tokens that are `forbidden` there, it gives the likeliest of the others. The
+    compiler can find those without computing every logit, if it knows that there are few rows.
+    """
     count = new_ids.shape[1]
+    # Each size that is asked about here is known to the rest of the trace, which needs it to slice.
+    if count == 1:
+        count = 1
+    if not 0 < count <= ids.shape[1] or ids.shape[0] == 0:
+        raise ValueError("there are no new tokens")
     model._update_model_kwargs_for_generation({}, kwargs, model.config.is_encoder_decoder, count)
     inputs = model.prepare_inputs_for_generation(ids, next_sequence_length=count, **kwargs)
     if "logits_to_keep" in inputs:
@@ -36,10 +50,15 @@ def advance(model: Any, ids: torch.Tensor, new_ids: torch.Tensor, kwargs: dict[s
     outputs = model(**inputs, return_dict=True)
     if "cache" in outputs:
         kwargs["cache"] = outputs["cache"]
-    return outputs.logits[:, -count:].float()
+    logits: Tensor = outputs.logits[:, -count:].float()
+    if forbidden is None:
+        return logits
+    if count > _FEW or ids.shape[0] > _FEW:
+        raise ValueError(f"a mask is for at most {_FEW} rows of {_FEW} tokens")
+    return logits.masked_fill(forbidden, -math.inf).argmax(-1)
 
 
-def generate(model: Any, steps: Steps, input_ids: torch.Tensor, **given: Any) -> Any:
+def generate(model: Any, steps: Steps, input_ids: Tensor, **given: Any) -> Any:
     """Takes the arguments of Transformers' loop, and leaves to that what ours lacks."""
     if not _is_served(model, input_ids, given):
         return model._sample(input_ids, **given)
@@ -48,23 +67,26 @@ def generate(model: Any, steps: Steps, input_ids: torch.Tensor, **given: Any) ->
     config, streamer = kwargs.pop("generation_config"), kwargs.pop("streamer", None)
     processors, criteria = kwargs.pop("logits_processor"), kwargs.pop("stopping_criteria")
     text = Text(input_ids, config, processors, criteria, streamer)
-    logits = _prefill(model, input_ids, config, kwargs)
-    drafter = Drafter(model, kwargs, input_ids.shape[0], criteria.max_length)
+    found = _prefill(model, input_ids, config, kwargs)  # Logits, or later the tokens themselves.
+    batch, _, vocabulary = found.shape
+    drafter = Drafter(model, kwargs, batch, criteria.max_length)
     draft: list[int] = []
     while True:
-        # Row `i` of the logits is the next token's only if the first `i` guesses were right.
-        right = 0
-        while text.extend(logits[:, right]) and draft[right : right + 1] == [text.ids[0, -1]]:
-            right += 1
+        # What was found at a place counts only if the guesses before it were right.
+        for right, guess in enumerate([*draft, None]):
+            tokens = found[:, right] if found.ndim == 2 else text.choose(found[:, right])
+            if not text.extend(tokens) or guess != tokens[0]:
+                break
         drafter.take_back(len(draft) - right)
         if text.is_finished:
             break
         draft = drafter.guess(text.ids)
         ids = np.append(text.ids, [draft], 1) if draft else text.ids.copy()
         new_ids = ids[:, -1 - len(draft) :].copy()
-        step = steps[bool(draft)]
+        mask = text.forbidden_next(1 + len(draft), vocabulary) if batch <= _FEW else None
+        tensors = [None if x is None else torch.from_numpy(x) for x in (ids, new_ids, mask)]
         try:
-            logits = step(torch.from_numpy(ids), torch.from_numpy(new_ids), kwargs).numpy()
+            found = steps[bool(draft)](*tensors, kwargs).numpy()
         except IndexError as error:
             limits.explain_overrun(model.config, ids.shape[1], error)
             raise
@@ -79,7 +101,7 @@ def generate(model: Any, steps: Steps, input_ids: torch.Tensor, **given: Any) ->
     )
 
 
-def _is_served(model: Any, ids: torch.Tensor, given: dict[str, Any]) -> bool:
+def _is_served(model: Any, ids: Tensor, given: dict[str, Any]) -> bool:
     config = given["generation_config"]
     return (
         isinstance(given.get("cache"), Cache)
@@ -98,7 +120,7 @@ def _is_served(model: Any, ids: torch.Tensor, given: dict[str, Any]) -> bool:
     )
 
 
-def _prefill(model: Any, ids: torch.Tensor, config: Any, kwargs: dict[str, Any]) -> Any:
+def _prefill(model: Any, ids: Tensor, config: Any, kwargs: dict[str, Any]) -> Any:
     outputs = model._prefill(ids, config, kwargs)
     kwargs["cache"] = outputs.get("cache", kwargs["cache"])
     return outputs.logits[:, -1:].float().numpy().copy()

@@ -18,7 +18,9 @@ Array = np.ndarray[Any, Any]
 def process(processors: Iterable[Any], ids: Array, scores: Array) -> Array:
     """It may change `scores`, which has a row of f32 for each row of `ids`."""
     for processor in processors:
-        if in_place := _IN_PLACE.get(type(processor)):
+        if type(processor) in _FORBIDDEN:
+            scores[:, _forbidden(processor, ids.shape[1], scores.shape[1])] = -np.inf
+        elif in_place := _IN_PLACE.get(type(processor)):
             in_place(processor, ids, scores)
         else:
             alone = generation.LogitsProcessorList([processor])
@@ -38,28 +40,24 @@ def draw(scores: Array) -> Array:
     return tokens
 
 
-def _forbid(scores: Array, tokens: torch.Tensor) -> None:
-    columns = tokens.numpy().ravel().astype(np.int64)
-    scores[:, columns[(columns >= 0) & (columns < scores.shape[1])]] = -np.inf
+def only_forbid(processors: Iterable[Any]) -> bool:
+    """Whether all that they do is to forbid some tokens at some lengths."""
+    return all(type(processor) in _FORBIDDEN for processor in processors)
 
 
-def _min_length(rule: Any, ids: Array, scores: Array) -> None:
-    if ids.shape[1] < rule.min_length:
-        _forbid(scores, rule.eos_token_id)
+def mask_of(processors: Iterable[Any], lengths: range, vocabulary: int) -> Array:
+    """For such processors: which tokens may not follow a text of each of the lengths."""
+    mask = np.zeros((len(lengths), vocabulary), bool)
+    for row, length in zip(mask, lengths, strict=True):
+        for processor in processors:
+            row[_forbidden(processor, length, vocabulary)] = True
+    return mask
 
 
-def _min_new_tokens(rule: Any, ids: Array, scores: Array) -> None:
-    if ids.shape[1] - rule.prompt_length_to_skip < rule.min_new_tokens:
-        _forbid(scores, rule.eos_token_id)
-
-
-def _suppress(rule: Any, _: Array, scores: Array) -> None:
-    _forbid(scores, rule.suppress_tokens)
-
-
-def _suppress_at_begin(rule: Any, ids: Array, scores: Array) -> None:
-    if ids.shape[1] == rule.begin_index:
-        _forbid(scores, rule.begin_suppress_tokens)
+def _forbidden(rule: Any, length: int, vocabulary: int) -> Array:
+    applies, tokens = _FORBIDDEN[type(rule)](rule, length)
+    columns: Array = np.asarray(tokens if applies else [], np.int64).ravel()
+    return columns[(columns >= 0) & (columns < vocabulary)]
 
 
 def _temperature(rule: Any, _: Array, scores: Array) -> None:
@@ -96,11 +94,23 @@ def _top_p(rule: Any, _: Array, scores: Array) -> None:
             np.copyto(row, rule.filter_value, where=row < rising[dropped])
 
 
+# Whether a rule applies to a text of some length, and the tokens that it then forbids.
+_FORBIDDEN: dict[type, Callable[[Any, int], tuple[bool, Any]]] = {
+    generation.MinLengthLogitsProcessor: lambda rule, length: (
+        length < rule.min_length,
+        rule.eos_token_id.numpy(),
+    ),
+    generation.MinNewTokensLengthLogitsProcessor: lambda rule, length: (
+        length - rule.prompt_length_to_skip < rule.min_new_tokens,
+        rule.eos_token_id.numpy(),
+    ),
+    generation.SuppressTokensLogitsProcessor: lambda rule, _: (True, rule.suppress_tokens.numpy()),
+    generation.SuppressTokensAtBeginLogitsProcessor: lambda rule, length: (
+        length == rule.begin_index,
+        rule.begin_suppress_tokens.numpy(),
+    ),
+}
 _IN_PLACE: dict[type, Callable[[Any, Array, Array], None]] = {
-    generation.MinLengthLogitsProcessor: _min_length,
-    generation.MinNewTokensLengthLogitsProcessor: _min_new_tokens,
-    generation.SuppressTokensLogitsProcessor: _suppress,
-    generation.SuppressTokensAtBeginLogitsProcessor: _suppress_at_begin,
     generation.TemperatureLogitsWarper: _temperature,
     generation.RepetitionPenaltyLogitsProcessor: _repetition_penalty,
     generation.TopKLogitsWarper: _top_k,

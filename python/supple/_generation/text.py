@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from transformers import EosTokenCriteria, MaxLengthCriteria
 
-from supple._generation.scores import Array, draw, process
+from supple._generation.scores import Array, draw, mask_of, only_forbid, process
 
 
 class Text:
@@ -27,6 +27,8 @@ class Text:
         self._ended = np.zeros(len(self.ids), bool)
         self._samples = config.do_sample
         self._processors = processors
+        wants_scores = self._samples or self.scores is not None or self.logits is not None
+        self._is_plain = not wants_scores and only_forbid(processors)
         self._criteria = criteria
         self._streamer = streamer
         pads = any(hasattr(criterion, "eos_token_id") for criterion in criteria)
@@ -35,14 +37,25 @@ class Text:
     def tensor(self) -> torch.Tensor:
         return torch.tensor(self.ids, device="cpu")
 
-    def extend(self, logits: Array) -> bool:
-        """Add a token to each row, and say whether more are wanted. It may change `logits`."""
+    def forbidden_next(self, count: int, vocabulary: int) -> Array | None:
+        """If each of the next `count` tokens is just the likeliest that a mask leaves, and nobody
+        wants its scores, that mask."""
+        if not self._is_plain:
+            return None
+        length = self.ids.shape[1]
+        return mask_of(self._processors, range(length, length + count), vocabulary)
+
+    def choose(self, logits: Array) -> Array:
+        """The next token of each row. It may change `logits`."""
         if self.logits is not None:
             self.logits += (torch.tensor(logits, device="cpu"),)
         scores = process(self._processors, self.ids, logits)
         if self.scores is not None:
             self.scores += (torch.tensor(scores, device="cpu"),)
-        tokens = draw(scores) if self._samples else scores.argmax(-1)
+        return draw(scores) if self._samples else scores.argmax(-1)
+
+    def extend(self, tokens: Array) -> bool:
+        """Add a token to each row, and say whether more are wanted."""
         if self._padding is not None and self._ended.any():
             tokens = np.where(self._ended, self._padding.numpy(), tokens)
         self.ids = np.concatenate([self.ids, tokens[:, None]], 1)
@@ -50,7 +63,7 @@ class Text:
             self._ended |= self._is_met(criterion, tokens)
         self.is_finished = bool(self._ended.all())
         if self._streamer is not None:
-            self._streamer.put(torch.from_numpy(tokens))
+            self._streamer.put(torch.from_numpy(tokens.copy()))
         return not self.is_finished
 
     def _is_met(self, criterion: Any, tokens: Array) -> Any:

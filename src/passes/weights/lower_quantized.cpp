@@ -11,6 +11,7 @@
 #include "ops/windows.h"
 #include "passes/weights/codes.h"
 #include "passes/weights/exact_halves.h"
+#include "passes/weights/rounding.h"
 
 namespace supple {
 namespace {
@@ -70,18 +71,6 @@ Value byte_product(const Coded& given_lhs, const Coded& given_rhs) {
 bool has_four_bits(Value codes) {
   while (has_trait(codes.op(), trait::view)) codes = codes.operand(0);
   return codes.op() == Op::nibbles;
-}
-
-/// The operands `lhs`, `lhs_scales` and `lhs_sums` of `matmul_blocks`.
-Values rounded_blocks(Value x, int64_t step) {
-  Shape shape = x.shape();
-  shape.back() = sym::floor_div(shape.back(), step);
-  const Value blocks = reshape(x, joined({shape, Shape{step}}));
-  // A NaN or an infinity reaches the result through the scale.
-  const Value scale = reduce(Op::reduce_max, abs(blocks), {-1}) * (1.0 / 127);
-  const Value codes = round(blocks * (1 / max(scale, std::numeric_limits<float>::min())));
-  return {reshape(cast(codes, DType::i8), x.shape()), reshape(scale, shape),
-          reshape(sum(codes, {-1}) * scale, shape)};
 }
 
 Tensor smallest_scales(const Tensor& scales) {

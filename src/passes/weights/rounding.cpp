@@ -174,6 +174,17 @@ Value in_blocks(Value matrix, int64_t bits) {
             {.axis = 1, .step = block_terms, .approximate = true}));
 }
 
+Values rounded_blocks(Value x, int64_t step) {
+  Shape shape = x.shape();
+  shape.back() = sym::floor_div(shape.back(), step);
+  const Value blocks = reshape(x, joined({shape, Shape{step}}));
+  // A NaN or an infinity reaches the result through the scale.
+  const Value scale = reduce(Op::reduce_max, abs(blocks), {-1}) * (1.0 / 127);
+  const Value codes = round(blocks * (1 / max(scale, std::numeric_limits<float>::min())));
+  return {reshape(cast(codes, DType::i8), x.shape()), reshape(scale, shape),
+          reshape(sum(codes, {-1}) * scale, shape)};
+}
+
 Value in_eight_bits_per_call(Value x, const Axes& axes) {
   // A NaN or an infinity reaches the result through the scale.
   const Value least = min(reduce(Op::reduce_min, x, axes), 0);

@@ -19,6 +19,10 @@ inline constexpr int64_t block_terms = 32;
 /// blocks. Absent unless it is finite.
 Value in_blocks(Value matrix, int64_t bits);
 
+/// `x` rounded on each call, in blocks of `step`: the operands `lhs`, `lhs_scales` and `lhs_sums`
+/// of `matmul_blocks`.
+Values rounded_blocks(Value x, int64_t step);
+
 /// `x` rounded to 256 steps between its least and greatest elements along `axes`, on each call.
 /// Zero is one of the steps.
 Value in_eight_bits_per_call(Value x, const Axes& axes);
