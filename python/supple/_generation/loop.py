@@ -38,11 +38,6 @@ def advance(
     compiler can find those without computing every logit, if it knows that there are few rows.
     """
     count = new_ids.shape[1]
-    # Each size that is asked about here is known to the rest of the trace, which needs it to slice.
-    if count == 1:
-        count = 1
-    if not 0 < count <= ids.shape[1] or ids.shape[0] == 0:
-        raise ValueError("there are no new tokens")
     model._update_model_kwargs_for_generation({}, kwargs, model.config.is_encoder_decoder, count)
     inputs = model.prepare_inputs_for_generation(ids, next_sequence_length=count, **kwargs)
     if "logits_to_keep" in inputs:

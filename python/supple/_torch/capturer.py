@@ -16,6 +16,7 @@ class Capturer:
     """For one function. It learns which numbers among the arguments vary."""
 
     def __init__(self, function: Callable[..., Any], options: Options, warned: set[str]) -> None:
+        self.generalities = tuple(Generality)  # To try, in order.
         self._function = function
         self._options = options
         self._warned = warned
@@ -28,7 +29,7 @@ class Capturer:
         for path, number in arguments.numbers.items():
             if repr(self._numbers.setdefault(path, number)) != repr(number):
                 self._varying.add(path)
-        generalities = list(Generality)
+        generalities = list(self.generalities)
 
         def attempt(generality: Generality) -> Capture:
             traces.append(trace := Trace(arguments, generality))

@@ -20,6 +20,7 @@ from supple._torch.capturer import Capturer
 from supple._torch.causes import Part
 from supple._torch.detours import Detours
 from supple._torch.host import warn_of
+from supple._torch.sizes import Generality
 from supple._torch.slow_path import SlowPath
 from supple._torch.trace import Arguments, NotCapturableError, argument_names
 from supple._torch.tracer import capture_lock, is_tracing
@@ -144,6 +145,8 @@ class CompiledFunction(_core.Dispatcher):
             steps = self._steps = [self._compile_part(advance, model) for _ in range(2)]
             for step in steps:
                 step._title, step._names = f"{step._title}.generate", argument_names(advance)
+                # One row and one token then get kernels of their own, and a far shorter trace.
+                step._capturer.generalities = (Generality.FROM_TWO, Generality.NONE)
         return types.MethodType(generate.__func__, stand_in.stand_in_for(model, steps))
 
     def _overlap(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
