@@ -103,6 +103,10 @@ race: setup ## Race the peers on every workload, and draw the README's chart; ta
 bench: build race ## Run the race, and measure cold start, memory and kernels; takes about 90 minutes
 	$(BIN)/python bench/quantised.py
 	$(BIN)/python bench/half.py
+	$(INSTALL) ctranslate2
+	bash bench/build_llama.sh
+	$(BIN)/python bench/generate.py
+	$(BIN)/python bench/long_text.py
 	$(BIN)/python bench/published_model.py
 	$(BIN)/python bench/cold_start.py
 	$(BIN)/python bench/roofline.py

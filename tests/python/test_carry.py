@@ -88,7 +88,8 @@ def test_a_copy_goes_its_own_way_and_an_error_changes_nothing(decoder):
     assert (given == 7).all()
 
 
-MERGED = """merged (float[b, n, 8] x, float[b, past, 8] past, float[b, held, 8] source, bool[1] later)
+MERGED = """merged (
+    float[b, n, 8] x, float[b, past, 8] past, float[b, held, 8] source, bool[1] later)
     => (float[b, 8] y, float[b, all, 8] present, float[some, any, 8] next_source) {
   y, present, next_source = If(later) <
     then_branch = later_call () => (float[b, 8] y1, float[b, all, 8] p1, float[0, 1, 8] s1) {

@@ -101,7 +101,7 @@ def _compiled_forward(forward: Callable[..., Any], owner: CompiledModule) -> Cal
 
 
 def _with_compiled_modules(attribute: Any, owner: CompiledModule) -> Any:
-    """A method such as `generate` runs eagerly, and the modules that it calls run compiled."""
+    """A method such as `encode` runs eagerly, and the modules that it calls run compiled."""
     is_method = inspect.ismethod(attribute) and isinstance(attribute.__self__, torch.nn.Module)
     if not is_method or is_tracing():
         return attribute

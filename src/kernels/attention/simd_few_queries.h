@@ -38,11 +38,12 @@ HWY_INLINE Vector score_vector(const float* query, const Stored<Type>* keys, int
   return sums_across<lanes>(sums);
 }
 
-HWY_INLINE void prefetch_rows(const void* first, int64_t stride, int64_t bytes) {
-  for (int64_t row = 0; row < lanes; ++row) {
-    for (int64_t line = 0; line < bytes; line += cache_line)
-      __builtin_prefetch(static_cast<const char*>(first) + row * stride + line, 0, 2);
-  }
+/// Keys are fetched this far ahead of those being scored, which hides the latency of memory.
+inline constexpr int64_t keys_ahead = 32;
+
+HWY_INLINE void prefetch_row(const void* first, int64_t offset, int64_t bytes) {
+  for (int64_t line = 0; line < bytes; line += cache_line)
+    __builtin_prefetch(static_cast<const char*>(first) + offset + line, 0, 2);
 }
 
 inline void score_keys(const KeyScores& job) {
@@ -54,10 +55,12 @@ inline void score_keys(const KeyScores& job) {
     for (int64_t first = 0; first < job.count; first += lanes) {
       const Element* keys = static_cast<const Element*>(job.keys.data) + first * stride;
       const int64_t count = job.count - first;
-      if (count > lanes) prefetch_rows(keys + lanes * stride, stride * width, job.depth * width);
-      prefetch_rows(static_cast<const char*>(job.values) + first * job.value_step, job.value_step,
-                    job.value_bytes);
-      for (int64_t row = 0; row < job.rows; ++row) {
+      for (int64_t row = 0, fetched = 0; row < job.rows; ++row) {
+        // Each row fetches its share of later keys, and of the values that these will weigh.
+        for (; fetched * job.rows < (row + 1) * lanes; ++fetched) {
+          prefetch_row(keys, (fetched + keys_ahead) * stride * width, job.depth * width);
+          prefetch_row(job.values, (first + fetched) * job.value_step, job.value_bytes);
+        }
         const float* query = job.queries + row * query_stride;
         hn::StoreU(count >= lanes && job.depth == query_stride
                        ? score_vector<type, true>(query, keys, stride, count, job.depth)
