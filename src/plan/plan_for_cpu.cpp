@@ -1,4 +1,5 @@
 // A CPU's plan: tasks run in chains, products have generated epilogues, and threads need scratch.
+#include "loops/generalize.h"
 #include "plan/plan_builder.h"
 #include "runtime/launch.h"
 
@@ -7,7 +8,8 @@ namespace {
 
 class CpuPlanBuilder : public PlanBuilder {
  public:
-  using PlanBuilder::PlanBuilder;
+  CpuPlanBuilder(const Graph& graph, Target target)
+      : PlanBuilder(graph, target), lanes_(lanes_of(target.isa)) {}
 
  private:
   std::vector<Chain> chains_of(std::span<const Task> tasks) override {
@@ -27,9 +29,12 @@ class CpuPlanBuilder : public PlanBuilder {
 
   KernelWork scheduled(const Dataflow& flow, Lanes lanes, BufferId partials = 0) {
     Kernel kernel = schedule(flow, lanes);
+    generalize(kernel, *flow.sizes, lanes_);
     need_scratch(sym::select(flow.extent, kernel.scratch_bytes, 0));
     return kernel_work(flow, std::move(kernel), partials);
   }
+
+  int lanes_;
 };
 
 }  // namespace
