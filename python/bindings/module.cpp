@@ -80,6 +80,10 @@ void define(nb::module_& module) {
   module.def("logs_to_stderr", logging_is_asked_for);
   set_log_sink([](const std::string& line) {
     const nb::gil_scoped_acquire locked;
+    // Importing it takes as long as a small load, and until someone has, no logger is listening.
+    if (PyDict_GetItemString(PyImport_GetModuleDict(), "logging") == nullptr &&
+        !logging_is_asked_for())
+      return;
     call_python([&] { nb::module_::import_("supple._log").attr("write")(to_text(line)); });
   });
   set_seed_source([] {

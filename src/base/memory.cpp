@@ -23,6 +23,11 @@ std::shared_ptr<std::byte> allocate(int64_t bytes) {
   // Aligned by hand: glibc's aligned_alloc bypasses its fast bins and fragments the heap.
   void* block = std::malloc(checked_add(bytes, buffer_alignment));
   if (block == nullptr) fail("cannot allocate {} bytes", bytes);
+  // A block this large is often fresh from the system, and small pages take long to fault in.
+  if (bytes >= 2 * huge_page) {
+    std::byte* first = align_up(block, huge_page);
+    madvise(first, (static_cast<std::byte*>(block) + bytes - first) & -huge_page, MADV_HUGEPAGE);
+  }
   return {align_up(block, buffer_alignment), [block](std::byte*) { std::free(block); }};
 }
 

@@ -9,6 +9,8 @@
 namespace supple {
 namespace {
 
+constexpr int64_t rows_ahead = 16;
+
 int64_t word_terms_of(const Tensor& panels) { return panels.rank() == 4 ? panels.shape()[3] : 1; }
 
 template <int64_t Bytes>
@@ -25,6 +27,12 @@ void pack_elements(const Tensor& matrix, const Tensor& panels) {
       for (int64_t term = 0; term < rows; ++term) {
         const std::byte* from =
             matrix.data() + (row + term) * matrix.strides()[0] * Bytes + first * step;
+        if (terms == 1 && step == Bytes) {
+          // The hardware fetches nothing ahead of a walk down the rows.
+          __builtin_prefetch(from + rows_ahead * matrix.strides()[0] * Bytes);
+          std::memcpy(line, from, columns * Bytes);
+          continue;
+        }
         for (int64_t i = 0; i < columns; ++i)
           std::memcpy(line + (i * terms + term) * Bytes, from + i * step, Bytes);
       }

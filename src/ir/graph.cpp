@@ -94,11 +94,7 @@ Value Graph::add_input(std::string name, Type type) {
 
 const Node& Graph::add(Op op, Values operands, Attributes attributes, std::vector<Region> regions) {
   for (const Value operand : operands) SUPPLE_ASSERT(!operand || &operand.graph() == this);
-  auto node = std::make_unique<Node>(Node{.op = op,
-                                          .operands = std::move(operands),
-                                          .attributes = std::move(attributes),
-                                          .regions = std::move(regions),
-                                          .graph = this});
+  auto node = std::unique_ptr<Node>(new Node{.op = op, .operands = std::move(operands), .attributes = std::move(attributes), .regions = std::move(regions), .graph = this});
   for_each_size(node->attributes, [](Expr& size) { size = sym::simplify(size); });
   return at_place([&] { return to_string(op); },
                   [&]() -> const Node& {
@@ -117,12 +113,13 @@ void Graph::add_output(std::string name, Value value) {
 void Graph::require(sym::Constraint constraint, FunctionRef<std::string()> reason) {
   if (constraint.lhs == constraint.rhs) return;
   constraint = sym::simplify(constraint);
+  // Each pass meets the same checks again, and a proof takes longest when it fails.
+  if (std::ranges::count(checks_, constraint, &sym::Check::constraint) > 0) return;
   if (sym::provably_holds(constraint)) return;
   if (sym::provably_fails(constraint)) {
     const bool is_order = constraint.relation == sym::Relation::at_most;
     fail("{}: {} {} {}", reason(), constraint.lhs, is_order ? ">" : "!=", constraint.rhs);
   }
-  if (std::ranges::count(checks_, constraint, &sym::Check::constraint) > 0) return;
   const std::string place = place_of(origin_, adding_);
   checks_.push_back({constraint, place.empty() ? reason() : place + ": " + reason()});
   if (is_region_ || constraint.relation == sym::Relation::expands) return;

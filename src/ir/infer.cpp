@@ -120,7 +120,7 @@ Expr count_windows(Graph& graph, Expr length, Expr size, Expr stride, Expr dilat
   graph.require({Relation::at_most, span, length}, [&] {
     return strformat("a window that spans {} does not fit in {}", span, length);
   });
-  return sym::floor_div(length - span, stride) + 1;
+  return stride == 1 ? length - (span - 1) : sym::floor_div(length - span, stride) + 1;
 }
 
 int64_t normalize_axis(int64_t axis, int64_t rank) {

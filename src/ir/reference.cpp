@@ -271,8 +271,11 @@ Tensor broadcast(const Tensor& x, const Dims& shape) {
 }
 
 Tensor reshape(const Tensor& x, const Dims& shape) {
-  const Tensor dense = x.dense();
-  return Tensor::borrow(x.dtype(), shape, dense.data(), dense.owner());
+  // A weight in a file may be misaligned, which is no reason to copy it.
+  const bool is_in_order =
+      Tensor::borrow(x.dtype(), {}, nullptr).view(x.shape(), x.strides()).is_dense();
+  const Tensor source = is_in_order ? x : x.clone();
+  return Tensor::borrow(x.dtype(), shape, source.data(), source.owner());
 }
 
 Tensor reinterpretation(const ReferenceCall& call) {

@@ -22,7 +22,7 @@ bool is_defined_before(Value value, size_t position, const Graph& graph) {
          value.result() < value.node().types.size();
 }
 
-void verify_structure(const Graph& graph, Symbols bound) {
+void verify_with(const Graph& graph, Symbols bound) {
   for (const Input& input : graph.inputs()) {
     if (graph.is_region()) bound.insert(input.declared.shape.begin(), input.declared.shape.end());
     for (const Expr size : input.declared.shape) expect_bound(size, bound);
@@ -39,7 +39,7 @@ void verify_structure(const Graph& graph, Symbols bound) {
                }
                for_each_size(node.attributes, [&](Expr size) { expect_bound(size, bound); });
              });
-    for (const Region& region : node.regions) verify_structure(*region, bound);
+    for (const Region& region : node.regions) verify_with(*region, bound);
   }
   for (const sym::Check& check : graph.checks()) {
     expect_bound(check.constraint.lhs, bound);
@@ -65,13 +65,17 @@ void verify_types(const Graph& graph) {
 
 }  // namespace
 
-void verify(const Graph& graph) {
+void verify_structure(const Graph& graph) {
   Symbols bound;
   for (const Input& input : graph.inputs()) {
     bound.insert(input.declared.shape.begin(), input.declared.shape.end());
     if (input.symbol) bound.insert(*input.symbol);
   }
-  verify_structure(graph, bound);
+  verify_with(graph, bound);
+}
+
+void verify(const Graph& graph) {
+  verify_structure(graph);
   verify_types(graph);
 }
 

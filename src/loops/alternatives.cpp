@@ -46,7 +46,10 @@ std::array<Alternative, 2> halves(const Dataflow& flow, Lanes lanes, int64_t len
   const Expr blocks = sym::ceil_div(sym::extent_of(term), length);
   Dataflow first = flow;
   const Expr block = first.new_variable(blocks);
-  first.inner = {first.new_variable(sym::min(sym::extent_of(term) - block * length, length))};
+  // Under a name, so that no time goes on proofs about its formula.
+  const Expr all = sym::extent_of(term);
+  const Expr terms = all.is_constant() ? all : flow.sizes->abbreviation(all);
+  first.inner = {first.new_variable(sym::min(terms - block * length, length))};
   first.substitute(term, block * length + first.inner[0]);
   first.outer.insert(first.outer.begin(), block);
   Dataflow second = flow;

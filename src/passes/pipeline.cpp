@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/digest.h"
 #include "base/files.h"
+#include "ir/constant.h"
 #include "ir/print.h"
 #include "ir/verify.h"
 #include "passes/export/expand_attention.h"
@@ -56,7 +57,46 @@ struct Pass {
   std::string_view name;
   Graph (*run)(const Graph&, const PipelineOptions&);
   Need need;
+  /// If set, the pass can change only a graph that has such a node. Each pass copies the graph, so
+  /// leaving out those with nothing to do is much of what makes a load quick.
+  bool (*concerns)(const Node&) = nullptr;
 };
+
+template <Op... Ops>
+bool is_one_of(const Node& node) {
+  return ((node.op == Ops) || ...);
+}
+
+bool takes_list(const Node& node) { return has_trait(node.op, trait::takes_list); }
+bool is_composite(const Node& node) { return has_trait(node.op, trait::composite); }
+
+bool has_empty_result(const Node& node) {
+  return std::ranges::any_of(node.types, [](const Type& type) {
+    return std::ranges::any_of(type.shape, [](Expr size) { return size.range().high <= 0; });
+  });
+}
+
+bool is_half_product(const Node& node) {
+  return node.op == Op::matmul && is_half(node.types[0].dtype);
+}
+
+/// Folding starts from an op on constants, or from the widening of a weight.
+bool may_fold(const Node& node) {
+  if (node.op == Op::input || node.op == Op::from_panels || node.types.size() != 1 ||
+      constant_of(node) != nullptr)
+    return false;
+  const auto is_known = [](Value operand) { return !operand || constant_of(operand) != nullptr; };
+  return is_widening(node) ||
+         (std::ranges::all_of(node.operands, is_known) && static_dims(node.types[0].shape));
+}
+
+bool has_such_node(const Graph& graph, bool (*concerns)(const Node&)) {
+  return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
+    return concerns(node) || std::ranges::any_of(node.regions, [&](const Region& region) {
+             return has_such_node(*region, concerns);
+           });
+  });
+}
 
 template <Graph (*Run)(const Graph&)>
 Graph plain(const Graph& graph, const PipelineOptions& /*options*/) {
@@ -77,44 +117,47 @@ Graph unpack(const Graph& graph, const PipelineOptions& options) {
 }
 
 constexpr std::array passes = {
-    Pass{"delay-dequantize", plain<delay_dequantize>, optional},
+    Pass{"delay-dequantize", plain<delay_dequantize>, optional,
+         is_one_of<Op::dequantize, Op::nibbles>},
     Pass{"eliminate-common-subexpressions", plain<eliminate_common_subexpressions>, optional},
-    Pass{"eliminate-trivial-split", plain<eliminate_trivial_split>, optional},
+    Pass{"eliminate-trivial-split", plain<eliminate_trivial_split>, optional, takes_list},
     Pass{"expand-attention", plain<expand_attention>, required},
-    Pass{"expand-composites", plain<expand_composites>, required},
-    Pass{"expand-convolutions", plain<expand_convolutions>, required},
-    Pass{"factor-masks", plain<factor_masks>, optional},
-    Pass{"fold-constants", plain<fold_constants>, optional},
-    Pass{"fold-convolution-scales", plain<fold_convolution_scales>, optional},
+    Pass{"expand-composites", plain<expand_composites>, required, is_composite},
+    Pass{"expand-convolutions", plain<expand_convolutions>, required, is_one_of<Op::conv>},
+    Pass{"factor-masks", plain<factor_masks>, optional, is_one_of<Op::attention>},
+    Pass{"fold-constants", plain<fold_constants>, optional, may_fold},
+    Pass{"fold-convolution-scales", plain<fold_convolution_scales>, optional, is_one_of<Op::conv>},
     Pass{"fold-views", plain<fold_views>, optional},
     Pass{"fuse-epilogues", plain<fuse_epilogues>, optional},
-    Pass{"group-query-heads", plain<group_query_heads>, optional},
+    Pass{"group-query-heads", plain<group_query_heads>, optional, is_one_of<Op::attention>},
     Pass{"isolate-outputs", plain<isolate_outputs>, required},
-    Pass{"keep-channels-last", plain<keep_channels_last>, optional},
-    Pass{"lower-convolutions", plain<lower_convolutions>, optional},
+    Pass{"keep-channels-last", plain<keep_channels_last>, optional,
+         is_one_of<Op::convolve, Op::convolve_bytes>},
+    Pass{"lower-convolutions", plain<lower_convolutions>, optional, is_one_of<Op::conv>},
     Pass{"lower-gpu-library-ops", plain<lower_gpu_library_ops>, required},
     Pass{"lower-library-ops", plain<lower_library_ops>, required},
     Pass{"lower-precision", round_weights, required},
-    Pass{"lower-quantized", plain<lower_quantized>, optional},
-    Pass{"merge-sibling-matmuls", plain<merge_sibling_matmuls>, optional},
+    Pass{"lower-quantized", plain<lower_quantized>, optional, is_one_of<Op::dequantize>},
+    Pass{"merge-sibling-matmuls", plain<merge_sibling_matmuls>, optional, is_one_of<Op::matmul>},
     Pass{"narrow-products", plain<narrow_products>, optional},
     Pass{"pack-weights", pack, optional},
     Pass{"raise-convolutions", plain<raise_convolutions>, required},
     Pass{"raise-quantized", plain<raise_quantized>, required},
-    Pass{"recognize-attention", plain<recognize_attention>, optional},
-    Pass{"recognize-gelu", plain<recognize_gelu>, optional},
-    Pass{"recognize-layer-norm", plain<recognize_layer_norm>, optional},
+    Pass{"recognize-attention", plain<recognize_attention>, optional, is_one_of<Op::softmax>},
+    Pass{"recognize-gelu", plain<recognize_gelu>, optional, is_one_of<Op::erf, Op::tanh>},
+    Pass{"recognize-layer-norm", plain<recognize_layer_norm>, optional,
+         is_one_of<Op::mean, Op::layer_norm>},
     Pass{"remove-dead-code", plain<remove_dead_code>, required},
-    Pass{"remove-empty", plain<remove_empty>, optional},
+    Pass{"remove-empty", plain<remove_empty>, optional, has_empty_result},
     Pass{"screen-heads", plain<screen_heads>, optional},
     Pass{"simplify-arithmetic", plain<simplify_arithmetic>, optional},
-    Pass{"sink-into-pieces", plain<sink_into_pieces>, optional},
+    Pass{"sink-into-pieces", plain<sink_into_pieces>, optional, is_one_of<Op::cat>},
     Pass{"snapshot-constants", plain<snapshot_constants>, required},
     Pass{"split-heads-once", plain<split_heads_once>, optional},
-    Pass{"transform-filters", plain<transform_filters>, optional},
+    Pass{"transform-filters", plain<transform_filters>, optional, is_one_of<Op::convolve>},
     Pass{"transpose-filters", plain<transpose_filters>, optional},
-    Pass{"unpack-static-lists", unpack, required},
-    Pass{"widen-products", plain<widen_products>, optional},
+    Pass{"unpack-static-lists", unpack, required, takes_list},
+    Pass{"widen-products", plain<widen_products>, optional, is_half_product},
 };
 
 // The recognisers need constants folded and duplicates merged; attention leaves views to fold.
@@ -183,7 +226,8 @@ Graph Pipeline::run(Graph graph, const std::vector<std::string>& names) {
     const Clock::time_point start = Clock::now();
     at_place([&] { return name; },
              [&] {
-               graph = pass.run(graph, options_);
+               if (pass.concerns == nullptr || has_such_node(graph, pass.concerns))
+                 graph = pass.run(graph, options_);
                dump(graph, name, 1000 * seconds_since(start));
              });
   }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <numeric>
+#include <unordered_map>
+#include <unordered_set>
 
 #include "sym/context.h"
 #include "sym/prove.h"
@@ -23,50 +25,46 @@ bool stays_in_share(Expr offset, Expr leading, Value buffer) {
   return sym::provably_at_most(0, rest) && sym::provably_less(rest, *step);
 }
 
-/// How a task walks memory.
-struct Walk {
-  Expr rows;  ///< The extent of its outermost loop; 1 if it cannot be cut there.
-  Values
-      scattered;  ///< The buffers of which a share of its rows may touch more than its own share.
-};
-
-Walk walk_of_kernel(const Dataflow& flow) {
-  if (flow.outer.empty() || flow.is_tiled) return {1};
-  Walk walk{sym::extent_of(flow.outer[0])};
-  for (const Statement& statement : flow.statements) {
-    if (statement.is_access() &&
-        !stays_in_share(statement.expr, flow.outer[0], flow.buffers[statement.buffer]))
-      walk.scattered.push_back(flow.buffers[statement.buffer]);
-  }
-  return walk;
+/// The extent of a kernel's outermost loop; 1 if it cannot be cut there.
+Expr rows_of(const Dataflow& flow) {
+  return flow.outer.empty() || flow.is_tiled ? 1 : sym::extent_of(flow.outer[0]);
 }
 
-Walk walk_of_call(const Task& task) {
-  const Shape& shape = task.call.result.shape;
-  const auto leading =
-      std::find_if(shape.begin(), shape.end() - 1, [](Expr size) { return size != 1; });
-  if (leading == shape.end() - 1) return {1};
-  const auto axis = static_cast<size_t>(leading - shape.begin());
-  Walk walk{shortened(*leading)};
-  for (const library::StridedView& operand : task.call.operands) {
+/// The first axis of a call's result that is not 1, or else the last.
+size_t leading_axis(const library::CallDraft& call) {
+  const Shape& shape = call.result.shape;
+  return std::find_if(shape.begin(), shape.end() - 1, [](Expr size) { return size != 1; }) -
+         shape.begin();
+}
+
+Expr rows_of(const Task& task) {
+  if (task.library == nullptr) return task.flow ? rows_of(*task.flow) : 1;
+  if (!task.call.has_independent_rows) return 1;
+  const size_t axis = leading_axis(task.call);
+  if (axis + 1 == task.call.result.shape.size()) return 1;
+  const Expr rows = shortened(task.call.result.shape[axis]);
+  // The epilogue's rows are the product's, so its shares are too, if it can be cut as finely.
+  return !task.flow || sym::exact_quotient(rows_of(*task.flow), rows) ? rows : 1;
+}
+
+/// Whether a share of the task's rows may touch more than its own share of the buffer. The task
+/// must have rows to cut.
+bool scatters(const Task& task, Value buffer) {
+  const auto strays = [&](const Statement& statement) {
+    return statement.is_access() && task.flow->buffers[statement.buffer] == buffer &&
+           !stays_in_share(statement.expr, task.flow->outer[0], buffer);
+  };
+  if (task.flow && std::ranges::any_of(task.flow->statements, strays)) return true;
+  return std::ranges::any_of(task.call.operands, [&](const library::StridedView& operand) {
+    if (operand.base != buffer) return false;
+    const size_t axis = leading_axis(task.call);
     const Index index = variables_for(task.result.graph().sizes(), operand.shape);
     Expr offset = operand.offset;
     for (size_t i = 0; i < index.size(); ++i) offset = offset + index[i] * operand.strides[i];
-    const bool has_axis = &operand == task.call.operands.data() || axis + 2 < shape.size();
-    if (!has_axis || !stays_in_share(offset, index[axis], operand.base))
-      walk.scattered.push_back(operand.base);
-  }
-  if (!task.flow) return walk;
-  // The epilogue's rows are the product's, so its shares are too, if it can be cut as finely.
-  const Walk epilogue = walk_of_kernel(*task.flow);
-  walk.scattered.insert(walk.scattered.end(), epilogue.scattered.begin(), epilogue.scattered.end());
-  if (!sym::exact_quotient(epilogue.rows, walk.rows)) walk.rows = 1;
-  return walk;
-}
-
-Walk walk_of(const Task& task) {
-  if (task.library != nullptr) return task.call.has_independent_rows ? walk_of_call(task) : Walk{1};
-  return task.flow ? walk_of_kernel(*task.flow) : Walk{1};
+    const bool has_axis =
+        &operand == task.call.operands.data() || axis + 2 < task.call.result.shape.size();
+    return !has_axis || !stays_in_share(offset, index[axis], buffer);
+  });
 }
 
 /// A size that divides both.
@@ -86,43 +84,35 @@ Expr common_factor(Expr a, Expr b) {
 class Links {
  public:
   void add(const Task& task) {
-    const Walk walk = walk_of(task);
-    rows_ = rows_ ? common_factor(*rows_, walk.rows) : walk.rows;
-    const auto is_scattered = [&](Value value) {
-      return std::ranges::count(walk.scattered, value) > 0;
-    };
+    rows_ = rows_ ? common_factor(*rows_, rows_of(task)) : rows_of(task);
+    can_cut_ = can_cut_ && rows_->range().high >= min_constant_rows;
+    // Proofs about offsets take most of the time, so only what one task hands another is examined.
     for (const Value value : task.reads()) {
-      const auto writer = is_written_in_shares_.find(value);
-      if (writer == is_written_in_shares_.end()) continue;
-      has_dependence_ = true;
-      is_local_ = is_local_ && writer->second && !is_scattered(value);
+      const auto [first, last] = writers_.equal_range(value);
+      can_cut_ = can_cut_ && (first == last || !scatters(task, value)) &&
+                 std::none_of(first, last,
+                              [&](const auto& entry) { return scatters(*entry.second, value); });
     }
-    for (const Value value : task.writes())
-      is_written_in_shares_.try_emplace(value, true).first->second &= !is_scattered(value);
+    for (const Value value : task.writes()) writers_.emplace(value, &task);
   }
 
-  [[nodiscard]] std::optional<Expr> rows() const {
-    const bool is_worth_cutting = rows_ && rows_->range().high >= min_constant_rows;
-    return is_local_ && is_worth_cutting ? rows_ : std::nullopt;
-  }
-
-  [[nodiscard]] bool has_dependence() const { return has_dependence_; }
+  [[nodiscard]] std::optional<Expr> rows() const { return can_cut_ ? rows_ : std::nullopt; }
 
  private:
   std::optional<Expr> rows_;
-  bool is_local_ = true;
-  bool has_dependence_ = false;
-  std::unordered_map<Value, bool> is_written_in_shares_;
+  bool can_cut_ = true;
+  std::unordered_multimap<Value, const Task*> writers_;
 };
 
 /// How many tasks at the front write pieces of one value, with none reading another's result.
 size_t count_pieces(std::span<const Task> tasks) {
-  Links links;
+  std::unordered_set<Value> written;
   size_t count = 0;
   for (const Task& task : tasks) {
     if (count > 0 && (task.result != tasks[0].result || task.library != nullptr)) break;
-    links.add(task);
-    if (links.has_dependence()) break;
+    if (std::ranges::any_of(task.reads(), [&](Value value) { return written.contains(value); }))
+      break;
+    std::ranges::copy(task.writes(), std::inserter(written, written.end()));
     ++count;
   }
   return count;

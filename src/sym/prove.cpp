@@ -64,6 +64,12 @@ class SignProver {
 /// Whether `a + gap <= b`.
 bool provably_apart(Expr a, Expr b, int64_t gap) {
   if (a.is_constant() && b.is_constant()) return gap == 0 ? !(b < a) : a < b;
+  // Most questions are settled by ranges, with no difference to build.
+  const Range left = a.range();
+  const Range right = b.range();
+  if (left.high < right.low || (gap == 0 && left.high == right.low && right.low != Range::lowest && left.high != Range::highest))
+    return true;
+  if (right.high < left.low) return false;
   try {
     return SignProver().is_nonnegative(b - a - gap);
   } catch (const Error& error) {

@@ -91,7 +91,7 @@ Reading read_for(const Model& model, TensorLoader& tensors, Keeper* keeper,
   };
   Reading reading =
       import(name_sizes(inputs, call, [&](const SizeNames& names) { return import(names).graph; }));
-  verify(reading.graph);
+  verify_structure(reading.graph);
   reading.graph = rebuild(reading.graph);
   return reading;
 }

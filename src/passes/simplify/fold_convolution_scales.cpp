@@ -1,5 +1,6 @@
 #include "passes/simplify/fold_convolution_scales.h"
 
+#include <algorithm>
 #include <cmath>
 #include <unordered_map>
 
@@ -55,14 +56,16 @@ bool absorb(const Node& reader, Value value, Affines& channels) {
 
 Value folded(const Node& conv, const Affines& channels) {
   const Tensor& source = *constant_of(conv.operands[1]);
-  const Tensor weight = source.clone();
-  release_mapped_pages(source);
+  const bool is_scaled = std::ranges::any_of(channels, [](Affine x) { return x.scale != 1; });
+  const Tensor weight = is_scaled ? source.clone() : source;
+  if (is_scaled) release_mapped_pages(source);
   const Tensor bias = Tensor::empty(DType::f32, {std::ssize(channels)});
   for (int64_t i = 0; i < std::ssize(channels); ++i) {
+    bias.data<float>()[i] = static_cast<float>(channels[i].shift);
+    if (!is_scaled) continue;
     const int64_t terms = weight.element_count() / std::ssize(channels);
     for (float& term : std::span(weight.data<float>() + i * terms, terms))
       term = static_cast<float>(term * channels[i].scale);
-    bias.data<float>()[i] = static_cast<float>(channels[i].shift);
   }
   const Device device = conv.types[0].device;
   return ops::apply(Op::conv,
