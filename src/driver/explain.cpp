@@ -10,7 +10,7 @@ std::string memory(const CompiledPlan& variant) {
 
 std::string describe(const Block& block) {
   const std::lock_guard lock(block.mutex());
-  const std::vector<PlanCheck>& checks = block.general().executor->plan().checks;
+  const std::vector<PlanCheck>& checks = block.checks();
   std::string text = checks.empty() ? "" : "\nchecked at each call\n";
   for (const PlanCheck& test : checks)
     text += strformat("  {} {} {}\n", test.lhs_text, test.relation, test.rhs_text);

@@ -16,6 +16,9 @@ class Unranked : public Runnable {
            Misfit /*misfit*/) const override {
     refuse();
   }
+  [[nodiscard]] const Executor* plan_for(std::span<const Tensor> /*inputs*/) const override {
+    refuse();
+  }
   [[nodiscard]] std::vector<const Executor*> plans() const override { refuse(); }
 
  private:

@@ -125,6 +125,10 @@ void StageBuilder::build() {
       if (input.symbol) symbols_[*input.symbol] = tensors_[input.value];
       measure(input.declared.shape, tensors_[input.value]);
     }
+    // Constants come first, so that loops are neighbours and can run side by side.
+    for (const Node* node : level.barriers) {
+      for (const Value operand : node->operands) tensor_of(operand);
+    }
     for (const Node* node : level.barriers) add_barrier(*node);
     for (const size_t i : level.branch_outputs)
       routine_.outputs[i] = tensors_.at(graph_.outputs()[i].value);
@@ -156,8 +160,11 @@ void StageBuilder::assign_levels() {
       if (operand) level = std::max(level, ready_at(operand));
     }
     if (is_barrier(node)) {
-      // Effects keep their order, and a region may use any size that is known by then.
-      level = std::max(level, node.regions.empty() ? last_level_ - 1 : last_level_);
+      // Effects keep their order, and a region waits for the sizes that it uses.
+      level = std::max(level, last_level_ - 1);
+      Mentions mentions;
+      if (!node.regions.empty()) mentions.add(node);
+      for (const Expr symbol : mentions.symbols) level = std::max(level, level_of(symbol));
       last_level_ = level + 1;
       for (const Expr symbol : symbols_bound_by(node)) {
         if (!graph_.is_known_at_entry(symbol)) symbol_levels_.try_emplace(symbol, level + 1);

@@ -100,7 +100,7 @@ class ReportWriter {
 
   void add_block(const Block& block) {
     const std::lock_guard lock(block.mutex());
-    for (const PlanCheck& test : block.general().executor->plan().checks) {
+    for (const PlanCheck& test : block.checks()) {
       checks_.push_back(
           {{"text", strformat("{} {} {}", test.lhs_text, test.relation, test.rhs_text)},
            {"reason", test.reason}});

@@ -19,6 +19,8 @@ struct Executor::Tables {
   Frame frame;
   std::vector<int64_t> offsets;
   std::vector<Tensor> spare_tensors;
+  std::optional<Workspace> workspace;  ///< Only during a call, as is its size.
+  int64_t workspace_bytes = 0;
   std::unique_ptr<Tables> next;
 };
 
@@ -61,6 +63,7 @@ Executor::Run::Run(const Executor& executor) : executor_(executor) {
 }
 
 Executor::Run::~Run() {
+  tables_->workspace.reset();
   tables_->spare_tensors.clear();
   const std::lock_guard lock(executor_.mutex_);
   tables_->next = std::move(executor_.idle_);
@@ -129,8 +132,9 @@ void Executor::Run::run_into(std::span<const Tensor> inputs, std::span<const Ten
   Frame& frame = tables_->frame;
   if (!plan.growths.empty()) start_growths(inputs, outputs);
   const auto [scratch, arena_start, staging_start, total] = lay_out(inputs);
-  const Workspace workspace(total, &executor_);
-  std::byte* memory = workspace.data();
+  if (!tables_->workspace || total > tables_->workspace_bytes)
+    tables_->workspace.emplace(tables_->workspace_bytes = total, &executor_);
+  std::byte* memory = tables_->workspace->data();
 
   for (size_t position = 0; position < plan.arena.size(); ++position) {
     frame.buffers[plan.arena[position].buffer] = memory + arena_start + tables_->offsets[position];

@@ -23,7 +23,8 @@ class Executor {
   struct Tables;
 
  public:
-  /// One call, for those who need its sizes before they decide to run it.
+  /// One call, for those who need its sizes before they decide to run it. It may be bound and run
+  /// again, and keeps its workspace until it ends.
   class Run {
    public:
     explicit Run(const Executor& executor);
@@ -72,6 +73,7 @@ class Executor {
 
   [[nodiscard]] const Plan& plan() const { return plan_; }
   [[nodiscard]] const std::vector<std::string>& images() const { return images_; }
+  [[nodiscard]] int threads() const { return threads_; }
   [[nodiscard]] const Cpu& cpu() const { return cpu_; }
   [[nodiscard]] const ExecutableCode& code() const { return code_; }
 

@@ -2,10 +2,9 @@
 
 #include <algorithm>
 
-#include "base/interrupt.h"
-#include "base/join_rows.h"
 #include "base/number.h"
 #include "runtime/bind.h"
+#include "runtime/loop.h"
 #include "runtime/seed.h"
 #include "supple/gpu.h"
 
@@ -44,27 +43,7 @@ struct StageRunner {
   }
 
   void operator()(const action::Loop& action) const {
-    const size_t joined_count = action.joined_count;
-    const std::span<const Tensor> passed = inputs.first(inputs.size() - joined_count);
-    std::vector<Tensor> arguments(passed.begin(), passed.end());
-    // The iteration takes the count's place, and the carried values follow it.
-    const auto state =
-        std::span(arguments).subspan(action.symbol_count, 1 + outputs.size() - joined_count);
-    const int64_t count = integer_in(state[0]);
-    std::vector<std::vector<Tensor>> pieces;
-    for (const Tensor& head : inputs.last(joined_count)) pieces.push_back({to_device(head, {})});
-    std::vector<Tensor> results(1 + outputs.size());
-    for (int64_t iteration = 0; iteration < count; ++iteration) {
-      check_interrupt();
-      state[0] = Tensor::borrow(DType::i64, {}, &iteration);
-      action.body->run(arguments, results, Misfit::raise);
-      std::ranges::move(std::span(results).first(state.size()), state.begin());
-      for (size_t i = 0; i < joined_count; ++i)
-        pieces[i].push_back(to_device(results[state.size() + i], {}));
-      if (integer_in(state[0]) == 0) break;
-    }
-    std::ranges::transform(pieces, std::ranges::move(state.subspan(1), outputs.begin()).out,
-                           join_rows);
+    LoopRun(action, inputs, outputs.size()).finish(outputs);
   }
 
   void operator()(const action::CallHost& action) const { action.run(inputs, outputs); }
@@ -73,6 +52,12 @@ struct StageRunner {
   std::span<const Tensor> inputs;
   std::span<Tensor> outputs;
 };
+
+bool are_independent_loops(const Stage& first, const Stage& second) {
+  return std::holds_alternative<action::Loop>(first.action) &&
+         std::holds_alternative<action::Loop>(second.action) &&
+         std::ranges::find_first_of(second.inputs, first.outputs) == second.inputs.end();
+}
 
 }  // namespace
 
@@ -83,15 +68,32 @@ bool Routine::run(std::span<const Tensor> inputs, std::span<Tensor> results, Mis
   std::vector<Tensor> tensors(tensor_count);
   std::ranges::copy(inputs, tensors.begin());
   std::vector<Tensor> operands;
-  for (const Stage& stage : stages) {
-    if (&stage != stages.data()) {
-      operands.clear();
-      for (const size_t input : stage.inputs) operands.push_back(tensors[input]);
-      made.resize(stage.outputs.size());
-      std::visit(StageRunner{*this, operands, made}, stage.action);
-    }
+  const auto operands_of = [&](const Stage& stage) -> std::span<const Tensor> {
+    operands.clear();
+    for (const size_t input : stage.inputs) operands.push_back(tensors[input]);
+    return operands;
+  };
+  const auto start_loop = [&](const Stage& stage) {
+    return LoopRun(std::get<action::Loop>(stage.action), operands_of(stage), stage.outputs.size());
+  };
+  const auto complete = [&](const Stage& stage, const auto& make_outputs) {
+    made.resize(stage.outputs.size());
+    make_outputs();
     for (size_t i = 0; i < made.size(); ++i) tensors[stage.outputs[i]] = std::move(made[i]);
     for (const size_t unused : stage.last_reads) tensors[unused] = {};
+  };
+  complete(stages[0], [] {});
+  for (auto stage = stages.begin() + 1; stage != stages.end(); ++stage) {
+    if (stage + 1 != stages.end() && are_independent_loops(stage[0], stage[1])) {
+      LoopRun first = start_loop(stage[0]);
+      LoopRun second = start_loop(stage[1]);
+      LoopRun::start_side_by_side(first, second);
+      complete(*stage++, [&] { first.finish(made); });
+      complete(*stage, [&] { second.finish(made); });
+    } else {
+      complete(*stage,
+               [&] { std::visit(StageRunner{*this, operands_of(*stage), made}, stage->action); });
+    }
   }
   for (size_t i = 0; i < results.size(); ++i) results[i] = std::move(tensors[outputs[i]]);
   return true;

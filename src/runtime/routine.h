@@ -16,6 +16,8 @@ class Runnable {
   /// Returns false if it declined.
   virtual bool run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
                    Misfit misfit) const = 0;
+  /// The plan that `run` would give these inputs to as they are. Null if there is none.
+  [[nodiscard]] virtual const Executor* plan_for(std::span<const Tensor> inputs) const = 0;
   /// The plans to save. The first that takes a call serves it, and the last takes any valid one.
   [[nodiscard]] virtual std::vector<const Executor*> plans() const = 0;
 };

@@ -20,6 +20,13 @@ class SavedBlock : public Runnable {
     });
   }
 
+  [[nodiscard]] const Executor* plan_for(std::span<const Tensor> inputs) const override {
+    const auto found = std::ranges::find_if(plans_, [&](const auto& plan) {
+      return Executor::Run(*plan).bind(inputs, Misfit::decline);
+    });
+    return found != plans_.end() ? found->get() : nullptr;
+  }
+
   [[nodiscard]] std::vector<const Executor*> plans() const override {
     std::vector<const Executor*> found;
     for (const auto& plan : plans_) found.push_back(plan.get());

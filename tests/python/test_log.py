@@ -154,11 +154,11 @@ def test_each_plan_gives_its_fact_and_the_op_that_asked(logged, sir):
 
     with counting() as grown:
         lines = logged(work)
-    assert len(lines) == grown["captures"] + grown["concretizations"] == 6
-    assert "graph.sir: a new plan, because m is 1, which broadcasts in model.py:7: add" in lines[3]
-    assert "m is 0, which empties" in lines[4]
-    assert 'input "x" is not row-major: its strides are (any)' in lines[5]
-    assert f"(called from {line_of(work, 4)})" in lines[5]
+    assert len(lines) == grown["captures"] + grown["concretizations"] == 5
+    assert "graph.sir: a new plan, because m is 1, which broadcasts in model.py:7: add" in lines[2]
+    assert "m is 0, which empties" in lines[3]
+    assert 'input "x" is not row-major: its strides are (any)' in lines[4]
+    assert f"(called from {line_of(work, 4)})" in lines[4]
 
 
 def test_an_empty_size_names_the_op_and_a_closed_log_fails_no_call(logged, sir, monkeypatch):

@@ -164,7 +164,13 @@ class Layer {
 
   [[nodiscard]] Value input_product(Value weights, int64_t direction) const {
     const auto part = [&](Value all) { return select(all, 0, direction); };
-    if (!cell_.is_quantized) return matmul(x_, transpose(part(widen(weights))));
+    if (!cell_.is_quantized) {
+      // As one matrix, even if the batch came first: each step alone has too few rows.
+      const Shape& shape = x_.shape();
+      const Value rows = reshape(x_, {shape[0] * shape[1], shape[2]});
+      return reshape(matmul(rows, transpose(part(widen(weights)))),
+                     {shape[0], shape[1], weights.shape()[1]});
+    }
     return scaled_product(quantize_dynamically(x_),
                           {part(weights), part(call_.input(8)), part(call_.input(9))});
   }
