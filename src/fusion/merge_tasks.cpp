@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "fusion/merge_flows.h"
+#include "fusion/reads.h"
 
 namespace supple {
 namespace {
@@ -108,6 +109,12 @@ class KernelMerger {
     const Dataflow& earlier = *tasks_[first].flow;
     if (tasks_[second].flow->outer.size() > earlier.outer.size() && !earlier.inner.empty() &&
         std::ranges::any_of(earlier.nodes, [](const Node* node) { return finds_range(*node); }))
+      return false;
+    const Dataflow& later = *tasks_[second].flow;
+    if ((!later.inner.empty() || later.outer.size() > earlier.outer.size()) &&
+        intersect(uses_[first].writes, uses_[second].reads) &&
+        std::ranges::any_of(earlier.nodes,
+                            [](const Node* node) { return reduces_tall_columns(*node); }))
       return false;
     std::optional<Dataflow> flow = merge_flows(*tasks_[first].flow, *tasks_[second].flow);
     if (!flow) return false;

@@ -35,7 +35,8 @@ struct Use {
   Index index;
   bool is_conditional = false;
   bool is_gathered = false;  ///< Its index depends on data, so it has to be read from memory.
-  bool is_windowed = false;  ///< It is read through windows that overlap.
+  /// It is read through windows that overlap, or its rows are gathered for a reduction.
+  bool is_windowed = false;
   bool operator==(const Use&) const = default;
 };
 
@@ -86,6 +87,14 @@ bool is_computed_once(Value value, const Use& use) {
           std::ranges::all_of(used, is_innermost));
 }
 
+/// Whether the reduction could have its lanes along its last axis, and its reader's are elsewhere.
+bool would_transpose(const Node& reduction, const Use& use) {
+  const bool keeps_last = reduction.attributes.axes.back() + 1 < reduction.operands[0].rank();
+  const std::set<Expr> variables = variables_in(use.index);
+  return keeps_last && has_variables(use.index.back()) &&
+         !sym::contains(use.index.back(), *variables.rbegin());
+}
+
 /// Joins a reduction to its reader's group if it runs once for each row, over the same sizes as the
 /// group's other reductions.
 bool join_rows(const Node& reduction, const Use& use) {
@@ -95,7 +104,8 @@ bool join_rows(const Node& reduction, const Use& use) {
   if (use.is_conditional || !is_one_to_one(use.index, reduction)) return false;
   Group& group = *use.group;
   const std::vector<Expr> idle = idle_variables(group, used);
-  if (finds_range(reduction) && !idle.empty()) return false;
+  if ((finds_range(reduction) || reduces_tall_columns(reduction)) && !idle.empty()) return false;
+  if (sizes.size() > 1 && idle.empty() && would_transpose(reduction, use)) return false;
   std::vector<Expr> inner = group.inner.empty() ? idle : group.inner;
   if (inner.empty()) inner = variables_for(reduction.graph->sizes(), sizes, first_inner_variable);
   const auto is_inner = [&](Expr variable) { return std::ranges::count(inner, variable) > 0; };
@@ -161,6 +171,11 @@ class Partitioner {
       if (use.group->size >= max_group_size) return Boundary::full_kernel;
       if (is_tangled(use.index)) return Boundary::tangled_index;
     }
+    // Rows that are read many times are worth making contiguous.
+    if (node.op == Op::permute && node.attributes.axes.back() + 1 != node.types[0].rank() &&
+        std::ranges::any_of(uses,
+                            [](const Use& use) { return use.is_gathered && use.is_windowed; }))
+      return Boundary::gathered;
     if (has_trait(node.op, trait::view) || node.op == Op::iota) return std::nullopt;
     if (std::ranges::any_of(uses, &Use::is_gathered)) return Boundary::gathered;
     const Cost& cost = costs_[node.position];
@@ -182,8 +197,10 @@ class Partitioner {
     // Windows that overlap, as a pool's do, would repeat even cheap ops many times.
     if (cost.large_loads > 0 && cost.ops > max_repeated_size && uses[0].is_windowed)
       return Boundary::recomputed;
-    return unless(!has_trait(node.op, trait::costly) || is_computed_once(node, uses[0]),
-                  Boundary::recomputed);
+    // Many cheap ops count as a costly one inside a nest of reducing loops.
+    const bool is_costly = has_trait(node.op, trait::costly) ||
+                           (cost.ops > max_free_size && uses[0].group->inner.size() > 1);
+    return unless(!is_costly || is_computed_once(node, uses[0]), Boundary::recomputed);
   }
 
   void place(const Node& node) {
@@ -249,7 +266,12 @@ class Partitioner {
              {use.group, std::move(read.index), use.is_conditional || !read.conditions.empty(),
               false, use.is_windowed || has_overlapping_windows(node)});
     }
-    if (node.op == Op::gather) record(node.operands[0], {.group = use.group, .is_gathered = true});
+    if (node.op != Op::gather) return;
+    const Value table = node.operands[0];
+    const bool takes_rows = node.attributes.axis + std::ssize(node.operands) <= table.rank();
+    record(table, {.group = use.group,
+                   .is_gathered = true,
+                   .is_windowed = takes_rows && use.group->inner.size() > 1});
   }
 
   void record(Value value, Use use) {

@@ -26,4 +26,18 @@ Shape reduced_sizes(const Node& reduction);
 /// The index into a reduction's operand, given one variable for each of its `reduced_sizes`.
 Index reduced_index(const Node& reduction, const Index& index, const std::vector<Expr>& inner);
 
+/// Whether the node reduces long columns in each of a batch of wide matrices, as an instance norm
+/// does with channels last. A kernel that also went on to use the result would walk down a few
+/// columns at a time, again and again, where separate kernels can sweep the rows in order.
+inline bool reduces_tall_columns(const Node& node) {
+  constexpr int64_t min_columns = 32;
+  constexpr int64_t max_short_column = 256;
+  if (!has_trait(node.op, trait::reduction)) return false;
+  const Shape& shape = node.operands[0].shape();
+  const Axes& axes = node.attributes.axes;
+  return !axes.empty() && axes.front() > 0 && axes.back() + 1 < std::ssize(shape) &&
+         shape.back().range().low >= min_columns &&
+         element_count(reduced_sizes(node)).range().high > max_short_column;
+}
+
 }  // namespace supple

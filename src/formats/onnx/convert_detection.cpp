@@ -1,33 +1,45 @@
 // ONNX's ops on boxes.
+#include <array>
 #include <cmath>
 #include <limits>
 
 #include "formats/onnx/call.h"
 #include "ops/indexing.h"
-#include "ops/sampling.h"
+#include "ops/math.h"
+#include "ops/windows.h"
 
 namespace supple::onnx {
 namespace {
 
 using namespace ops;
 
-/// The low and the high edge along each of two axes, as [..., 2, 2].
-Value edges_of(Value boxes, bool are_centred) {
-  const Value first = slice(boxes, -1, 0, 2);
-  const Value second = slice(boxes, -1, 2, 2);
-  if (are_centred) return stack({first - second / 2, first + second / 2}, -2);
-  return stack({min(first, second), max(first, second)}, -2);
+/// Boxes, with a tensor for each of their numbers, so that vectors run from box to box.
+struct Boxes {
+  std::array<Value, 2> low;
+  std::array<Value, 2> high;
+
+  [[nodiscard]] Boxes map(FunctionRef<Value(Value)> change) const {
+    return {{change(low[0]), change(low[1])}, {change(high[0]), change(high[1])}};
+  }
+  [[nodiscard]] Value area() const { return max(high[0] - low[0], 0) * max(high[1] - low[1], 0); }
+};
+
+Boxes boxes_in(Value rows, bool are_centred) {
+  Boxes boxes;
+  for (int64_t i = 0; i < 2; ++i) {
+    const Value first = select(rows, -1, i);
+    const Value second = select(rows, -1, 2 + i);
+    boxes.low[i] = are_centred ? first - second / 2 : min(first, second);
+    boxes.high[i] = are_centred ? first + second / 2 : max(first, second);
+  }
+  return boxes;
 }
 
-Value overlap_ratio(Value a, Value b) {
-  const auto area = [](Value low, Value high) {
-    const Value sides = max(high - low, 0);
-    return select(sides, -1, 0) * select(sides, -1, 1);
-  };
-  const auto low = [](Value edges) { return select(edges, -2, 0); };
-  const auto high = [](Value edges) { return select(edges, -2, 1); };
-  const Value shared = area(max(low(a), low(b)), min(high(a), high(b)));
-  return shared / (area(low(a), high(a)) + area(low(b), high(b)) - shared);
+Value overlap_ratio(const Boxes& a, const Boxes& b) {
+  const Value shared = Boxes{{max(a.low[0], b.low[0]), max(a.low[1], b.low[1])},
+                             {min(a.high[0], b.high[0]), min(a.high[1], b.high[1])}}
+                           .area();
+  return shared / (a.area() + b.area() - shared);
 }
 
 /// Each turn picks the best box that is left in each class, and drops those that overlap it.
@@ -35,7 +47,7 @@ Value non_max_suppression(OnnxCall& call) {
   Graph& graph = call.graph();
   const Value scores = call.input(1, 3);
   const Shape& shape = scores.shape();
-  const Value edges = edges_of(expect_shape(call.input(0), {shape[0], shape[2], 4}, "the boxes"),
+  const Boxes boxes = boxes_in(expect_shape(call.input(0), {shape[0], shape[2], 4}, "the boxes"),
                                call.flag("center_point_box"));
   const auto setting = [&](size_t position, Number fallback) {
     return call.optional_input(position) ? reshape(call.input(position), {})
@@ -48,8 +60,10 @@ Value non_max_suppression(OnnxCall& call) {
   const Value finite = max(loop[scores], std::numeric_limits<float>::lowest());
   const Value best =
       apply(Op::argmax, {where(is_left, finite, -HUGE_VAL)}, {.axis = 2, .keep_dims = true});
-  const Value chosen = apply(Op::gather, {loop[edges], positions(best, 0), best});
-  const Value is_near = gt(overlap_ratio(unsqueeze(loop[edges], 1), chosen), loop[setting(3, 0.0)]);
+  const Boxes chosen =
+      boxes.map([&](Value x) { return apply(Op::gather, {loop[x], positions(best, 0), best}); });
+  const Boxes all = boxes.map([&](Value x) { return unsqueeze(loop[x], 1); });
+  const Value is_near = gt(overlap_ratio(all, chosen), loop[setting(3, 0.0)]);
   const Value stays = is_left & logical_not(is_near) & ne(positions(is_left, 2), best);
   const Value goes_on = truth(apply(Op::reduce_sum, {stays}, {.axes = {0, 1, 2}}));
   const Value pick = select(where(take_along(is_left, 2, best), best, -1), 2, 0);
@@ -59,27 +73,7 @@ Value non_max_suppression(OnnxCall& call) {
   return stack(found, 1);
 }
 
-/// The largest of the four terms that a bilinear sample adds up, which is ONNX's "max" of a sample.
-Value largest_term(Value x, Value images, const Values& places) {
-  Value largest;
-  for (const int corner : {0, 1, 2, 3}) {
-    Values pixels;
-    Value weight = full(x, {}, 1);
-    for (const int i : {0, 1}) {
-      const Value place = min(max(places[i], 0), size(x.graph(), x.shape()[2 + i] - 1));
-      const Value low = floor(place);
-      const bool is_high = (i == 0 ? corner % 2 : corner / 2) == 1;
-      pixels.push_back(is_high ? low + 1 : low);
-      weight = weight * (is_high ? place - low : 1 - (place - low));
-    }
-    const Value term = weight * sample(x, images, pixels,
-                                       {.filter = Sampling::Filter::nearest,
-                                        .padding = Sampling::Padding::border});
-    largest = largest ? max(largest, term) : term;
-  }
-  return largest;
-}
-
+/// A weighted sum of pixels for each bin, with channels last so that a pixel is a row to add.
 Value roi_align(OnnxCall& call) {
   Graph& graph = call.graph();
   const Value x = widen(call.input(0, 4));
@@ -92,42 +86,51 @@ Value roi_align(OnnxCall& call) {
       widen(expect_shape(call.input(1), {count, 4}, "the boxes")) * call.real("spatial_scale", 1) -
       (is_centred ? 0.5 : 0);
   const int64_t ratio = call.integer("sampling_ratio", 0);
-  // The axes are [box, channel, row, column, sample down, sample across].
-  const auto on_axis = [&](int64_t axis, Expr length) {
-    return reshape(iota(graph, length), joined({Shape{length}, Shape(5 - axis, 1)}));
+  // The axes are [tap down, tap across, box, row, column]. Each sample has two taps along each.
+  const auto on_axis = [&](int64_t axis, Value vector) {
+    return reshape(vector, joined({vector.shape(), Shape(4 - axis, 1)}));
   };
-  const Shape by_box = {count, 1, 1, 1, 1, 1};
-  Values places;
-  Values grids;
-  Value is_used;
+  Values operands = {channels_last(x), on_axis(2, call.input(2))};
+  Value weights;
   Value is_on_grid;
+  Value samples = full(x, {}, 1);  // In each bin.
+  const bool takes_max = call.choice("mode", {"avg", "max"}) == "max";
   for (int64_t i = 0; i < 2; ++i) {
-    const Value start = reshape(select(boxes, 1, 1 - i), by_box);
-    const Value extent = reshape(select(boxes, 1, 3 - i), by_box) - start;
+    const Value start = on_axis(2, select(boxes, 1, 1 - i));
+    const Value extent = on_axis(2, select(boxes, 1, 3 - i)) - start;
     const int64_t bins = call.count(i == 0 ? "output_height" : "output_width", 1);
     const Value bin = (is_centred ? extent : max(extent, 1)) / bins;
-    grids.push_back(ratio > 0 ? full(x, {}, ratio) : max(ceil(bin), 0));
-    const Expr most = ratio > 0
-                          ? ratio
-                          : read_size(reduce(Op::reduce_max,
-                                             pad(flatten(grids[i]), 0, 0, 1, full(x, {}, 1)), {0}));
-    const Value point = on_axis(4 + i, most);
-    places.push_back(start + (on_axis(2 + i, bins) + (point + 0.5) / max(grids[i], 1)) * bin);
-    const Value counts =
-        lt(point, grids[i]) & ge(places[i], -1) & le(places[i], size(graph, x.shape()[2 + i]));
-    is_used = is_used ? is_used & counts : counts;
-    is_on_grid = is_on_grid ? is_on_grid & lt(point, grids[i]) : lt(point, grids[i]);
+    const Value grid = ratio > 0 ? full(x, {}, ratio) : max(ceil(bin), 0);
+    const Expr most =
+        ratio > 0
+            ? ratio
+            : read_size(reduce(Op::reduce_max, pad(flatten(grid), 0, 0, 1, full(x, {}, 1)), {0}));
+    const Value tap = cast(on_axis(i, iota(graph, 2 * most)), x.dtype());
+    const Value point = floor(tap * 0.5);
+    const Value is_above = gt(tap, point * 2);
+    const Value length = size(graph, x.shape()[2 + i]);
+    const Value place =
+        start + (on_axis(3 + i, iota(graph, bins)) + (point + 0.5) / max(grid, 1)) * bin;
+    const Value counts = lt(point, grid) & ge(place, -1) & le(place, length);
+    const Value inside = clamp(where(counts, place, 0), 0, length - 1);
+    const Value below = floor(inside);
+    operands.push_back(cast(min(below + is_above, length - 1), DType::i64));
+    Value share = where(is_above, inside - below, 1 - (inside - below));
+    share = where(counts, takes_max ? share : share / max(grid, 1), 0);
+    weights = weights ? weights * share : share;
+    is_on_grid = is_on_grid ? is_on_grid & lt(point, grid) : lt(point, grid);
+    samples = samples * grid;
   }
-  if (call.choice("mode", {"avg", "max"}) == "max") {
-    const Value terms = where(is_used, largest_term(x, reshape(call.input(2), by_box), places), 0);
-    const Value none = where(gt(grids[0] * grids[1], 0), -HUGE_VAL, full(x, {}, 0));
-    return cast(apply(Op::reduce_max, {where(is_on_grid, terms, none)}, {.axes = {4, 5}}),
-                call.input(0).dtype());
+  weights = unsqueeze(weights, 5);
+  // A tap that does not count must not bring in a NaN.
+  Value terms = where(ne(weights, 0), apply(Op::gather, std::move(operands)) * weights, 0);
+  // ONNX's "max" is of the terms that a sample adds up. A bin with no samples gives 0.
+  if (takes_max) {
+    const Value none = where(gt(unsqueeze(samples, -1), 0), -HUGE_VAL, full(x, {}, 0));
+    terms = where(unsqueeze(is_on_grid, 5), terms, none);
   }
-  const Value samples =
-      sample(x, reshape(call.input(2), by_box), places, {.padding = Sampling::Padding::border});
-  const Value shares = where(is_used, samples, 0) / max(grids[0] * grids[1], 1);
-  return cast(apply(Op::reduce_sum, {shares}, {.axes = {4, 5}}), call.input(0).dtype());
+  const Value bins = apply(takes_max ? Op::reduce_max : Op::reduce_sum, {terms}, {.axes = {0, 1}});
+  return cast(channels_first(bins), call.input(0).dtype());
 }
 
 }  // namespace

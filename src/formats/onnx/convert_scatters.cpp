@@ -31,7 +31,24 @@ Value scatter(OnnxCall& call, Values indices) {
 
 Value scatter_elements(OnnxCall& call) {
   const int64_t rank = call.input(0).rank();
-  return scatter(call, indices_along(call.input(1, rank), call.axis(rank, 0)));
+  const int64_t axis = call.axis(rank, 0);
+  Value index = call.input(1, rank);
+  // Exporters spell `x[rows] = y` with an index that is expanded over the other axes. Whole rows
+  // are far quicker to place than their elements.
+  const auto repeats_over_rows = [&](int64_t last) {
+    return index.op() == Op::broadcast && index.operand(0).rank() == index.rank() &&
+           index.operand(0).shape()[last] == 1 &&
+           index.shape()[last] == call.input(0).shape()[last];
+  };
+  int64_t kept = rank;
+  while (kept > axis + 1 && repeats_over_rows(kept - 1)) --kept;
+  if (kept < rank) {
+    const auto leading = [&](Value x) {
+      return Shape(x.shape().begin(), x.shape().begin() + kept);
+    };
+    index = broadcast(reshape(index.operand(0), leading(index.operand(0))), leading(index));
+  }
+  return scatter(call, indices_along(index, axis));
 }
 
 Value scatter_nd(OnnxCall& call) {

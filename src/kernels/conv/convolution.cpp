@@ -30,8 +30,13 @@ bool needs_no_copy(const Convolution& job) {
 }
 
 bool gathers_rows(const Windows& windows) {
-  return windows.dtype != DType::f32 ||
-         (windows.channel_step == 1 && windows.channels >= min_vector_channels);
+  if (windows.dtype != DType::f32) return true;
+  if (windows.channels > 1 && windows.channel_step != 1) return false;
+  // Neighbouring taps, such as a sound's samples, are copied together.
+  const WindowAxis& along = windows.axes[2];
+  const bool is_one_run = along.step * along.dilation == windows.channels;
+  return windows.channels >= min_vector_channels ||
+         (is_one_run && along.size * windows.channels >= 4 * min_vector_channels);
 }
 
 /// A part of the matrix that has each window of one group as a row.
