@@ -1,10 +1,13 @@
 """Pretrained models on real inputs. Set SUPPLE_TEST_MODELS=all for more than the three smallest."""
 
 import os
+import statistics
 
 import duel
 import numpy as np
 import onnx
+import onnx.reference
+import onnxruntime
 import pretrained
 import pytest
 import torch
@@ -76,3 +79,41 @@ def test_a_published_voice_whose_lengths_depend_on_data(tmp_path):
         ours, theirs = (run(*call)[0] for run in wholes)
         assert ours.shape == theirs.shape
         assert np.linalg.norm(ours - theirs) < TOLERANCE * np.linalg.norm(theirs)
+
+
+def in_float64(model):
+    wide = onnx.ModelProto.FromString(model.SerializeToString())
+    graph, kinds = wide.graph, onnx.TensorProto
+    attributes = [each for node in graph.node for each in node.attribute]
+    for tensor in [*graph.initializer, *(each.t for each in attributes)]:
+        if tensor.data_type == kinds.FLOAT:
+            numbers = onnx.numpy_helper.to_array(tensor).astype(np.float64)
+            tensor.CopyFrom(onnx.numpy_helper.from_array(numbers, tensor.name))
+    for each in attributes:
+        if each.name in ("to", "dtype") and each.i == kinds.FLOAT:
+            each.i = kinds.DOUBLE
+    return wide
+
+
+def test_the_voice_is_as_near_to_float64_as_in_onnx_runtime():
+    """Which engine is nearer on one waveform is chance, so the errors are averaged over several
+    phrases, and over the waveform and layers all through the model."""
+    path, calls = pretrained.voice()
+    model = onnx.load(path)
+    for node in [node for node in model.graph.node if node.op_type == "Conv"][::8]:
+        model.graph.output.append(onnx.helper.make_empty_tensor_value_info(node.output[0]))
+    exact = onnx.reference.ReferenceEvaluator(in_float64(model))
+    program = supple.load(model.SerializeToString())
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    (ids,), _, scales = calls[1]
+    ratios = []
+    for start in range(2, 146, 24):
+        phrase = np.concatenate([ids[:2], ids[start : start + 14], ids[-1:]])
+        feed = {"input": phrase[None], "input_lengths": np.array([len(phrase)]), "scales": scales}
+        wanted = exact.run(None, feed | {"scales": scales.astype(np.float64)})
+        for ours, theirs, want in zip(
+            program(**feed), session.run(None, feed), wanted, strict=True
+        ):
+            assert want.dtype == np.float64
+            ratios.append(np.linalg.norm(ours - want) / np.linalg.norm(theirs - want))
+    assert statistics.geometric_mean(ratios) <= 1
