@@ -107,6 +107,8 @@ bench: build race ## Run the race, and measure cold start, memory and kernels; t
 	bash bench/build_llama.sh
 	$(BIN)/python bench/generate.py
 	$(BIN)/python bench/long_text.py
+	bench/fetch.sh
+	$(BIN)/python bench/real.py
 	$(BIN)/python bench/published_model.py
 	$(BIN)/python bench/cold_start.py
 	$(BIN)/python bench/roofline.py
