@@ -10,6 +10,7 @@
 #include <llvm/Transforms/Scalar.h>
 #include <llvm/Transforms/Utils.h>
 
+#include <map>
 #include <memory>
 #include <mutex>
 
@@ -69,17 +70,26 @@ void optimize(llvm::Module& module) {
   passes.run(module);
 }
 
+/// Each thread keeps its own, as setting one up takes a good part of a small kernel's time.
+LLVMTargetMachineRef machine_for(Isa isa) {
+  thread_local std::map<Isa, Owned<LLVMOpaqueTargetMachine>> machines;
+  if (!machines.contains(isa)) {
+    const auto [triple, name, code_model] = processor_of(isa);
+    machines.try_emplace(isa,
+                         LLVMCreateTargetMachine(target_of(triple), triple, name, "",
+                                                 LLVMCodeGenLevelDefault, LLVMRelocPIC, code_model),
+                         LLVMDisposeTargetMachine);
+  }
+  return machines.at(isa).get();
+}
+
 std::string generate(const Kernel& kernel, Isa isa, LLVMCodeGenFileType form) {
-  const auto [triple, name, code_model] = processor_of(isa);
-  const Owned<LLVMOpaqueTargetMachine> machine(
-      LLVMCreateTargetMachine(target_of(triple), triple, name, "", LLVMCodeGenLevelDefault,
-                              LLVMRelocPIC, code_model),
-      LLVMDisposeTargetMachine);
-  const Owned<LLVMOpaqueTargetData> layout(LLVMCreateTargetDataLayout(machine.get()),
+  LLVMTargetMachineRef machine = machine_for(isa);
+  const Owned<LLVMOpaqueTargetData> layout(LLVMCreateTargetDataLayout(machine),
                                            LLVMDisposeTargetData);
   llvm::LLVMContext context;
   llvm::Module module("kernel", context);
-  module.setTargetTriple(triple);
+  module.setTargetTriple(processor_of(isa).triple);
   LLVMSetModuleDataLayout(llvm::wrap(&module), layout.get());
 
   emit_kernel(kernel, lanes_of(isa), module);
@@ -88,9 +98,9 @@ std::string generate(const Kernel& kernel, Isa isa, LLVMCodeGenFileType form) {
   optimize(module);
 
   LLVMMemoryBufferRef buffer = nullptr;
-  check_llvm(LLVMTargetMachineEmitToMemoryBuffer(machine.get(), llvm::wrap(&module), form, &message,
-                                                 &buffer),
-             message);
+  check_llvm(
+      LLVMTargetMachineEmitToMemoryBuffer(machine, llvm::wrap(&module), form, &message, &buffer),
+      message);
   const Owned<LLVMOpaqueMemoryBuffer> object(buffer, LLVMDisposeMemoryBuffer);
   return {LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer)};
 }
