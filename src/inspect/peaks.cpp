@@ -29,6 +29,7 @@ Cpu cpu_of(const Machine& machine) {
 }  // namespace
 
 const WeightFormat& arithmetic_for(DType lhs, const WeightFormat& weights, const Machine& machine) {
+  if (machine.target.is_gpu()) return is_half(lhs) && lhs == weights.dtype ? weights : f32_weights;
   if (is_integer(lhs)) return int8_weights;
   return lhs == weights.dtype && gemm::direct_kernel(lhs, weights, cpu_of(machine)) != nullptr
              ? weights

@@ -5,6 +5,7 @@
 #include "base/integers.h"
 #include "base/interrupt.h"
 #include "runtime/step_timer.h"
+#include "supple/stats.h"
 
 namespace supple::inspect {
 
@@ -18,6 +19,7 @@ Profile take_profile(FunctionRef<void()> call, double seconds) {
     for (size_t step = 0; step < run.plan.steps.size(); ++step)
       measured.seconds[step] += seconds_between(run.marks[step], run.marks[step + 1]);
   };
+  std::map<std::string, int64_t> earlier_fallbacks = stats().fallback_ops;
   const StepTimer timer(observe);
   const Clock::time_point start = Clock::now();
   while (calls.empty() || (calls.size() < max_calls && seconds_since(start) < seconds)) {
@@ -31,6 +33,9 @@ Profile take_profile(FunctionRef<void()> call, double seconds) {
   std::ranges::sort(calls, {}, &Profile::seconds);
   Profile profile = calls[(calls.size() - 1) / 2];
   profile.calls = std::ssize(calls);
+  for (const auto& [name, count] : stats().fallback_ops) {
+    if (count > earlier_fallbacks[name]) profile.fallbacks.push_back(name);
+  }
   for (auto& [plan, measured] : profile.plans) {
     for (size_t step = 0; step < measured.seconds.size(); ++step) {
       std::vector<double> samples;

@@ -20,6 +20,7 @@ struct Profile {
   double seconds = 0;  ///< Of the median call.
   int64_t calls = 0;
   std::unordered_map<const Plan*, PlanProfile> plans;
+  std::vector<std::string> fallbacks;  ///< Those in `stats()` that grew meanwhile.
 };
 
 /// Repeats `call` on this thread for about so many seconds, and at least once.

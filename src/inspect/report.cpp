@@ -5,6 +5,7 @@
 #include "codegen/cpu/compile.h"
 #include "codegen/cuda/emit_kernel.h"
 #include "driver/explain.h"
+#include "inspect/gpu_peaks.h"
 #include "inspect/json.h"
 #include "inspect/peaks.h"
 #include "inspect/survey.h"
@@ -78,15 +79,21 @@ class ReportWriter {
     data["items"] = std::move(items_);
     data["arenas"] = std::move(arenas_);
     if (profile_.calls == 0) return data;
-    data["call"] = {{"seconds", profile_.seconds}, {"count", profile_.calls}};
-    if (!state_.machine.target.is_gpu()) {
-      Json roofs;
-      for (const WeightFormat* arithmetic : weight_formats) {
-        if (arithmetics_.contains(arithmetic))
-          roofs[std::string(arithmetic->name)] = peak_operations(*arithmetic, state_.machine);
-      }
-      data["peaks"] = {{"operations", roofs}, {"bytes", peak_bytes(state_.machine.threads)}};
+    data["call"] = {{"seconds", profile_.seconds},
+                    {"count", profile_.calls},
+                    {"fallbacks", profile_.fallbacks}};
+    const Machine& machine = state_.machine;
+    const bool is_gpu = machine.target.is_gpu();
+    Json roofs;
+    for (const WeightFormat* arithmetic : weight_formats) {
+      if (!arithmetics_.contains(arithmetic)) continue;
+      roofs[std::string(arithmetic->name)] =
+          is_gpu ? peak_gpu_operations(arithmetic->dtype, machine.device)
+                 : peak_operations(*arithmetic, machine);
     }
+    data["peaks"] = {
+        {"operations", roofs},
+        {"bytes", is_gpu ? peak_gpu_bytes(machine.device) : peak_bytes(machine.threads)}};
     return data;
   }
 
@@ -143,8 +150,7 @@ class ReportWriter {
                  {"type", to_string(note.result.type())},
                  {"origin", leading_node(note).origin},
                  {"tally", op_tally(note)}};
-    if (const auto [lhs, rhs] = product_format(note);
-        rhs != nullptr && !state_.machine.target.is_gpu()) {
+    if (const auto [lhs, rhs] = product_format(note); rhs != nullptr) {
       const WeightFormat& arithmetic = arithmetic_for(lhs, *rhs, state_.machine);
       arithmetics_.insert(&arithmetic);
       item["format"] = rhs->name;

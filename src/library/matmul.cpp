@@ -61,6 +61,7 @@ CallDraft matmul_for_gpu(const Node& node, Layouts& layouts) {
   if (node.op == Op::dense && node.operands[2])
     call.operands.push_back(layouts.dense_in_order(node.operands[2], {0}));
   call.attributes = {{"gelu", node.attributes.gelu}};
+  call.gpu_kernels = {{"multiply", node.operands[0].dtype()}};
   return call;
 }
 

@@ -15,6 +15,7 @@
 #include "passes/export/split_heads_once.h"
 #include "passes/gpu/fuse_epilogues.h"
 #include "passes/gpu/lower_gpu_library_ops.h"
+#include "passes/gpu/lower_gpu_masks.h"
 #include "passes/gpu/narrow_products.h"
 #include "passes/gpu/transpose_filters.h"
 #include "passes/lower/expand_composites.h"
@@ -135,6 +136,7 @@ constexpr std::array passes = {
          is_one_of<Op::convolve, Op::convolve_bytes>},
     Pass{"lower-convolutions", plain<lower_convolutions>, optional, is_one_of<Op::conv>},
     Pass{"lower-gpu-library-ops", plain<lower_gpu_library_ops>, required},
+    Pass{"lower-gpu-masks", plain<lower_gpu_masks>, required},
     Pass{"lower-library-ops", plain<lower_library_ops>, required},
     Pass{"lower-precision", round_weights, required},
     Pass{"lower-quantized", plain<lower_quantized>, optional, is_one_of<Op::dequantize>},
@@ -250,8 +252,8 @@ Graph Pipeline::prepare_export(Graph graph) {
 
 Graph Pipeline::prepare_for_gpu(const Graph& graph) {
   return run(remove_dead_code(graph),
-             {"lower-convolutions", "narrow-products", "fold-views", "fold-constants",
-              "fuse-epilogues", "transpose-filters", "snapshot-constants"});
+             {"lower-convolutions", "narrow-products", "fold-views", "group-query-heads",
+              "fold-constants", "fuse-epilogues", "transpose-filters", "snapshot-constants"});
 }
 
 Graph Pipeline::prepare(Graph graph) {
@@ -281,7 +283,9 @@ Graph Pipeline::lower(const Graph& graph) {
       {"remove-empty", "expand-convolutions",
        options_.is_for_gpu ? "lower-gpu-library-ops" : "lower-library-ops", "expand-composites",
        "keep-channels-last", "fold-constants", "fold-views", "eliminate-common-subexpressions"});
-  if (!options_.is_for_gpu) lowered = run(std::move(lowered), {"factor-masks"});
+  lowered = options_.is_for_gpu
+                ? run(std::move(lowered), {"lower-gpu-masks", "eliminate-common-subexpressions"})
+                : run(std::move(lowered), {"factor-masks"});
   return run(std::move(lowered), {"sink-into-pieces", "snapshot-constants", "isolate-outputs"});
 }
 

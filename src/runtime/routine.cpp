@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/number.h"
+#include "kernels/cuda/memory.h"
 #include "runtime/bind.h"
 #include "runtime/loop.h"
 #include "runtime/seed.h"
@@ -29,6 +30,7 @@ struct StageRunner {
   }
 
   void operator()(const action::DrawSeed& action) const {
+    cuda::refuse_capture("draw a new seed");
     const int64_t seed =
         inputs.empty() ? draw_seed() : seed_in_sequence(integer_in(inputs[0]), (*action.draws)++);
     outputs[0] = tensor_of(seed, DType::i64);

@@ -168,11 +168,35 @@ TEST(Gpu, AttentionRunsInCudnnOrInOurKernel) {
       R"(graph(%q: f16[2, m, 3, 40], %k: f16[2, 3, n, 40], %v: f16[2, 1, n, 8], %keep: bool[m, n]) {
     %heads = permute %q, axes=[0, 2, 1, 3]
     return attention %heads, %k, %v, none, %keep, scale=0.1, fill=-inf, zero_masked=true })";
-  expect_right(text, matrices({{1, 70}, {5, 1}, {2, 0}}), 2e-3);
+  expect_right(text, matrices({{1, 170}, {35, 1}, {2, 0}}), 2e-3);
   const emulator::Counts* counts = emulator_counts();
   const int64_t before = counts != nullptr ? counts->attentions : 0;
-  expect_right(text, matrices({{9, 2}, {7, 37}}), 2e-3);
+  expect_right(text, matrices({{9, 2}, {11, 37}}), 2e-3);
   EXPECT_TRUE(counts == nullptr || counts->attentions == before + 2);
+}
+
+TEST(Gpu, CausalAttentionTakesAnyLeadAndGroupedHeads) {
+  const std::string text = R"(graph(%q: bf16[1, 2, 3, m, 8], %k: bf16[1, 2, 1, n, 8]) {
+    %rows = iota size=m
+    %query = reshape %rows, shape=[m, 1]
+    %lead = size size=n - m + 1
+    %end = add %query, %lead
+    %key = iota size=n
+    %is_past = lt %key, %end
+    return attention %q, %k, %k, none, %is_past, scale=0.3, fill=-inf })";
+  expect_right(text, matrices({{9, 9}, {10, 15}, {12, 12}, {4, 150}, {40, 33}, {3, 0}}), 2e-2);
+}
+
+TEST(Gpu, AConstantMaskIsCausalOnlyIfItIsATriangle) {
+  for (const char* mask :
+       {"true, false, false, true, true, false", "true, false, false, false, true, false",
+        "false, false, false, false, false, false"}) {
+    expect_right(strformat(R"(graph(%q: f16[2, 8], %k: f16[3, 8]) {{
+      %keep = constant value=bool[2, 3]{{{}}}
+      return attention %q, %k, %k, none, %keep, scale=0.3, fill=-inf, zero_masked=true }})",
+                           mask),
+                 {{}}, 2e-3);
+  }
 }
 
 TEST(Gpu, ABadIndexOrDivisorRaisesAndTheNextCallWorks) {
@@ -230,6 +254,7 @@ TEST(Gpu, AWarmCallUsesTheCallersStreamAndMemoryAndNeverWaits) {
   EXPECT_EQ(counts->waits + counts->event_waits, before.waits + before.event_waits);
   EXPECT_EQ(counts->pool_allocations - before.pool_allocations, allocations);
   EXPECT_EQ(counts->last_stream, &allocations);
+  EXPECT_EQ(counts->pool_threshold, UINT64_MAX);
   EXPECT_THAT(values_of(to_device(outputs[0], {})), ElementsAre(0.5, 0.5));
 
   const int64_t launched = stats().kernels_launched;

@@ -124,6 +124,8 @@ int cublasLtMatmulAlgoGetHeuristic(Handle /*handle*/, Handle /*operation*/, Hand
       wanted > 0 && at(preference).one<std::uint64_t>(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES) >=
                         workspace_bytes,
       "a matmul may have a workspace");
+  constexpr int not_supported = 15;
+  if (declines()) return not_supported;
   const auto promised = [&](int attribute) { return at(preference).one<std::uint32_t>(attribute); };
   *choices = {{promised(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES),
                promised(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES),

@@ -2,7 +2,6 @@
 #include "compiler.h"
 
 #include <dlfcn.h>
-#include <glob.h>
 
 #include <filesystem>
 #include <fstream>
@@ -10,6 +9,7 @@
 #include <sstream>
 
 #include "gpu.h"
+#include "real_library.h"
 
 namespace supple::emulator {
 namespace {
@@ -27,27 +27,9 @@ struct Program {
 
 Program& program_at(Handle handle) { return *static_cast<Program*>(handle); }
 
-void* open_real_library() {
-  glob_t found{};
-  glob(SUPPLE_ROOT "/.venv/lib/python*/site-packages/nvidia/*/lib/libnvrtc.so.*", 0, nullptr,
-       &found);
-  glob("/usr/local/cuda/lib64/libnvrtc.so", GLOB_APPEND, nullptr, &found);
-  require(found.gl_pathc > 0, "NVRTC is installed, as `make setup` does");
-  void* library = dlopen(found.gl_pathv[0], RTLD_NOW);
-  // NVRTC opens its builtins by name, and a sanitizer's `dlopen` does not look beside it for them.
-  for (const auto& entry : fs::directory_iterator(fs::path(found.gl_pathv[0]).parent_path())) {
-    const fs::path& sibling = entry.path();
-    if (sibling.filename().string().starts_with("libnvrtc-builtins.so."))
-      dlopen(sibling.c_str(), RTLD_NOW);
-  }
-  globfree(&found);
-  require(library != nullptr, "NVRTC can be opened");
-  return library;
-}
-
 template <class Function>
 Function* real(Function& /*ours*/, const char* name) {
-  static void* const library = open_real_library();
+  static void* const library = open_real_nvrtc();
   return reinterpret_cast<Function*>(dlsym(library, name));
 }
 

@@ -60,15 +60,4 @@ inline bool is_aligned(const void* address, int64_t bytes) {
   return reinterpret_cast<std::intptr_t>(address) % bytes == 0;
 }
 
-struct DnnHandle {
-  Handle stream = nullptr;
-};
-
-inline DType dnn_dtype(int type) {
-  const std::map<int, DType> dtypes = {{CUDNN_DATA_FLOAT, DType::f32},
-                                       {CUDNN_DATA_HALF, DType::f16},
-                                       {CUDNN_DATA_BFLOAT16, DType::bf16}};
-  return dtypes.at(type);
-}
-
 }  // namespace supple::emulator

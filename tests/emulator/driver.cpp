@@ -27,6 +27,13 @@ int wait_for_all() {
   return 0;
 }
 
+int allocated(void** address, size_t bytes) {
+  const auto lock = lock_gpu();
+  require_context();
+  *address = allocate(bytes);
+  return *address == nullptr ? out_of_memory : 0;
+}
+
 template <class Element>
 int fill(void* first, Element value, size_t count, Handle stream) {
   return queued(stream, [=] {
@@ -82,6 +89,11 @@ int cuCtxPopCurrent_v2(Handle* context) {
 int cuCtxSynchronize() { return wait_for_all(); }
 int cuStreamSynchronize(Handle /*stream*/) { return wait_for_all(); }
 
+int cuStreamIsCapturing(Handle /*stream*/, int* status) {
+  *status = is_capturing() ? 1 : 0;
+  return 0;
+}
+
 int cuModuleLoadData(Handle* module, const void* image) {
   require_context();
   *module = new std::string(static_cast<const char*>(image));
@@ -128,10 +140,8 @@ int cuLaunchKernel(Handle function, unsigned blocks, unsigned blocks_y, unsigned
 }
 
 int cuMemAlloc_v2(void** address, size_t bytes) {
-  const auto lock = lock_gpu();
-  require_context();
-  *address = allocate(bytes);
-  return *address == nullptr ? out_of_memory : 0;
+  require(!is_capturing(), "only a pool gives memory while a graph is captured");
+  return allocated(address, bytes);
 }
 
 int cuMemFree_v2(void* address) {
@@ -139,20 +149,33 @@ int cuMemFree_v2(void* address) {
   return wait_for_all();
 }
 
+int cuDeviceGetDefaultMemPool(Handle* pool, int device) {
+  *pool = &counts().pool_threshold;
+  return device;
+}
+
+int cuMemPoolSetAttribute(Handle pool, int attribute, void* value) {
+  require(attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, "a pool uses only what is emulated");
+  std::memcpy(pool, value, sizeof(std::uint64_t));
+  return 0;
+}
+
 int cuMemAllocAsync(void** address, size_t bytes, Handle /*stream*/) {
   const auto lock = lock_gpu();
   ++counts().pool_allocations;
-  return cuMemAlloc_v2(address, bytes);
+  return allocated(address, bytes);
 }
 
 int cuMemFreeAsync(void* address, Handle /*stream*/) {
   const auto lock = lock_gpu();
+  if (is_capturing()) return 0;  // The graph keeps it.
   return queued(counts().last_stream, [=] { release(address); });
 }
 
 int cuMemHostAlloc(void** address, size_t bytes, unsigned flags) {
   const auto lock = lock_gpu();
   require_context();
+  require(!is_capturing(), "only a pool gives memory while a graph is captured");
   *address = std::malloc(bytes);
   if ((flags & CU_MEMHOSTALLOC_DEVICEMAP) != 0) share_with_gpu(*address, bytes);
   return 0;

@@ -32,6 +32,8 @@ struct State {
   std::map<const char*, Block> blocks;
   std::deque<std::function<void()>> queue;
   int64_t finished = 0;
+  bool is_capturing = false;
+  std::vector<std::function<void()>> graph;
 };
 
 State& state() {
@@ -58,6 +60,20 @@ void require(bool condition, std::string_view rule) {
 
 Counts& counts() { return state().counts; }
 extern "C" const Counts* supple_emulator_counts() { return &counts(); }
+
+bool declines() { return std::getenv("SUPPLE_TEST_DECLINE") != nullptr; }
+
+bool is_capturing() { return state().is_capturing; }
+
+/// Starts or ends the capture of the one graph.
+extern "C" void supple_emulator_capture(bool starts) {
+  if (starts) state().graph.clear();
+  state().is_capturing = starts;
+}
+
+extern "C" void supple_emulator_replay() {
+  state().queue.insert(state().queue.end(), state().graph.begin(), state().graph.end());
+}
 
 std::unique_lock<std::recursive_mutex> lock_gpu() { return std::unique_lock(state().mutex); }
 
@@ -110,6 +126,7 @@ bool is_on_gpu(const void* address) {
 void enqueue(Handle stream, std::function<void()> work) {
   require_context();
   counts().last_stream = stream;
+  if (is_capturing()) return state().graph.push_back(std::move(work));
   state().queue.push_back(std::move(work));
   if (state().queue.size() > longest_queue) finish_up_to(queue_position());
 }
@@ -117,6 +134,7 @@ void enqueue(Handle stream, std::function<void()> work) {
 int64_t queue_position() { return state().finished + std::ssize(state().queue); }
 
 void finish_up_to(int64_t position) {
+  require(!is_capturing(), "nothing waits while a graph is captured");
   if (state().finished >= position) return;
   protect_all(PROT_READ | PROT_WRITE);
   for (; state().finished < position; ++state().finished) {

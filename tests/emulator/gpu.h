@@ -22,7 +22,7 @@ using std::int64_t;
 #define SUPPLE_NVRTC SUPPLE_DECLARE
 #define SUPPLE_BLAS SUPPLE_DECLARE
 #define SUPPLE_DNN SUPPLE_DECLARE
-using cuda::ConvolutionChoice;
+#define SUPPLE_NEWER_DNN SUPPLE_DECLARE
 using cuda::MatmulAlgorithm;
 using cuda::MatmulChoice;
 #include "kernels/cuda/abi.def"
@@ -35,6 +35,8 @@ enum : std::uint16_t {
 void require(bool condition, std::string_view rule);
 
 Counts& counts();
+/// Whether a test has set SUPPLE_TEST_DECLINE, for the libraries to offer no kernel.
+bool declines();
 /// Held by each function that touches the GPU's state.
 std::unique_lock<std::recursive_mutex> lock_gpu();
 /// Whether this thread has made the context current.
@@ -52,6 +54,8 @@ bool is_on_gpu(const void* address);
 
 /// The work runs no sooner than something waits for it.
 void enqueue(Handle stream, std::function<void()> work);
+/// Whether `enqueue` is recording a graph.
+bool is_capturing();
 /// How much has ever been queued.
 int64_t queue_position();
 void finish_up_to(int64_t position);

@@ -36,14 +36,11 @@ constexpr bool agree(Status (* /*function*/)(Theirs...)) {
 #define SUPPLE_NVRTC SUPPLE_FUNCTION
 #define SUPPLE_BLAS SUPPLE_FUNCTION
 #define SUPPLE_DNN SUPPLE_FUNCTION
+#define SUPPLE_NEWER_DNN SUPPLE_FUNCTION
 #define SUPPLE_CONSTANT(name, value) static_assert((name) == (value));
 #include "kernels/cuda/abi.def"
 
 static_assert(offsetof(MatmulChoice, workspace_bytes) ==
               offsetof(cublasLtMatmulHeuristicResult_t, workspaceSize));
-static_assert(offsetof(ConvolutionChoice, status) ==
-              offsetof(cudnnConvolutionFwdAlgoPerf_t, status));
-static_assert(offsetof(ConvolutionChoice, determinism) ==
-              offsetof(cudnnConvolutionFwdAlgoPerf_t, determinism));
 
 }  // namespace supple::cuda

@@ -33,7 +33,9 @@ function showTiming(report, choose) {
               html(
                   'p', {class: 'quiet'},
                   `Medians of ${countText(report.call.count, 'call')}. All the kernels take ${
-                      shareText(share)} of one.`)),
+                      shareText(share)} of one.`),
+              report.call.fallbacks.map(
+                  (name) => html('p', {class: 'fallback'}, 'A slower fallback ran: ', code(name)))),
           html('div', {}, html('h2', {}, 'Roofline'), roofline(report.peaks, groups, choose))));
   return groups[0].kernel;
 }

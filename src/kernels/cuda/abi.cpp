@@ -70,6 +70,14 @@ const Dnn& dnn() {
     Dnn table;
 #define SUPPLE_DNN SUPPLE_BIND
 #include "kernels/cuda/abi.def"
+    for (const int property : {MAJOR_VERSION, MINOR_VERSION, PATCH_LEVEL}) {
+      int part = 0;
+      table.cudnnGetProperty(property, &part);
+      table.version = 100 * table.version + part;
+    }
+    if (!table.overrides_sizes()) return table;
+#define SUPPLE_NEWER_DNN SUPPLE_BIND
+#include "kernels/cuda/abi.def"
     return table;
   }();
   return loaded;

@@ -44,7 +44,13 @@ struct Blas {
 };
 
 struct Dnn {
+  /// Whether a call may give a plan other sizes than it was made for. Only then are the newer
+  /// functions bound.
+  [[nodiscard]] bool overrides_sizes() const { return version >= 92300; }
+
+  int version = 0;  ///< Such as 91002 for 9.10.2.
 #define SUPPLE_DNN SUPPLE_FUNCTION
+#define SUPPLE_NEWER_DNN SUPPLE_FUNCTION
 #include "kernels/cuda/abi.def"
 };
 

@@ -21,15 +21,4 @@ struct MatmulChoice {
   std::array<int, 4> reserved;
 };
 
-/// `cudnnConvolutionFwdAlgoPerf_t`.
-struct ConvolutionChoice {
-  int algorithm;
-  int status;
-  float time;
-  std::size_t workspace_bytes;
-  int determinism;
-  int math;
-  std::array<int, 3> reserved;
-};
-
 }  // namespace supple::cuda

@@ -1,4 +1,4 @@
-// What convolution and attention share of cuDNN.
+// Taking turns with cuDNN's handle.
 #pragma once
 
 #include "kernels/cuda/queue.h"
@@ -26,14 +26,5 @@ class DnnSession {
   Shared& shared_;
   std::lock_guard<std::mutex> lock_;
 };
-
-/// cuDNN's kernels read this many bytes at once.
-inline constexpr int64_t dnn_alignment = 16;
-
-inline int dnn_type(DType dtype) {
-  if (dtype == DType::f32) return CUDNN_DATA_FLOAT;
-  SUPPLE_ASSERT(is_half(dtype));
-  return dtype == DType::f16 ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16;
-}
 
 }  // namespace supple::cuda

@@ -17,7 +17,7 @@ Gpu open_gpu(Device device) {
   int minor = 0;
   api.cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, number);
   api.cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, number);
-  Gpu gpu{device, 10 * major + minor};
+  Gpu gpu{device, 10 * major + minor, number};
   if (gpu.capability < oldest_capability)
     fail("it is an sm_{}, and Supple needs sm_{} or later", gpu.capability, oldest_capability);
   api.cuDevicePrimaryCtxRetain(&gpu.context, number);

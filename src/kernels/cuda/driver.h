@@ -14,6 +14,7 @@ inline constexpr int max_gpus = 256;
 struct Gpu {
   Device device;
   int capability = 0;
+  int number = 0;  ///< The driver's `CUdevice`.
   Handle context = nullptr;
 };
 

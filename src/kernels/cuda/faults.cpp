@@ -34,7 +34,7 @@ FaultWatch::~FaultWatch() {
 
 void FaultWatch::watch(std::span<const KernelFailure> failures,
                        FunctionRef<void(void* fault, int64_t site)> launch) {
-  if (failures.empty()) return launch(nullptr, 0);
+  if (failures.empty() || (!mailbox_ && is_capturing())) return launch(nullptr, 0);
   if (!mailbox_) {
     Spares& spares = state_of<Spares>(queue_.gpu());
     const std::lock_guard lock(spares.mutex);

@@ -17,6 +17,7 @@ class FaultWatch {
   ~FaultWatch();
 
   /// Calls `launch` with the `Fault` and the number of the first failure, as a kernel takes them.
+  /// Nobody is there to raise when a CUDA graph is replayed, so a captured kernel gets no `Fault`.
   void watch(std::span<const KernelFailure> failures,
              FunctionRef<void(void* fault, int64_t site)> launch);
   /// Waits for the last kernel that was watched, and not for those after it.

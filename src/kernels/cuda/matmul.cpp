@@ -1,7 +1,10 @@
-// BlasMatrix products, through cuBLASLt. Its matrices are column-major, so it is asked for the
-// transposed product: its A is our right operand, and its B our left.
+// Matrix products, through cuBLASLt. Its matrices are column-major, so it is asked for the
+// transposed product: its A is our right operand, and its B our left. A kernel of ours takes what
+// it declines.
 #include <algorithm>
 
+#include "base/counters.h"
+#include "base/integers.h"
 #include "kernels/cuda/queue.h"
 #include "kernels/cuda/recipes.h"
 #include "kernels/table.h"
@@ -45,6 +48,7 @@ struct MatmulRecipe {
   Owned b;
   Owned d;
   MatmulChoice choice{};
+  bool is_declined = false;
 };
 
 struct Library {
@@ -146,15 +150,38 @@ MatmulRecipe matmul_recipe(Handle handle, const MatmulProblem& problem, const vo
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, problem.d.alignment);
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, problem.d.alignment);
   int count = 0;
-  api.cublasLtMatmulAlgoGetHeuristic(handle, recipe.operation.get(), recipe.a.get(), recipe.b.get(),
-                                     recipe.d.get(), recipe.d.get(), preference.get(), 1,
-                                     &recipe.choice, &count);
-  if (count == 0) fail("cuBLASLt has no kernel for it");
+  const int status = api.cublasLtMatmulAlgoGetHeuristic.unchecked(
+      handle, recipe.operation.get(), recipe.a.get(), recipe.b.get(), recipe.d.get(),
+      recipe.d.get(), preference.get(), 1, &recipe.choice, &count);
+  recipe.is_declined = status != 0 || count == 0;
   return recipe;
 }
 
-void launch(Queue& queue, const MatmulProblem& problem, const void* a, const void* b,
-            const void* bias, void* d) {
+/// The strides of the row-major matrices that `matrix` describes the transposes of.
+ProductShape::Strides row_major_strides(const BlasMatrix& matrix) {
+  if (matrix.operation == CUBLAS_OP_N) return {matrix.batch_stride, matrix.leading, 1};
+  return {matrix.batch_stride, 1, matrix.leading};
+}
+
+void multiply_in_tiles(Queue& queue, size_t code, const MatmulProblem& problem, const void* a,
+                       const void* b, const void* bias, void* d) {
+  const ProductShape shape{
+      .rows = problem.d.columns,
+      .columns = problem.d.rows,
+      .depth = problem.b.operation == CUBLAS_OP_N ? problem.b.rows : problem.b.columns,
+      .is_wide = problem.result_dtype != problem.dtype ? 1 : 0,
+      .gelu = problem.epilogue & CUBLASLT_EPILOGUE_GELU,
+      .lhs = row_major_strides(problem.b),
+      .rhs = row_major_strides(problem.a),
+      .result = row_major_strides(problem.d)};
+  const int64_t tiles = problem.batch * divide_up(shape.rows, Grid::tile_side) *
+                        divide_up(shape.columns, Grid::tile_side);
+  queue.launch(code, launch_shape({Grid::Mapping::tiles}, tiles, 0), d, b, a, bias, shape);
+}
+
+/// Returns false, having done nothing, if cuBLASLt has no algorithm for it.
+bool try_blas(Queue& queue, const MatmulProblem& problem, const void* a, const void* b,
+              const void* bias, void* d) {
   static constexpr std::array<double, 2> doubles = {0, 1};
   static constexpr std::array<float, 2> floats = {0, 1};
   const auto scale = [&](size_t value) -> const void* {
@@ -167,6 +194,7 @@ void launch(Queue& queue, const MatmulProblem& problem, const void* a, const voi
       library.recipes.find(problem, [&] { return matmul_recipe(library.handle, problem, bias); });
   // The caller's allocator may take locks of its own.
   lock.unlock();
+  if (recipe.is_declined) return false;
   const Owned workspace =
       allocate(queue.gpu(), static_cast<int64_t>(recipe.choice.workspace_bytes));
   lock.lock();
@@ -179,6 +207,7 @@ void launch(Queue& queue, const MatmulProblem& problem, const void* a, const voi
                         queue.stream());
   lock.unlock();
   queue.note_launch();
+  return true;
 }
 
 }  // namespace
@@ -211,11 +240,14 @@ void run_matmul(const Invocation& call, Queue& queue, FaultWatch& /*faults*/) {
     const auto start = [&](const Tensor& tensor, const BlasMatrix& matrix) {
       return tensor.data() + first * matrix.batch_stride * size_of(tensor.dtype());
     };
-    at_place([&] { return strformat("matmul of {} and {}", lhs, rhs); },
-             [&] {
-               launch(queue, problem, start(rhs, problem.a), start(lhs, problem.b), addend.data(),
-                      start(result, problem.d));
-             });
+    const void* a = start(rhs, problem.a);
+    const void* b = start(lhs, problem.b);
+    void* d = start(result, problem.d);
+    if (at_place([&] { return strformat("matmul of {} and {}", lhs, rhs); },
+                 [&] { return try_blas(queue, problem, a, b, addend.data(), d); }))
+      continue;
+    count_fallback("cuBLASLt matmul: it has no algorithm");
+    multiply_in_tiles(queue, call.arguments().gpu_codes.at(0), problem, a, b, addend.data(), d);
   }
 }
 

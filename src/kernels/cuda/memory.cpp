@@ -16,6 +16,7 @@ thread_local ScopedStream::Allocator thread_allocator = nullptr;
 /// Copies all the memory that the tensor spans, so that any strides will do.
 Tensor download(const Tensor& tensor) {
   if (tensor.element_count() == 0) return Tensor::empty(tensor.dtype(), tensor.shape());
+  cuda::refuse_capture("read a value back from the GPU");
   const auto [begin, end] = reach_of(tensor);
   const Tensor span = Tensor::empty(tensor.dtype(), {end - begin});
   const cuda::ScopedContext context(cuda::gpu_of(tensor.device()));
@@ -23,6 +24,20 @@ Tensor download(const Tensor& tensor) {
                                       span.byte_count(), thread_stream);
   cuda::driver().cuStreamSynchronize(thread_stream);
   return span.view(tensor.shape(), tensor.strides(), -begin);
+}
+
+/// By default the driver's pool gives all its spare memory back at each wait.
+void keep_pooled_memory(const cuda::Gpu& gpu) {
+  struct Pool {
+    std::once_flag is_set;
+  };
+  std::call_once(cuda::state_of<Pool>(gpu).is_set, [&] {
+    cuda::Handle pool = nullptr;
+    std::uint64_t kept_bytes = UINT64_MAX;
+    cuda::driver().cuDeviceGetDefaultMemPool(&pool, gpu.number);
+    cuda::driver().cuMemPoolSetAttribute(pool, cuda::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
+                                         &kept_bytes);
+  });
 }
 
 }  // namespace
@@ -51,9 +66,21 @@ namespace cuda {
 
 Handle current_stream() { return thread_stream; }
 
+bool is_capturing() {
+  int status = CU_STREAM_CAPTURE_STATUS_NONE;
+  // The default stream cannot be captured.
+  if (thread_stream != nullptr) driver().cuStreamIsCapturing(thread_stream, &status);
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+void refuse_capture(std::string_view need) {
+  if (is_capturing()) fail("a CUDA graph cannot capture this call, which has to {}", need);
+}
+
 Owned allocate(const Gpu& gpu, int64_t bytes) {
   if (bytes == 0) return {};
   if (thread_allocator != nullptr) return thread_allocator(gpu.device, bytes);
+  keep_pooled_memory(gpu);
   void* address = nullptr;
   at_place([&] { return strformat("cannot allocate {} bytes on {}", bytes, gpu.device); },
            [&] { driver().cuMemAllocAsync(&address, bytes, thread_stream); });
@@ -74,6 +101,7 @@ void upload(const Tensor& tensor, void* destination) {
   const int64_t bytes = source.byte_count();
   if (bytes == 0) return;
   if (bytes > 8) {
+    refuse_capture("copy an input from host memory");
     driver().cuMemcpyHtoDAsync_v2(destination, source.data(), bytes, thread_stream);
     // Pinned memory is read only when the stream gets there, and the caller may soon change it.
     return driver().cuStreamSynchronize(thread_stream);
@@ -94,6 +122,7 @@ void* Weights::copy_of(const Tensor& constant, const Gpu& gpu) {
   const std::lock_guard lock(mutex_);
   auto& [original, copy] = copies_[{constant.data(), constant.byte_count()}];
   if (copy) return copy.get();
+  refuse_capture("put its weights on the GPU; call it once before the capture");
   void* address = nullptr;
   at_place([&] { return strformat("cannot put the weight {} on {}", constant, gpu.device); },
            [&] { driver().cuMemAlloc_v2(&address, constant.byte_count()); });

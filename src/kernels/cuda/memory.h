@@ -10,6 +10,11 @@ namespace supple::cuda {
 
 Handle current_stream();
 
+/// Whether the stream's work is being recorded in a CUDA graph, and not run. It needs no GPU.
+bool is_capturing();
+/// Throws if it is. `need` is what a graph's replay could not do.
+void refuse_capture(std::string_view need);
+
 /// From the caller's allocator, if it gave one. It may be dropped once its last use is queued.
 Owned allocate(const Gpu& gpu, int64_t bytes);
 Tensor empty(const Gpu& gpu, DType dtype, const Dims& shape);

@@ -47,33 +47,10 @@ bool suits_cudnn(const Node& node) {
            size.constant() <= max_head_size;
   };
   const Attributes& at = node.attributes;
-  return is_half(node.types[0].dtype) && node.types[0].rank() == 4 && !at.zero_nan && at.cap == 0 &&
+  return is_half(node.types[0].dtype) && node.types[0].rank() <= 5 && !at.zero_nan && at.cap == 0 &&
          !at.adds_fill && !node.operands[5] && !node.operands[6] &&
          (!node.operands[4] || at.fill == -HUGE_VAL) &&
          is_head_size(node.operands[0].shape().back()) && is_head_size(node.types[0].shape.back());
-}
-
-Value lower_attention(const Node& node) {
-  if (!suits_cudnn(node)) return attention_by_products(node);
-  const Attributes& at = node.attributes;
-  const Value q = node.operands[0];
-  const Expr keys = size_along(node.operands[1], -2);
-  Value bias = node.operands[3];
-  if (const Value keep = node.operands[4])
-    bias = where(keep, bias ? bias : full(q, {}, 0.0), -HUGE_VAL);
-  if (!bias) return apply(Op::attention, node.operands, {.scale = at.scale});
-
-  const std::span<const Expr> sizes = bias.shape();
-  bias = broadcast(bias, joined({sizes.first(std::max<int64_t>(bias.rank() - 2, 0)),
-                                 Shape{size_along(q, -2), keys}}));
-  const Value padded = pad(bias, bias.rank() - 1, 0, sym::mod(-keys, alignment), full(q, {}, 0.0));
-  const Value y =
-      apply(Op::attention,
-            {q, node.operands[1], node.operands[2], slice(padded, bias.rank() - 1, 0, keys)},
-            {.scale = at.scale});
-  // cuDNN does not say what it gives for a row that sees nothing.
-  const Value is_blind = reduce(Op::reduce_min, eq(bias, -HUGE_VAL), {-1});
-  return where(is_blind & gt(size(q.graph(), keys), 0), at.zero_masked ? 0.0 : NAN, y);
 }
 
 Value lower_library_op(Value value) {
@@ -81,7 +58,8 @@ Value lower_library_op(Value value) {
     case Op::dense: return lower_dense(value.node());
     case Op::matmul: return is_float(value.dtype()) ? Value() : widened_library_op(value);
     case Op::convolve: return lower_convolution(value.node());
-    case Op::attention: return lower_attention(value.node());
+    case Op::attention:
+      return suits_cudnn(value.node()) ? Value() : attention_by_products(value.node());
     default: return has_trait(value.op(), trait::library) ? widened_library_op(value) : Value();
   }
 }

@@ -9,8 +9,8 @@ namespace supple {
 ///   convolve(x, w, b, low=0)  =>  max(convolve(x, w) + b, 0)
 ///
 /// A convolution is padded equally at both ends of each axis. Attention stays whole only on 16-bit
-/// floats with heads that cuDNN takes, and its masks become one bias; any other becomes products
-/// and a softmax. Products of floats are left alone, and the rest is as in `lower-library-ops`.
+/// floats with heads that cuDNN takes; any other becomes products and a softmax.
+/// Products of floats are left alone, and the rest is as in `lower-library-ops`.
 [[nodiscard]] Graph lower_gpu_library_ops(const Graph& graph);
 
 }  // namespace supple

@@ -18,6 +18,7 @@ static supple::emulator::Thread running;
 #define __uint_as_float(bits) __builtin_bit_cast(float, unsigned(bits))
 #define __float_as_uint(value) __builtin_bit_cast(unsigned, value)
 #define __longlong_as_double(bits) __builtin_bit_cast(double, bits)
+#define __trap __builtin_trap
 #define atomicCAS __sync_val_compare_and_swap
 
 template <class T>

@@ -45,7 +45,9 @@ T peel(T& rest, T extent) {
 /// Which thread this is, in a launch along x alone.
 inline i64 thread_number() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }
 
+/// With nowhere to report to, it stops the GPU, as PyTorch's own kernels do.
 inline void report(Fault* fault, int site, i64 value) {
+  if (fault == nullptr) __trap();
   if (atomicCAS(&fault->site, 0, site + 1) == 0) fault->value = value;
 }
 

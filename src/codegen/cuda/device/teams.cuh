@@ -8,6 +8,12 @@
 constexpr u32 warp_size = 32;
 constexpr u32 whole_warp = 0xffffffff;
 
+/// Room for a value from each thread. A fold ends with a barrier, so all of a kernel's share it.
+inline void* team_memory() {
+  __shared__ u64 words[supple::Grid::max_block];
+  return words;
+}
+
 /// `team` is at most a warp.
 template <class T, class Combine>
 T fold_in_warp(T value, u32 team, Combine combine) {
@@ -19,7 +25,7 @@ T fold_in_warp(T value, u32 team, Combine combine) {
 template <class T, class Combine>
 T fold_along_x(T value, Combine combine) {
   if (blockDim.x <= warp_size) return fold_in_warp(value, blockDim.x, combine);
-  __shared__ T totals[supple::Grid::max_block / warp_size];
+  T* const totals = static_cast<T*>(team_memory());
   const u32 warps = blockDim.x / warp_size;
   T* const ours = totals + threadIdx.y * warps;
   value = fold_in_warp(value, warp_size, combine);
@@ -32,7 +38,7 @@ T fold_along_x(T value, Combine combine) {
 
 template <class T, class Combine>
 T fold_along_y(T value, Combine combine) {
-  __shared__ T totals[supple::Grid::max_block];
+  T* const totals = static_cast<T*>(team_memory());
   T* const mine = totals + threadIdx.y * blockDim.x + threadIdx.x;
   *mine = value;
   __syncthreads();
