@@ -72,6 +72,46 @@ DLDevice dlpack_device(Device device) {
   return {device.is_gpu() ? kDLCUDA : kDLCPU, device.ordinal};
 }
 
+/// Releases a vector of bytes that PyTorch has allocated.
+struct TorchBytes {
+  void operator()(void* /*data*/) const { exported->deleter(exported); }
+
+  DLManagedTensorVersioned* exported;
+};
+
+/// What PyTorch keeps behind a tensor that it exports starts with its `_cdata`.
+void* impl_behind(const DLManagedTensorVersioned& exported) {
+  return *static_cast<void**>(exported.manager_ctx);
+}
+
+/// `torch._C._wrap_tensor_impl`, if it and `impl_behind` work, and otherwise null.
+nb::handle find_wrapper() {
+  const nb::object probe =
+      nb::module_::import_("supple._torch.internals").attr("allocate_on")("cpu");
+  DLManagedTensorVersioned* exported = nullptr;
+  if (torch().exchange->managed_tensor_from_py_object_no_sync(probe.ptr(), &exported) != 0)
+    nb::raise_python_error();
+  const bool is_found = reinterpret_cast<std::uintptr_t>(impl_behind(*exported)) ==
+                        nb::cast<std::uintptr_t>(probe.attr("_cdata"));
+  exported->deleter(exported);
+  nb::object wrap = nb::getattr(nb::module_::import_("torch._C"), "_wrap_tensor_impl", nb::none());
+  return is_found && !wrap.is_none() ? wrap.release() : nb::handle();
+}
+
+/// Gives `result` the very storage that PyTorch allocated for `tensor`. Returns false if there is
+/// none, or no short cut to it.
+bool adopt_storage(nb::handle result, const Tensor& tensor) {
+  // Not a guarded static: importing may release the GIL, and two threads would then deadlock.
+  static std::optional<nb::handle> wrap;
+  if (!wrap) wrap = find_wrapper();
+  const TorchBytes* bytes = std::get_deleter<TorchBytes>(tensor.owner());
+  if (!*wrap || bytes == nullptr || bytes->exported->dl_tensor.data != tensor.data()) return false;
+  const nb::object own = (*wrap)(nb::capsule(impl_behind(*bytes->exported)));
+  result.attr("set_")(own.attr("untyped_storage")(), 0, result.attr("shape"),
+                      result.attr("stride")());
+  return true;
+}
+
 std::shared_ptr<void> allocate_with_torch(Device device, std::int64_t bytes) {
   DLTensor like{.device = dlpack_device(device),
                 .ndim = 1,
@@ -85,7 +125,7 @@ std::shared_ptr<void> allocate_with_torch(Device device, std::int64_t bytes) {
   if (torch().exchange->managed_tensor_allocator(&like, &made, &reason, report) != 0)
     fail("cannot allocate {} bytes on {}: {}", bytes, device, reason);
   return {static_cast<std::byte*>(made->dl_tensor.data) + made->dl_tensor.byte_offset,
-          [made](void* /*data*/) { made->deleter(made); }};
+          TorchBytes{made}};
 }
 
 struct Exported {
@@ -188,9 +228,9 @@ nb::object to_torch(const Tensor& tensor) {
 nb::object to_torch_result(const Tensor& tensor) {
   nb::object result = to_torch(tensor);
   // `record_stream` does nothing for memory that PyTorch has only been lent.
-  return !tensor.device().is_gpu() && allow_resizing(result, tensor.device())
-             ? result
-             : result.attr("clone")();
+  const bool is_owned = tensor.device().is_gpu() ? adopt_storage(result, tensor)
+                                                 : allow_resizing(result, tensor.device());
+  return is_owned ? result : result.attr("clone")();
 }
 
 std::uint64_t stride_order(const DLTensor& view) {

@@ -1,5 +1,6 @@
 """Gives PyTorch a `cuda:0` on the emulated GPU, where it can make, view and copy tensors."""
 
+import contextlib
 import ctypes
 import os
 import weakref
@@ -7,7 +8,8 @@ from pathlib import Path
 
 import torch
 
-FOLDER = Path(__file__).parents[2] / "build" / "release" / "emulator"
+BUILT = Path(__file__).parents[2] / "build" / "release" / "emulator"
+FOLDER = Path(os.environ.get("SUPPLE_CUDA_PATH", BUILT))
 STREAM = 0x5EED
 Pointer = ctypes.c_void_p
 _kept = []
@@ -21,16 +23,45 @@ class _View(ctypes.Structure):
     )
 
 
+class _Counts(ctypes.Structure):
+    """As in emulator/counts.h."""
+
+    _fields_ = tuple(
+        (name, ctypes.c_int64)
+        for name in ("waits", "event_waits", "pool_allocations", "attentions", "attention_plans")
+    )
+
+
+def counts():
+    read = ctypes.CDLL(FOLDER / "libcuda.so.1").supple_emulator_counts
+    read.restype = ctypes.POINTER(_Counts)
+    return read().contents
+
+
+@contextlib.contextmanager
+def captured():
+    """Record the work in a graph, and give the function that replays it."""
+    driver = ctypes.CDLL(FOLDER / "libcuda.so.1")
+    driver.supple_emulator_capture(True)
+    try:
+        yield driver.supple_emulator_replay
+    finally:
+        driver.supple_emulator_capture(False)
+
+
 def install():
     """Call it before Supple first sees a tensor, in a process of its own."""
     os.environ["SUPPLE_CUDA_PATH"] = str(FOLDER)
+    os.environ.setdefault("SUPPLE_TEST_DNN", "sm_90")
     driver = ctypes.CDLL(FOLDER / "libcuda.so.1")
     driver.cuCtxPushCurrent_v2(Pointer(1))
     torch.cuda._lazy_init = lambda: None
     torch.cuda.current_device = lambda: 0
+    torch.nn.RNNBase.flatten_parameters = lambda self: None
     torch._C._ensureCUDADeviceGuardSet()
     _replace_kernels(driver)
     _replace_exchange()
+    _let_autograd_run()
 
 
 def _replace_kernels(driver):
@@ -107,3 +138,18 @@ def _replace_exchange():
     table[2], table[6] = ctypes.cast(allocate, Pointer), ctypes.cast(current_stream, Pointer)
     torch.Tensor.__dlpack_c_exchange_api__ = wrap(ctypes.addressof(table), name, None)
     _kept.extend([name, table, allocate, current_stream])
+
+
+def _let_autograd_run():
+    """Its engine asks the real driver if the GPU has a context, through a virtual function."""
+    torch.autograd.set_multithreading_enabled(False)
+    library = ctypes.CDLL(Path(torch.__file__).with_name("lib") / "libtorch_cpu.so")
+    find_hooks = library["_ZN2at6detail12getCUDAHooksEv"]
+    find_hooks.restype = ctypes.POINTER(Pointer)
+    hooks, words, header = find_hooks(), Pointer * 128, 2
+    table = words(*words.from_address(hooks[0] - 8 * header))
+    has_context = ctypes.CFUNCTYPE(ctypes.c_bool)(lambda: True)
+    # It follows two destructors, `isBuilt` and `isAvailable` in AcceleratorHooksInterface.h.
+    table[header + 4] = ctypes.cast(has_context, Pointer)
+    hooks[0] = ctypes.addressof(table) + 8 * header
+    _kept.extend([table, has_context])

@@ -1,8 +1,10 @@
 """The CUDA back end on a machine with no GPU."""
 
+import json
 import os
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -10,9 +12,12 @@ import timm
 import torch
 
 ROOT = Path(__file__).parents[2]
+NVIDIA = Path(sysconfig.get_path("purelib")) / "nvidia"
 TOOLKIT = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "include"
-# The emulator takes seconds for each case, so it runs a slice unless this is "all".
-CHOSEN = "" if os.environ.get("SUPPLE_TEST_MODELS") == "all" else "cuda_torch or mutat"
+# The emulator takes seconds for each case, so it runs a sample unless this is "all".
+SAMPLE = """mutat halves follows own_device seeded answers captures column_sums Block-compile
+    padded-dtype1 new_lengths convolution[dtype0] cublas_declines[dtype0] can_run"""
+CHOSEN = "" if os.environ.get("SUPPLE_TEST_MODELS") == "all" else " or ".join(SAMPLE.split())
 needs_no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
 
 
@@ -53,9 +58,10 @@ def test_whole_models_compile_to_cubins(command, request, tmp_path, model):
     assert "it has code for sm_90, and none that runs on x86" in command("explain", path).stderr
 
 
-@pytest.mark.skipif(not (TOOLKIT / "cudnn.h").exists(), reason="it needs the toolkit and cuDNN")
+@pytest.mark.skipif(not (TOOLKIT / "crt").exists(), reason="it needs the toolkit")
 def test_our_declarations_agree_with_nvidias_headers():
-    words = ["c++", "-std=c++20", "-fsyntax-only", "-w", f"-I{ROOT}/src", f"-I{TOOLKIT}"]
+    words = ["c++", "-std=c++20", "-fsyntax-only", "-w", f"-I{ROOT}/src"]
+    words += [f"-I{NVIDIA}/cudnn/include", f"-I{TOOLKIT}"]
     result = subprocess.run(
         [*words, ROOT / "tests/gpu/check_abi.cpp"], capture_output=True, text=True
     )
@@ -70,5 +76,8 @@ def test_the_report_and_verify_on_the_emulator(command, tmp_path, monkeypatch):
         "explain", model, "--device=cuda", "--shape=x=9", "--html", tmp_path / "m.html"
     )
     assert "fuses exp" in result.stdout, result.stderr
-    assert "op::exp" in (tmp_path / "m.html").read_text()
+    page = (tmp_path / "m.html").read_text()
+    assert "op::exp" in page
+    data, _ = json.JSONDecoder().raw_decode(page[page.index('"peaks":') + len('"peaks":') :])
+    assert min(data["bytes"], data["operations"]["f32"]) > 0
     assert "agrees" in command("verify", model, "--device=cuda", "--shape=x=9").stdout

@@ -9,10 +9,11 @@ from unittest import mock
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
+from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import _disable_current_modes
 
-from supple._torch import formulas, resizing
+from supple._torch import formulas, gpu_attention, recurrence, resizing
 from supple._torch.layouts import Layouts
 
 aten = torch.ops.aten
@@ -64,7 +65,7 @@ def _install(op: Any) -> contextlib.ExitStack:
 
 @contextlib.contextmanager
 def for_tracing() -> Iterator[None]:
-    with _safe_batch_norm(), _resizing_as_eager():
+    with _safe_batch_norm(), _resizing_as_eager(), _sampling_without_cudnn():
         yield
 
 
@@ -93,7 +94,43 @@ def for_inference(layouts: Layouts) -> Iterator[None]:
 def for_autograd(inputs: Sequence[Any]) -> Iterator[None]:
     """On a GPU, PyTorch would choose among kernels of its own, which only it can run."""
     is_on_gpu = any(isinstance(x, torch.Tensor) and x.is_cuda for x in inputs)
-    with _resizing_as_eager(), _whole_attention() if is_on_gpu else contextlib.nullcontext():
+    with _resizing_as_eager(), contextlib.ExitStack() as stack:
+        if is_on_gpu:
+            stack.enter_context(_whole_attention())
+            stack.enter_context(_unfused_cells())
+        yield
+
+
+def _sampling_without_cudnn() -> contextlib.AbstractContextManager[None]:
+    def sample(usual: Any, x: torch.Tensor, *rest: Any) -> Any:
+        return aten.grid_sampler_2d(x, *rest) if x.is_cuda and x.dim() == 4 else usual(x, *rest)
+
+    return _overriding(aten.grid_sampler.default, sample)
+
+
+@contextlib.contextmanager
+def _unfused_cells() -> Iterator[None]:
+    def cell(
+        kind: str,
+        usual: Any,
+        x: torch.Tensor,
+        hx: Any,
+        w_ih: torch.Tensor,
+        w_hh: torch.Tensor,
+        b_ih: torch.Tensor | None = None,
+        b_hh: torch.Tensor | None = None,
+    ) -> Any:
+        states = list(hx) if kind == "lstm" else [hx]
+        if any(state.shape != (x.shape[0], w_hh.shape[1]) for state in states):
+            return usual(x, hx, w_ih, w_hh, b_ih, b_hh)  # It raises.
+        gates = functional.linear(x, w_ih, b_ih), functional.linear(states[0], w_hh, b_hh)
+        made = recurrence.step(kind, *gates, states, None)
+        return tuple(made) if kind == "lstm" else made[0]
+
+    with (
+        _overriding(aten.lstm_cell.default, functools.partial(cell, "lstm")),
+        _overriding(aten.gru_cell.default, functools.partial(cell, "gru")),
+    ):
         yield
 
 
@@ -126,6 +163,10 @@ def _whole_attention() -> contextlib.AbstractContextManager[None]:
             and k.shape[1] == v.shape[1]
             and (enable_gqa or q.shape[1] == k.shape[1])
         ):
+            if q.is_cuda:
+                gpu_attention.register()
+                if q.itemsize == 2:
+                    int(q.shape[3])  # This fixes the size of a head, as the fused kernels need.
             fused = aten._scaled_dot_product_flash_attention_for_cpu.default
             return fused(q, k, v, 0.0, is_causal, attn_mask=attn_mask, scale=scale)[0]
         settings = {"scale": scale, "enable_gqa": enable_gqa}
