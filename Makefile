@@ -3,6 +3,8 @@
 PYTHON ?= python3
 # The dependency group in pyproject.toml that `make setup` installs.
 GROUP ?= dev
+# `make gpu-kit` builds a wheel for this Python, which also serves every later one.
+KIT_PYTHON ?= python3.12
 
 # One spelling of the compiler lets ccache share objects between the wheel and the tests.
 export CXX
@@ -15,10 +17,9 @@ PACKAGES := $(shell grep -v '^\#' apt-packages.txt)
 SOURCES := CMakeLists.txt pyproject.toml $(shell find cmake include src python -name __pycache__ -prune -o -print)
 CPP_FILES := $(shell find include src python tests examples bench -name '*.cpp' -o -name '*.[ch]' -o -name '*.cuh')
 FORMATTED := $(CPP_FILES) $(wildcard src/inspect/page/*.js)
-NVIDIA_PATH = $(shell printf %s: $(wildcard $(CURDIR)/.venv/lib/python*/site-packages/nvidia/*/lib))
 
-.PHONY: help packages setup demo build aarch64 test test-gpu sanitize soak fuzz lint format race bench \
-  bench-gpu coverage wheel test-wheel clean
+.PHONY: help packages setup demo build aarch64 test test-cuda test-gpu gpu-kit sanitize soak fuzz \
+  lint format race bench bench-gpu coverage wheel test-wheel clean
 .NOTPARALLEL:
 
 help:
@@ -61,11 +62,23 @@ test: setup build aarch64 ## Run the C++ and Python tests
 	ctest --preset release --parallel $$(nproc)
 	$(BIN)/pytest -q --numprocesses $$(nproc) --dist loadfile
 
-test-gpu: setup build ## Run the CUDA tests on a real GPU, some of them under compute-sanitizer
-	$(BIN)/pytest -q --numprocesses 4 tests/gpu
-	SUPPLE_CUDA_PATH=$(NVIDIA_PATH) ctest --preset release --parallel 4 --tests-regex Gpu
-	for tool in memcheck racecheck; do SUPPLE_CUDA_PATH=$(NVIDIA_PATH) compute-sanitizer --tool $$tool \
-	  --report-api-errors no --error-exitcode 1 build/release/supple_tests --gtest_filter='Gpu.*' || exit; done
+test-cuda: setup build ## Without a GPU, compile all the CUDA kernels and have the real cuDNN plan
+	for gpu in sm_80 sm_90; do export SUPPLE_TEST_DNN=$$gpu; \
+	  SUPPLE_TEST_GPU=emulated $(BIN)/pytest -q --numprocesses $$(nproc) tests/gpu \
+	    $$(test $$gpu = sm_90 || echo -k libraries) && \
+	  ctest --preset release --parallel $$(nproc) --tests-regex Gpu || exit; done
+	$(BIN)/python tests/gpu/compile_race.py
+
+gpu-kit: setup build ## Build in build/gpu-kit all that tests/gpu/run.py needs on a machine with a GPU
+	rm -rf build/gpu-kit
+	$(BIN)/uv build --quiet --wheel --python $(KIT_PYTHON) --no-create-gitignore --out-dir build/gpu-kit
+	cp build/release/supple_tests build/release/libsupple_runtime.so* build/gpu-kit
+	strip build/gpu-kit/supple_tests
+	@du -sh build/gpu-kit
+
+test-gpu: KIT_PYTHON = $(BIN)/python
+test-gpu: gpu-kit ## On a real GPU, run the CUDA tests, compute-sanitizer and the race
+	$(BIN)/python tests/gpu/run.py build/gpu-results --minutes 60
 
 sanitize: setup ## Run the C++ tests under ASan and UBSan, and the threaded ones under TSan
 	cmake --preset sanitize --log-level=WARNING
