@@ -76,12 +76,12 @@ class Program {
 };
 
 /// Reads and compiles an `.onnx`, `.pt2` or `.sir` file. The program does not depend on the file
-/// afterwards. So may a `.supple` file, which needs no compiling. A file of any other name is known
-/// by its contents.
+/// afterwards. So may a `.supple` file, which needs no compiling. A file of any other name must
+/// hold ONNX or a `.pt2` archive.
 Program load(const std::filesystem::path& path, const Options& options = {});
 
-/// The same for the contents of an `.onnx`, `.pt2` or `.supple` file, which are copied. An ONNX
-/// model may have external data only if `folder` says where.
+/// The same for the contents of an `.onnx` or `.pt2` file, which are copied. An ONNX model may
+/// have external data only if `folder` says where.
 Program load_bytes(std::string_view bytes, const Options& options = {},
                    const std::filesystem::path& folder = {});
 

@@ -40,8 +40,8 @@ def load(
 ) -> Program:
     """Read and compile an `.onnx`, `.pt2` or `.sir` file, or open a `.supple` file.
 
-    A file of any other name is known by its contents, and `path` may be those bytes themselves.
-    A `.supple` file holds machine code, so it must be trusted.
+    ONNX and `.pt2` may also come under any other name, or as bytes. A `.supple` file holds machine
+    code, so it must be trusted, and is opened only under that extension.
     A new size compiles nothing. `device` is "cpu", "cuda" or one such as "cuda:1".
     `threads` defaults to `SUPPLE_NUM_THREADS`, or else to every CPU that the process may use.
     `precision="bf16"` rounds the weights of products, and what they multiply, to that dtype.

@@ -187,8 +187,8 @@ MappedFile copy_to_memory(int source, std::size_t length, const std::filesystem:
   char* start = const_cast<char*>(copy.bytes.data());
   std::size_t done = 0;
   for (ssize_t count = -1; done < length && count != 0; check_interrupt()) {
-    count = pread(source, start + done, std::min(piece_bytes, length - done),
-                  static_cast<off_t>(done));
+    count =
+        pread(source, start + done, std::min(piece_bytes, length - done), static_cast<off_t>(done));
     if (count < 0 && errno != EINTR) fail_io("read", path, errno);
     if (count > 0) done += count;
   }

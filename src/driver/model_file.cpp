@@ -67,7 +67,6 @@ Format format_of(const std::filesystem::path& path) {
 }
 
 Format format_of_bytes(std::string_view bytes) {
-  if (bytes.starts_with("\x89SUPPLE")) return Format::supple;
   return bytes.starts_with("PK\3\4") ? Format::pt2 : Format::onnx;
 }
 

@@ -13,7 +13,8 @@ enum class Format : std::uint8_t { other, onnx, pt2, sir, mlir, supple };
 
 /// By its extension.
 Format format_of(const std::filesystem::path& path);
-/// By the first bytes of a file: `.supple`, `.pt2`, or else ONNX, which has no mark.
+/// By the first bytes of a file: `.pt2`, or else ONNX, which has no mark. It is never `.supple`,
+/// since a caller who takes a model for mere data must not be made to run machine code.
 Format format_of_bytes(std::string_view bytes);
 /// By its extension, or if that is none of ours, by its first bytes.
 Format format_to_read(const std::filesystem::path& path);

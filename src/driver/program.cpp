@@ -128,7 +128,7 @@ Options Program::options() const {
 }
 
 Program load(const std::filesystem::path& path, const Options& options) {
-  if (format_to_read(path) == Format::supple) {
+  if (format_of(path) == Format::supple) {
     const Machine machine(options);
     const auto open = [&](const MappedFile& file) {
       saved::SavedProgram program(file);
@@ -152,12 +152,11 @@ Program load(const std::filesystem::path& path, const Options& options) {
 Program load_bytes(std::string_view bytes, const Options& options,
                    const std::filesystem::path& folder) {
   const Format format = format_of_bytes(bytes);
-  if (format == Format::supple && options.precision.empty()) return deserialize(bytes, options);
   onnx::Source metadata{.may_reread = true};
   Graph graph;
   try {
-    graph = read_model(map_bytes(bytes), format, folder.empty() ? folder : folder / "model",
-                       &metadata);
+    graph =
+        read_model(map_bytes(bytes), format, folder.empty() ? folder : folder / "model", &metadata);
   } catch (const Error&) {
     refuse_mistaken_file("the model", bytes);
     throw;

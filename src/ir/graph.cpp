@@ -94,7 +94,11 @@ Value Graph::add_input(std::string name, Type type) {
 
 const Node& Graph::add(Op op, Values operands, Attributes attributes, std::vector<Region> regions) {
   for (const Value operand : operands) SUPPLE_ASSERT(!operand || &operand.graph() == this);
-  auto node = std::unique_ptr<Node>(new Node{.op = op, .operands = std::move(operands), .attributes = std::move(attributes), .regions = std::move(regions), .graph = this});
+  auto node = std::unique_ptr<Node>(new Node{.op = op,
+                                             .operands = std::move(operands),
+                                             .attributes = std::move(attributes),
+                                             .regions = std::move(regions),
+                                             .graph = this});
   for_each_size(node->attributes, [](Expr& size) { size = sym::simplify(size); });
   return at_place([&] { return to_string(op); },
                   [&]() -> const Node& {

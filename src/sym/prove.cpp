@@ -67,7 +67,8 @@ bool provably_apart(Expr a, Expr b, int64_t gap) {
   // Most questions are settled by ranges, with no difference to build.
   const Range left = a.range();
   const Range right = b.range();
-  if (left.high < right.low || (gap == 0 && left.high == right.low && right.low != Range::lowest && left.high != Range::highest))
+  if (left.high < right.low || (gap == 0 && left.high == right.low && right.low != Range::lowest &&
+                                left.high != Range::highest))
     return true;
   if (right.high < left.low) return false;
   try {

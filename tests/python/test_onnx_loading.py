@@ -39,13 +39,21 @@ def assert_agrees(data, **feed):
 
 def test_any_name_or_none(tmp_path):
     data = adder(w=X).SerializeToString()
-    supple.load(data).save(tmp_path / "saved.supple")
-    for contents in (data, (tmp_path / "saved.supple").read_bytes()):
-        for name in ("model", "model.bin", "model.onnx.1", "model.ort"):
-            (tmp_path / name).write_bytes(contents)
-            np.testing.assert_array_equal(supple.load(tmp_path / name)(X), 2 * X)
-        program = supple.load(bytearray(contents))
-        assert program.metadata == pickle.loads(pickle.dumps(program)).metadata == {"key": "value"}
+    for name in ("model", "model.bin", "model.onnx.1", "model.ort"):
+        (tmp_path / name).write_bytes(data)
+        np.testing.assert_array_equal(supple.load(tmp_path / name)(X), 2 * X)
+    program = supple.load(bytearray(data))
+    assert program.metadata == pickle.loads(pickle.dumps(program)).metadata == {"key": "value"}
+
+
+def test_machine_code_runs_only_under_its_own_extension(tmp_path):
+    supple.load(adder(w=X).SerializeToString()).save(tmp_path / "saved.supple")
+    data = (tmp_path / "saved.supple").read_bytes()
+    for name in ("upload", "upload.onnx"):
+        (tmp_path / name).write_bytes(data)
+    for given in (data, tmp_path / "upload", tmp_path / "upload.onnx"):
+        with pytest.raises(supple.Error, match="holds machine code"):
+            supple.load(given)
 
 
 def test_bytes_have_no_folder(tmp_path, monkeypatch):

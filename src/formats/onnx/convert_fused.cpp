@@ -103,8 +103,7 @@ Converter same_as(std::string_view op) {
 
 Converters fused_converters() {
   return {
-      {"Affine",
-       [](OnnxCall& c) { return c.input(0) * c.real("alpha", 1) + c.real("beta", 0); }},
+      {"Affine", [](OnnxCall& c) { return c.input(0) * c.real("alpha", 1) + c.real("beta", 0); }},
       {"Crop", crop_border},
       {"ImageScaler", image_scaler},
       {"MemcpyFromHost", same_as("Identity")},
