@@ -34,9 +34,6 @@ std::string_view description_of(std::string_view bytes) {
            "supple.export";
   if (bytes.size() >= 8 && bytes.substr(4, 4) == "ORTM")
     return "in ONNX Runtime's own .ort format: use the .onnx file that it was made from";
-  if (bytes.starts_with("\x89SUPPLE"))
-    return "a saved program, which holds machine code: if you trust it, load it from a file whose "
-           "name ends in .supple";
   if (bytes.starts_with("GGUF")) return "a GGUF file, which has weights and no graph";
   // A .pt2 archive holds a checkpoint of its example inputs.
   if (!bytes.starts_with("PK\3\4") || contains(bytes, "models/model.json")) return {};

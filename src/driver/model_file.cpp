@@ -81,6 +81,12 @@ Format format_to_read(const std::filesystem::path& path) {
 
 Graph read_model(const MappedFile& file, Format format, const std::filesystem::path& path,
                  onnx::Source* source) {
+  if (format != Format::supple && file.bytes.starts_with("\x89SUPPLE")) {
+    fail(
+        "cannot read {}: it is a saved program, which holds machine code: if you trust it, load "
+        "it from a file whose name ends in .supple",
+        path.empty() ? "the model" : path.string());
+  }
   Graph graph = [&] {
     switch (format) {
       case Format::onnx: return onnx::import_model(file, path, source);

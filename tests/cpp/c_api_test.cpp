@@ -115,7 +115,7 @@ TEST_F(CApi, CarriesStateFromCallToCall) {
   {
     const runtime::Program growing = saved(compile_text(R"(graph(%x: f32[n, 4], %past: f32[m, 4]) {
       %present = cat %past, %x, axis=0
-      %sums = sum %present, axes=[0]
+      %sums = reduce_sum %present, axes=[0]
       return %present, %sums
     })"));
     EXPECT_EQ(supple_carry(growing.get(), &to, &from, 1, &stream), SUPPLE_FAILED);

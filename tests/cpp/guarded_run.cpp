@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "runtime/bind.h"
+#include "runtime/room.h"
 #include "runtime/steps.h"
 
 namespace supple::test {
@@ -30,6 +31,9 @@ Tensors run_guarded(const Executor& executor, const Tensors& inputs, Guard guard
   const Plan& plan = executor.plan();
   Frame frame(plan);
   bind_sizes(plan, inputs, frame.values);
+  for (const Growth& growth : plan.growths)
+    frame.values[growth.capacity] = frame.dims(plan.outputs[growth.output].shape)[growth.axis];
+  static_cast<void>(plan.sizes.run(frame.values));
   Tensors outputs(plan.outputs.size());
   std::vector<std::shared_ptr<std::byte>> memory;
   for (const Buffer& buffer : plan.buffers) {
@@ -42,6 +46,8 @@ Tensors run_guarded(const Executor& executor, const Tensors& inputs, Guard guard
     outputs[buffer.position] =
         Tensor::borrow(port.info.dtype, frame.dims(port.shape), block.get(), block);
   }
+  for (const Growth& growth : plan.growths)
+    copy_head(inputs[growth.input], outputs[growth.output], growth.axis, 1);
   const ScratchBytes bytes = scratch_bytes(plan, frame, executor.cpu());
   const auto scratch = guarded(bytes.total(), guard);
   run_steps(plan, executor.code(), frame, executor.cpu(), 1, scratch.get(), bytes);
