@@ -129,6 +129,15 @@ def test_weights_in_any_place_are_followed():
     assert_follows(f, changes, randn(4))
 
 
+def test_a_module_may_be_made_in_a_call_after_dynamo_has_run():
+    x = torch.randn(3, 4)
+    torch.compile(lambda x: x + 1, backend="eager")(x)
+    layers = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 2))
+    with torch.no_grad(), counting() as grown:
+        torch.testing.assert_close(supple.compile(lambda x: layers[:2](x))(x), layers[:2](x))
+    assert (grown["captures"], grown["eager_calls"]) == (1, 0)
+
+
 def test_a_compiled_function_inside_another_is_traced_through():
     weight = randn(3)
     inner = supple.compile(nn.Linear(3, 3))

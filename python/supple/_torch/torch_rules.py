@@ -111,6 +111,9 @@ class TorchRules(Rules):
 
     def is_opaque_method(self, module: str, first: Any) -> bool:
         """Those of symbolic numbers, and the wrappers that PyTorch puts around a mode's."""
+        if module == "torch._dynamo.mutation_guard":
+            # Once `torch.compile` has run, Dynamo notes each new module, for its own use alone.
+            return not issubclass(type(first), torch.nn.Module)
         is_machinery = type(first) in _NUMBERS or issubclass(type(first), TorchDispatchMode)
         return is_machinery and module in ("torch", "torch._compile", "torch._dynamo.eval_frame")
 
