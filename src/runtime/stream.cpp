@@ -80,7 +80,12 @@ std::vector<Tensor> Stream::step(std::span<const std::optional<Tensor>> given, R
   for (size_t i = 0; i < inputs_.size(); ++i) {
     const std::optional<Tensor>& passed = given[i];
     const std::optional<Tensor>& kept = state_[i];
-    inputs.push_back(passed ? *passed : kept ? given_up(*kept) : given_up(first_state(i, given)));
+    if (passed) {
+      inputs.push_back(*passed);
+    } else {
+      // A copy of `kept` would be a second holder, and then it could not grow in place.
+      inputs.push_back(kept ? given_up(*kept) : given_up(first_state(i, given)));
+    }
   }
   std::vector<Tensor> outputs(outputs_.size());
   run(inputs, outputs);
@@ -92,8 +97,9 @@ std::vector<Tensor> Stream::step(std::span<const std::optional<Tensor>> given, R
   for (size_t i = 0; i < inputs_.size(); ++i) {
     const std::optional<size_t> source = sources_[i];
     if (!source) continue;
-    const bool is_kept = stands_for_unchanged(outputs[*source], inputs[i]);
-    next[i] = !is_kept ? outputs[*source] : given[i] ? inputs[i].clone() : inputs[i];
+    next[i] = outputs[*source];
+    if (stands_for_unchanged(outputs[*source], inputs[i]))
+      next[i] = given[i] ? inputs[i].clone() : inputs[i];
   }
   state_ = std::move(next);
   return results;

@@ -19,8 +19,9 @@ struct Descriptor {
   [[nodiscard]] std::vector<Value> all(int attribute) const {
     require(attributes.contains(attribute), "a descriptor has each attribute that it needs");
     const std::string& bytes = attributes.at(attribute);
-    require(bytes.size() % sizeof(Value) == 0, "an attribute has its documented type");
-    std::vector<Value> values(bytes.size() / sizeof(Value));
+    constexpr size_t each = sizeof(Value);  // NOLINT(bugprone-sizeof-expression): may be a handle.
+    require(bytes.size() % each == 0, "an attribute has its documented type");
+    std::vector<Value> values(bytes.size() / each);
     std::memcpy(static_cast<void*>(values.data()), bytes.data(), bytes.size());
     return values;
   }

@@ -41,8 +41,9 @@ def public_members(owner):
 def test_the_stub_has_what_the_extension_has():
     stub = ast.parse((ROOT / "python/supple/_core.pyi").read_text())
     declared = {getattr(node, "name", None): node for node in stub.body}
+    variables = {node.target.id for node in stub.body if isinstance(node, ast.AnnAssign)}
     for name, member in public_members(supple._core).items():
-        assert name in declared or name == "build"
+        assert name in declared or name in variables
         if inspect.isclass(member):
             methods = {getattr(node, "name", None): node for node in declared[name].body}
             for method, real in public_members(member).items():

@@ -140,8 +140,8 @@ class FewQueries {
     for (int64_t run = 0; run < runs_; ++run) highest = std::max(highest, softmax(run).highest);
     // As within a run, a weight below 2^-100 counts as zero.
     const auto weight = [&](int64_t run) {
-      const float gap = softmax(run).highest - highest;
-      return softmax(run).highest == highest ? 1 : gap < -69 ? 0 : std::exp(gap);
+      const float gap = softmax(run).highest == highest ? 0 : softmax(run).highest - highest;
+      return gap < -69 ? 0 : std::exp(gap);
     };
     float sum = 0;
     for (int64_t run = 0; run < runs_; ++run) sum += softmax(run).sum * weight(run);

@@ -63,7 +63,8 @@ DType packed_dtype(const Node& node, const Pieces& pieces) {
   const auto all = [&](auto fits) {
     return std::ranges::all_of(pieces, [&](const Tensor* piece) { return fits(*piece); });
   };
-  return all(fits_bf16) ? DType::bf16 : all(fits_f16) ? DType::f16 : own;
+  if (all(fits_bf16)) return DType::bf16;
+  return all(fits_f16) ? DType::f16 : own;
 }
 
 WeightRequest request_for(const Node& node, const Pieces& pieces, int64_t panel_width) {
