@@ -1,5 +1,6 @@
 #include "base/memory.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -30,6 +31,8 @@ std::shared_ptr<std::byte> allocate(int64_t bytes) {
   }
   return {align_up(block, buffer_alignment), [block](std::byte*) { std::free(block); }};
 }
+
+void release_free_heap() { malloc_trim(0); }
 
 std::shared_ptr<std::byte> allocate_pages(int64_t bytes) {
   if (bytes < huge_page) return allocate(bytes);

@@ -20,6 +20,9 @@ inline std::int64_t aligned_size(std::int64_t bytes) {
 /// Heap memory, for blocks that come and go.
 std::shared_ptr<std::byte> allocate(std::int64_t bytes);
 
+/// Gives the system the heap's free pages, which malloc would otherwise keep.
+void release_free_heap();
+
 /// Memory straight from the system, on huge pages where it is large enough, for long-lived blocks
 /// that kernels stream through: weights and arenas.
 std::shared_ptr<std::byte> allocate_pages(std::int64_t bytes);

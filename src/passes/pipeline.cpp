@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/digest.h"
 #include "base/files.h"
+#include "base/memory.h"
 #include "ir/constant.h"
 #include "ir/print.h"
 #include "ir/verify.h"
@@ -180,6 +181,14 @@ const std::vector<std::string> simplifying = {"remove-dead-code",
                                               "fold-constants",
                                               "fold-convolution-scales"};
 
+/// Folding the joined weights of siblings would copy half of a transformer. Packing and rounding to
+/// codes read them a piece at a time, so siblings are merged just before those.
+std::vector<std::string> simplifying_without_merging() {
+  std::vector<std::string> names = simplifying;
+  std::erase(names, "merge-sibling-matmuls");
+  return names;
+}
+
 const Pass& find_pass(std::string_view name) {
   const auto* pass = std::ranges::find(passes, name, &Pass::name);
   if (pass == passes.end())
@@ -237,10 +246,13 @@ Graph Pipeline::run(Graph graph, const std::vector<std::string>& names) {
 }
 
 Graph Pipeline::simplify(Graph graph) {
-  graph = run(std::move(graph), simplifying);
-  if (options_.precision == Precision::unchanged) return graph;
+  if (options_.precision == Precision::unchanged) return run(std::move(graph), simplifying);
+  const bool makes_codes = options_.precision != Precision::bf16;
+  graph = run(std::move(graph), makes_codes ? simplifying_without_merging() : simplifying);
   // A saved program's convolutions are lowered already.
-  return run(std::move(graph), {"raise-convolutions", "fold-constants", "lower-precision"});
+  graph = run(std::move(graph), {"raise-convolutions", "fold-constants"});
+  if (!makes_codes) return run(std::move(graph), {"lower-precision"});
+  return run(std::move(graph), {"merge-sibling-matmuls", "lower-precision", "fold-constants"});
 }
 
 Graph Pipeline::prepare_export(Graph graph) {
@@ -259,12 +271,9 @@ Graph Pipeline::prepare_for_gpu(const Graph& graph) {
 Graph Pipeline::prepare(Graph graph) {
   if (options_.is_for_gpu)
     return run(simplify(std::move(graph)), {"raise-quantized", "snapshot-constants"});
-  // Folding the joined weights of siblings would copy half of a transformer. Packing joins them one
-  // at a time, so they are merged just before it, unless they have to be rounded first.
   const bool merges_late = options_.precision == Precision::unchanged;
-  std::vector<std::string> early = simplifying;
-  std::erase(early, "merge-sibling-matmuls");
-  graph = merges_late ? run(std::move(graph), early) : simplify(std::move(graph));
+  graph = merges_late ? run(std::move(graph), simplifying_without_merging())
+                      : simplify(std::move(graph));
   if (merges_late && options_.is_never_saved)
     graph = run(std::move(graph), {"screen-heads", "fold-constants"});
   // Integer products take only weights that are folded and packed.
@@ -273,8 +282,13 @@ Graph Pipeline::prepare(Graph graph) {
                                  "lower-convolutions", "widen-products", "fold-constants"});
   if (merges_late)
     graph = run(std::move(graph), {"eliminate-common-subexpressions", "merge-sibling-matmuls"});
-  return run(std::move(graph),
-             {"pack-weights", "fold-constants", "transform-filters", "snapshot-constants"});
+  // Codes pass through the heap, in two layouts, on their way to pages of their own.
+  const bool has_rounded = options_.precision != Precision::unchanged;
+  if (has_rounded) release_free_heap();
+  graph = run(std::move(graph),
+              {"pack-weights", "fold-constants", "transform-filters", "snapshot-constants"});
+  if (has_rounded) release_free_heap();
+  return graph;
 }
 
 Graph Pipeline::lower(const Graph& graph) {

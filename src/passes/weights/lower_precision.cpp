@@ -9,6 +9,7 @@
 #include "ops/math.h"
 #include "ops/quantize.h"
 #include "passes/weights/layer_roles.h"
+#include "passes/weights/pieces.h"
 #include "passes/weights/rounding.h"
 
 namespace supple {
@@ -38,9 +39,9 @@ class Rounder {
 
   Value operator()(Value value, bool is_inner) {
     if (value.op() == Op::gather) return with_rounded_table(value);
-    if (terms_of(value) < min_terms || !is_weight(value.operand(1))) return {};
+    if (terms_of(value) < min_terms) return {};
     if (precision_ != Precision::bf16) return with_codes(value, is_inner);
-    if (value.dtype() != DType::f32) return {};
+    if (value.dtype() != DType::f32 || !is_weight(value.operand(1))) return {};
     Values operands = value.node().operands;
     for (Value& operand : std::span(operands).first(2)) operand = rounded(operand);
     return apply(value.op(), operands, value.attributes());
@@ -77,9 +78,9 @@ class Rounder {
   Value with_codes(Value value, bool is_inner) {
     const Value x = value.operand(0);
     const Value weight = value.operand(1);
-    const Tensor* numbers = stored_weight(weight);
     const bool is_matrix = value.op() == Op::matmul;
-    if (numbers == nullptr || numbers->element_count() < min_coded_weights ||
+    if (pieces_of(weight).empty() ||
+        element_count(weight.shape()).range().low < min_coded_weights ||
         computed_in(value.dtype()) != DType::f32)
       return {};
     const bool takes_blocks = (precision_ == Precision::int4 || needs_blocks_) && is_matrix &&

@@ -9,6 +9,7 @@
 #include "ops/build.h"
 #include "ops/known_values.h"
 #include "passes/weights/exact_halves.h"
+#include "passes/weights/pieces.h"
 #include "passes/weights/weight_store.h"
 
 namespace supple {
@@ -28,21 +29,8 @@ std::vector<size_t> weight_positions(const Node& node) {
   }
 }
 
-/// The matrices that lie side by side in an operand. There are none unless all are constants.
-using Pieces = std::vector<const Tensor*>;
-
 Pieces packable(Value operand) {
-  if (!operand || operand.rank() != 2) return {};
-  const bool is_joined = operand.op() == Op::cat && operand.attributes().axis == 1;
-  Pieces pieces;
-  for (const Value piece : is_joined ? operand.node().operands : Values{operand}) {
-    const Tensor* weight = stored_weight(piece);
-    if (weight == nullptr || weight->element_count() == 0 || piece.dtype() != operand.dtype() ||
-        (!pieces.empty() && weight->dtype() != pieces[0]->dtype()))
-      return {};
-    pieces.push_back(weight);
-  }
-  return pieces;
+  return operand && operand.rank() == 2 ? pieces_of(operand) : Pieces();
 }
 
 Dims shape_of(const Pieces& pieces) {

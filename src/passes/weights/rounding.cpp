@@ -11,6 +11,7 @@
 #include "base/interrupt.h"
 #include "ops/math.h"
 #include "ops/quantize.h"
+#include "passes/weights/pieces.h"
 
 namespace supple {
 namespace {
@@ -59,6 +60,19 @@ bool for_each_slice(const Tensor& weight,
 Tensor turned(const Tensor& matrix) {
   return matrix.view({matrix.shape()[1], matrix.shape()[0]},
                      {matrix.strides()[1], matrix.strides()[0]});
+}
+
+/// The same for each column of a matrix that may be in pieces.
+bool for_each_column(Value matrix, FunctionRef<bool(int64_t, std::span<const float>)> visit) {
+  int64_t first = 0;
+  for (const Tensor* piece : pieces_of(matrix)) {
+    const auto visit_own = [&](int64_t column, std::span<const float> numbers) {
+      return visit(first + column, numbers);
+    };
+    if (!for_each_slice(turned(*piece), visit_own)) return false;
+    first += piece->shape()[1];
+  }
+  return true;
 }
 
 using Block = std::span<const float, block_terms>;
@@ -121,37 +135,39 @@ bool stays_below(const Tensor& weight, float limit) {
 }
 
 Value in_eight_bits(Value weight, int64_t axis) {
-  const Tensor source = axis == 0 ? *stored_weight(weight) : turned(*stored_weight(weight));
-  const Tensor codes = Tensor::empty(DType::i8, source.shape());
-  const Tensor scales = Tensor::empty(DType::f32, {source.shape()[0]});
-  const bool is_finite =
-      for_each_slice(source, [&](int64_t position, std::span<const float> numbers) {
-        const float scale = scales.data<float>()[position] = peak_of(numbers) / 127;
-        if (!std::isfinite(scale)) return false;
-        std::ranges::transform(numbers, codes.data<std::int8_t>() + position * std::ssize(numbers),
-                               [inverse = inverse_of(scale)](float x) {
-                                 return static_cast<std::int8_t>(nearest(x * inverse));
-                               });
-        return true;
-      });
+  Dims sizes = static_dims(weight.shape()).value_or(Dims());
+  std::swap(sizes[0], sizes[axis]);
+  const Tensor codes = Tensor::empty(DType::i8, sizes);
+  const Tensor scales = Tensor::empty(DType::f32, {sizes[0]});
+  const auto round_slice = [&](int64_t position, std::span<const float> numbers) {
+    const float scale = scales.data<float>()[position] = peak_of(numbers) / 127;
+    if (!std::isfinite(scale)) return false;
+    std::ranges::transform(numbers, codes.data<std::int8_t>() + position * std::ssize(numbers),
+                           [inverse = inverse_of(scale)](float x) {
+                             return static_cast<std::int8_t>(nearest(x * inverse));
+                           });
+    return true;
+  };
+  const bool is_finite = axis == 0 ? for_each_slice(*stored_weight(weight), round_slice)
+                                   : for_each_column(weight, round_slice);
   if (!is_finite) return {};
   Graph& graph = weight.graph();
   const Device device = weight.type().device;
   Shape shape(weight.rank(), 1);
-  shape[axis] = source.shape()[0];
+  shape[axis] = sizes[0];
   return dequantize(constant(graph, axis == 0 ? codes : turned(codes), device),
                     reshape(constant(graph, scales, device), shape), {});
 }
 
 Value in_blocks(Value matrix, int64_t bits) {
-  const Tensor columns = turned(*stored_weight(matrix));
-  const auto [count, terms] = std::pair(columns.shape()[0], columns.shape()[1]);
+  const int64_t terms = matrix.shape()[0].range().low;
+  const int64_t count = matrix.shape()[1].range().low;
   const int64_t blocks = terms / block_terms;
   const Tensor bytes = Tensor::empty(bits == 4 ? DType::u8 : DType::i8, {count, terms * bits / 8});
   const Tensor scales = Tensor::empty(DType::f32, {count, blocks});
   const auto round_block = bits == 4 ? round_to_nibbles : round_to_bytes;
   const bool is_finite =
-      for_each_slice(columns, [&](int64_t column, std::span<const float> numbers) {
+      for_each_column(matrix, [&](int64_t column, std::span<const float> numbers) {
         const float peak = peak_of(numbers);
         if (!std::isfinite(peak)) return false;
         for (int64_t block = 0; block < blocks; ++block) {

@@ -9,7 +9,8 @@ namespace supple {
 bool stays_below(const Tensor& weight, float limit);
 
 /// The weight as 8-bit codes with a scale for each position along `axis`. Absent unless it is
-/// finite.
+/// finite. Along axis 1 it is a matrix, which here and in `in_blocks` may be in pieces
+/// (`pieces.h`).
 Value in_eight_bits(Value weight, int64_t axis);
 
 /// The terms in a block of `in_blocks`.
