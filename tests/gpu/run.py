@@ -1,7 +1,7 @@
 """Run all the checks that need a GPU, from what `make gpu-kit` has built, and log them in a folder.
 
-It needs the wheel's Python with torch, pytest-xdist, transformers and onnxruntime, and no network
-or LLVM. The tests run side by side for at most four tenths of the time, and then the race alone.
+It needs the wheel's Python with torch, pytest-xdist, transformers, onnx and onnxruntime, and no
+network or LLVM. The tests run side by side for at most 40% of the time, and then the race alone.
 """
 
 import argparse

@@ -46,8 +46,10 @@ def through_gpu(compiled):
 
 @pytest.mark.parametrize("way", ["compile", "backend"])
 @pytest.mark.parametrize("case", casekit.CASES, ids=lambda case: case["name"])
-def test_case(case, way):
+def test_case(case, way, monkeypatch):
     if way in case.get("not_via", ()):
         pytest.skip("the fault lies in PyTorch")
+    # A case that has new dtypes in each call must still be compiled for each.
+    monkeypatch.setattr("supple._torch.compiled._PATIENCE", 1000)
     # The counts are those of the CPU, where a matmul's tail and a long sum fuse otherwise.
     check.run({key: case[key] for key in case.keys() - {"kernels"}}, way, through_gpu)

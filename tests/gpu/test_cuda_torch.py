@@ -128,21 +128,23 @@ def test_work_goes_on_the_current_stream(real_gpu):
 class Recurrent(nn.Module):
     """PyTorch has kernels for these on a GPU alone."""
 
-    def __init__(self, aligns_corners):
+    def __init__(self, is_for_dynamo):
         super().__init__()
-        self.aligns_corners = aligns_corners
+        self.is_for_dynamo = is_for_dynamo
         self.lstm, self.gru, self.layer = nn.LSTMCell(4, 4), nn.GRUCell(4, 4), nn.GRU(4, 4)
 
     def forward(self, x, grid):
-        rows = F.grid_sample(x, grid, align_corners=self.aligns_corners).reshape(-1, 4)
-        return self.layer(self.gru(*self.lstm(rows, (rows, rows))).view(2, -1, 4))[0]
+        # Dynamo itself ends its graph at the sampler of cuDNN, which aligns corners, and in
+        # PyTorch 2.11 at a GRU's cell.
+        rows = F.grid_sample(x, grid, align_corners=not self.is_for_dynamo).reshape(-1, 4)
+        mix = torch.add if self.is_for_dynamo else self.gru
+        return self.layer(mix(*self.lstm(rows, (rows, rows))).view(2, -1, 4))[0]
 
 
 @pytest.mark.parametrize("way", ["compile", "backend"])
 @torch.no_grad()
 def test_cells_layers_and_sampling_are_native(way):
-    # Dynamo itself ends its graph at the sampler of cuDNN, which aligns corners.
-    model = Recurrent(aligns_corners=way == "compile").eval()
+    model = Recurrent(is_for_dynamo=way == "backend").eval()
     inputs = (torch.randn(2, 3, 5, 6), torch.randn(2, 3, 4, 2))
     with torch._dynamo.config.patch(allow_rnn=True):
         got = compile_by(way, copy.deepcopy(model).to(GPU))(*(x.to(GPU) for x in inputs))
