@@ -33,13 +33,7 @@ void match_arguments(const Program& program, const nb::args& positional, const n
          positional.size());
   }
   for (size_t i = 0; i < positional.size(); ++i) objects[i] = positional[i];
-  for (const auto& [key, value] : named) {
-    std::string name;
-    if (!nb::try_cast(key, name)) name = nb::repr(key).c_str();
-    nb::handle& object = objects[program.input_position(name)];
-    if (object.is_valid()) fail("input {} is given twice", quote(name));
-    object = value;
-  }
+  place_named(program, named, objects);
   for (size_t i = 0; i < objects.size(); ++i) {
     if (!objects[i].is_valid())
       fail("input {} is missing; the program takes {}", quote(program.inputs()[i].name), names());
@@ -157,6 +151,16 @@ nb::tuple declared_shape(const TensorInfo& info) {
 }
 
 }  // namespace
+
+void place_named(const Program& program, const nb::kwargs& named, std::span<nb::handle> objects) {
+  for (const auto& [key, value] : named) {
+    std::string name;
+    if (!nb::try_cast(key, name)) name = nb::repr(key).c_str();
+    nb::handle& object = objects[program.input_position(name)];
+    if (object.is_valid()) fail("input {} is given twice", quote(name));
+    object = value;
+  }
+}
 
 void define_program(nb::module_& module) {
   nb::class_<TensorInfo>(module, "TensorInfo", "An input or output of a program.")

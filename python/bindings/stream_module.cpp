@@ -10,6 +10,7 @@
 #include "arrays.h"
 #include "base/fail.h"
 #include "interruptible.h"
+#include "program_module.h"
 #include "runtime/stream.h"
 #include "supple/supple.h"
 #include "torch_tensors.h"
@@ -94,13 +95,7 @@ class ProgramStream {
     }
     std::vector<nb::handle> objects(program_.inputs().size());
     for (size_t i = 0; i < positional.size(); ++i) objects[free[i]] = positional[i];
-    for (const auto& [key, value] : named) {
-      std::string name;
-      if (!nb::try_cast(key, name)) name = nb::repr(key).c_str();
-      nb::handle& object = objects[program_.input_position(name)];
-      if (object.is_valid()) fail("input {} is given twice", quote(name));
-      object = value;
-    }
+    place_named(program_, named, objects);
     return objects;
   }
 

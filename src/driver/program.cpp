@@ -35,12 +35,7 @@ const std::vector<TensorInfo>& Program::outputs() const { return state_->outputs
 Device Program::device() const { return state_->machine.device; }
 
 size_t Program::input_position(std::string_view name) const {
-  const auto found = std::ranges::find(inputs(), name, &TensorInfo::name);
-  if (found == inputs().end()) {
-    fail("there is no input named {}; the inputs are {}", quote(name),
-         join(inputs(), ", ", [](const TensorInfo& input) { return quote(input.name); }));
-  }
-  return found - inputs().begin();
+  return position_named(inputs(), name, "input");
 }
 
 std::map<std::string, std::string> Program::metadata() const {
@@ -77,13 +72,8 @@ Program Program::with_outputs(const std::vector<std::string>& names) const {
   if (names.empty()) fail("a program needs at least one output");
   std::vector<size_t> positions;
   for (const std::string& name : names) {
-    const auto found = std::ranges::find(outputs(), name, &TensorInfo::name);
-    if (found == outputs().end()) {
-      fail("there is no output named {}; the outputs are {}", quote(name),
-           join(outputs(), ", ", [](const TensorInfo& output) { return quote(output.name); }));
-    }
+    positions.push_back(position_named(outputs(), name, "output"));
     if (std::ranges::count(names, name) > 1) fail("output {} is named twice", quote(name));
-    positions.push_back(found - outputs().begin());
   }
   return Program(keep_outputs(*state_, positions));
 }

@@ -1,7 +1,6 @@
 // Scans, sorts and scatters.
-#include <map>
-
 #include "kernels/axis/lines.h"
+#include "library/combine.h"
 #include "library/descriptor.h"
 
 namespace supple::library {
@@ -18,15 +17,6 @@ CallDraft draft_lines(std::string_view kernel, const Node& node, Layouts& layout
   return {kernel,
           {layouts.dense(x, lines_of(node, x.shape()))},
           row_major(node, lines_of(node, node.types[0].shape))};
-}
-
-std::pair<std::string, double> combine_attribute(const Node& node) {
-  static const std::map<Op, axis::Combine> ways = {{Op::copy, axis::Combine::replace},
-                                                   {Op::add, axis::Combine::add},
-                                                   {Op::mul, axis::Combine::multiply},
-                                                   {Op::min, axis::Combine::min},
-                                                   {Op::max, axis::Combine::max}};
-  return {"combine", static_cast<int>(ways.at(combiner_of(node.op)))};
 }
 
 CallDraft draft_scan(const Node& node, Layouts& layouts) {

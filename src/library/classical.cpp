@@ -1,16 +1,11 @@
 // Tree ensembles, and the coupling of pairs of classes.
 #include "base/forest.h"
 #include "ir/constant.h"
-#include "kernels/axis/lines.h"
+#include "library/combine.h"
 #include "library/descriptor.h"
 
 namespace supple::library {
 namespace {
-
-axis::Combine fold_of_trees(Op op) {
-  if (op == Op::trees_sum) return axis::Combine::add;
-  return op == Op::trees_min ? axis::Combine::min : axis::Combine::max;
-}
 
 CallDraft trees_for_cpu(const Node& node, Layouts& layouts, Isa /*isa*/) {
   const Value x = node.operands[0];
@@ -27,7 +22,7 @@ CallDraft trees_for_cpu(const Node& node, Layouts& layouts, Isa /*isa*/) {
              check_forest({*table(1), *table(2), *table(3), table(5)}, x.shape()[1].constant(),
                           node.attributes.size.constant());
            });
-  call.attributes = {{"combine", static_cast<int>(fold_of_trees(node.op))}};
+  call.attributes = {combine_attribute(node)};
   return call;
 }
 

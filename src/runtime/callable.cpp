@@ -15,6 +15,16 @@ bool is_narrow(const Tensor& given, const TensorInfo& input) {
 
 }  // namespace
 
+size_t position_named(std::span<const TensorInfo> tensors, std::string_view name,
+                      std::string_view kind) {
+  const auto found = std::ranges::find(tensors, name, &TensorInfo::name);
+  if (found == tensors.end()) {
+    fail("there is no {} named {}; the {}s are {}", kind, quote(name), kind,
+         join(tensors, ", ", [](const TensorInfo& info) { return quote(info.name); }));
+  }
+  return found - tensors.begin();
+}
+
 void Callable::widen_ids(std::span<Tensor> given) const {
   for (size_t i = 0; i < std::min(given.size(), inputs.size()); ++i) {
     if (!is_narrow(given[i], inputs[i])) continue;

@@ -11,6 +11,11 @@ constexpr bool stands_for_wider(DType given, DType wanted) {
   return given == DType::i32 && wanted == DType::i64;
 }
 
+/// Where that name is among a program's inputs or outputs. Throws if it is none of theirs, calling
+/// each a `kind`.
+size_t position_named(std::span<const TensorInfo> tensors, std::string_view name,
+                      std::string_view kind);
+
 struct Callable {
   explicit Callable(Machine on) : machine(std::move(on)) {}
 

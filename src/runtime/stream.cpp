@@ -3,20 +3,11 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "runtime/callable.h"
 #include "runtime/room.h"
 
 namespace supple {
 namespace {
-
-size_t position_named(std::span<const TensorInfo> tensors, const std::string& name,
-                      std::string_view kind) {
-  const auto found = std::ranges::find(tensors, name, &TensorInfo::name);
-  if (found == tensors.end()) {
-    fail("there is no {} named {}; the {}s are {}", kind, quote(name), kind,
-         join(tensors, ", ", [](const TensorInfo& info) { return quote(info.name); }));
-  }
-  return found - tensors.begin();
-}
 
 /// A merged decoder gives a tensor with no batch for each part of its cache that has not changed.
 bool stands_for_unchanged(const Tensor& output, const Tensor& input) {

@@ -1,4 +1,5 @@
 // Convolutions with channels last, through cuDNN. Each axis has equal zeros at both ends.
+#include "base/matrix.h"
 #include "kernels/cuda/dnn_graph.h"
 #include "kernels/cuda/recipes.h"
 #include "kernels/table.h"
@@ -67,8 +68,7 @@ void run_convolution(const Invocation& call, Queue& queue, FaultWatch& /*faults*
   const Tensor columns = call.tensor(call.operand(1), device);
   const Tensor result = call.tensor(call.result(), device);
   if (x.element_count() == 0) return queue.fill_with_zeros(result);
-  Tensor filters = columns.view({columns.shape()[1], columns.shape()[0]},
-                                {columns.strides()[1], columns.strides()[0]});
+  Tensor filters = turned(columns);
   for (Tensor* operand : {&x, &filters}) {
     if (!operand->is_dense() || !is_aligned(operand->data(), dnn_alignment))
       *operand = queue.clone(*operand);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/integers.h"
+#include "base/matrix.h"
 #include "ir/interpreter.h"
 #include "ops/known_values.h"
 #include "ops/math.h"
@@ -44,10 +45,7 @@ Tensor split_nibbles(const Tensor& given, int64_t count, DType dtype) {
 }
 
 /// The same matrix with each column contiguous.
-Tensor by_columns(const Tensor& matrix) {
-  const Dims& shape = matrix.shape();
-  return matrix.view({shape[1], shape[0]}, {matrix.strides()[1], matrix.strides()[0]}).dense();
-}
+Tensor by_columns(const Tensor& matrix) { return turned(matrix).dense(); }
 
 }  // namespace
 

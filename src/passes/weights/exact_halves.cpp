@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/matrix.h"
+
 namespace supple {
 namespace {
 
@@ -14,11 +16,6 @@ constexpr uint32_t greatest_f16 = std::bit_cast<uint32_t>(65504.0F);
 
 bool is_by_columns(const Tensor& matrix) { return matrix.strides()[0] < matrix.strides()[1]; }
 
-Tensor flipped_matrix(const Tensor& matrix) {
-  return matrix.view({matrix.shape()[1], matrix.shape()[0]},
-                     {matrix.strides()[1], matrix.strides()[0]});
-}
-
 /// A number below the least normal one of f16, in units of its least step.
 float in_f16_steps(uint32_t magnitude) {
   return std::bit_cast<float>(std::min(magnitude, least_normal_f16)) * 0x1p24F;
@@ -26,7 +23,7 @@ float in_f16_steps(uint32_t magnitude) {
 
 /// Whether `is_spoiled` gives 0 for the bits of each number. Most weights fail in the first row.
 bool spares_all(const Tensor& matrix, auto is_spoiled) {
-  const Tensor rows = is_by_columns(matrix) ? flipped_matrix(matrix) : matrix;
+  const Tensor rows = is_by_columns(matrix) ? turned(matrix) : matrix;
   const int64_t length = rows.shape()[1];
   for (int64_t row = 0; row < rows.shape()[0]; ++row) {
     const Tensor line = rows.view({length}, {rows.strides()[1]}, row * rows.strides()[0]).dense();
@@ -60,7 +57,7 @@ Tensor exact_halves(const Tensor& matrix, DType dtype) {
     return Tensor::borrow(dtype, matrix.shape(), matrix.data(), matrix.owner())
         .view(matrix.shape(), {2 * matrix.strides()[0], 2 * matrix.strides()[1]}, 1);
   }
-  if (is_by_columns(matrix)) return flipped_matrix(exact_halves(flipped_matrix(matrix), dtype));
+  if (is_by_columns(matrix)) return turned(exact_halves(turned(matrix), dtype));
   const Tensor numbers = matrix.dense();
   Tensor halves = Tensor::empty(dtype, matrix.shape());
   std::ranges::transform(std::span(numbers.data<float>(), numbers.element_count()),

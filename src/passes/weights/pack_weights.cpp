@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/matrix.h"
 #include "base/panels.h"
 #include "ir/rewrite.h"
 #include "kernels/gemm/formats.h"
@@ -74,8 +75,7 @@ void fill_panels(const WeightRequest& request, const Tensor& room) {
   int64_t columns = 0;
   for (const Tensor& source : request.sources) {
     const Tensor piece = narrowed(source);
-    piece.view({piece.shape()[1], depth}, {piece.strides()[1], piece.strides()[0]})
-        .copy_to(joined.data() + columns * depth * size_of(request.dtype));
+    turned(piece).copy_to(joined.data() + columns * depth * size_of(request.dtype));
     columns += piece.shape()[1];
   }
   pack_panels(joined.view({depth, columns}, {1, depth}), room);

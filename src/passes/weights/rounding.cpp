@@ -9,6 +9,7 @@
 
 #include "base/files.h"
 #include "base/interrupt.h"
+#include "base/matrix.h"
 #include "ops/math.h"
 #include "ops/quantize.h"
 #include "passes/weights/pieces.h"
@@ -55,11 +56,6 @@ bool for_each_slice(const Tensor& weight,
   }
   release_mapped_pages(weight);
   return true;
-}
-
-Tensor turned(const Tensor& matrix) {
-  return matrix.view({matrix.shape()[1], matrix.shape()[0]},
-                     {matrix.strides()[1], matrix.strides()[0]});
 }
 
 /// The same for each column of a matrix that may be in pieces.
