@@ -9,22 +9,21 @@
 namespace supple {
 namespace {
 
+[[noreturn]] void refuse_unranked() {
+  fail("the file leaves out the rank of an input, so the model is compiled only by a call");
+}
+
 /// Stands for the plans of a model that is imported only once a call gives its ranks.
 class Unranked : public Runnable {
  public:
   bool run(std::span<const Tensor> /*inputs*/, std::span<Tensor> /*outputs*/,
            Misfit /*misfit*/) const override {
-    refuse();
+    refuse_unranked();
   }
   [[nodiscard]] const Executor* plan_for(std::span<const Tensor> /*inputs*/) const override {
-    refuse();
+    refuse_unranked();
   }
-  [[nodiscard]] std::vector<const Executor*> plans() const override { refuse(); }
-
- private:
-  [[noreturn]] static void refuse() {
-    fail("the file leaves out the rank of an input, so the model is compiled only by a call");
-  }
+  [[nodiscard]] std::vector<const Executor*> plans() const override { refuse_unranked(); }
 };
 
 std::string describe_call(std::span<const Tensor> inputs, const std::vector<TensorInfo>& infos) {
@@ -173,6 +172,9 @@ std::shared_ptr<Program::State> compile_file(Graph graph, onnx::Source metadata,
   return state;
 }
 
-void expect_plans(const Program::State& program) { (void)program.routine->blocks[0]->plans(); }
+void expect_plans(const Program::State& program) {
+  const std::shared_ptr<const onnx::Rereadable>& model = program.metadata.rereadable;
+  if (model && !model->shapes.usual_form()) refuse_unranked();
+}
 
 }  // namespace supple
