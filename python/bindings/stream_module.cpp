@@ -9,6 +9,7 @@
 
 #include "arrays.h"
 #include "base/fail.h"
+#include "base/labels.h"
 #include "interruptible.h"
 #include "program_module.h"
 #include "runtime/stream.h"
@@ -21,7 +22,10 @@ namespace {
 class ProgramStream {
  public:
   ProgramStream(Program program, std::span<const Stream::Link> links)
-      : program_(std::move(program)), stream_(program_.inputs(), program_.outputs(), links) {}
+      : program_(std::move(program)), stream_(program_.inputs(), program_.outputs(), links) {
+    for (const auto* values : {&program_.inputs(), &program_.outputs()})
+      refuse_labelled(*values, "a stream");
+  }
 
   nb::object call(const nb::args& positional, const nb::kwargs& named) {
     const std::vector<nb::handle> objects = match(positional, named);

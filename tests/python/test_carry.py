@@ -150,3 +150,14 @@ def test_group_query_attention(room, after, held):
 def test_bad_links(decoder, links, message):
     with pytest.raises(supple.Error, match=message):
         decoder[0].carry(links)
+
+
+def test_a_model_with_strings_is_refused():
+    text = """<ir_version: 10, opset_import: ["" : 20, "ai.onnx.ml" : 2]>
+    g (int64[n] x, float[1] state) => (string[n] y, float[1] next) {
+      y = ai.onnx.ml.LabelEncoder<keys_int64s = [1, 2], values_strings = ["a", "b"]>(x)
+      next = Neg(state)
+    }"""
+    program = supple.load(onnx.parser.parse_model(text).SerializeToString())
+    with pytest.raises(supple.Error, match='"y" holds strings, and a stream takes only'):
+        program.carry({"next": "state"})
