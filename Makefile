@@ -71,7 +71,8 @@ test-cuda: setup build ## Without a GPU, compile all the CUDA kernels and have t
 
 gpu-kit: setup build ## Build in build/gpu-kit all that tests/gpu/run.py needs on a machine with a GPU
 	rm -rf build/gpu-kit
-	$(BIN)/uv build --quiet --wheel --python $(KIT_PYTHON) --no-create-gitignore --out-dir build/gpu-kit
+	$(BIN)/uv build --quiet --wheel --python $(KIT_PYTHON) --no-create-gitignore --out-dir build/gpu-kit \
+	  --config-setting 'build-dir=build/kit-{cache_tag}'
 	cp build/release/supple_tests build/release/libsupple_runtime.so* build/gpu-kit
 	strip build/gpu-kit/supple_tests
 	@du -sh build/gpu-kit
