@@ -14,9 +14,12 @@ struct Options {
   std::string device = "cpu";
   /// Optional passes to leave out, by name.
   std::vector<std::string> disabled_passes;
-  /// "bf16" rounds the weights of products, and what they multiply, to that dtype. Empty changes
+  /// "bf16", "int8" or "int4" rounds the weights of products, and what they multiply. Empty changes
   /// nothing.
   std::string precision;
+  /// Says that the caller ignores the padded positions of each output. They are then not computed,
+  /// and hold zeros.
+  bool unread_padding = false;
 };
 
 }  // namespace supple

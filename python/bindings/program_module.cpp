@@ -215,18 +215,21 @@ void define_program(nb::module_& module) {
 
   module.def(
       "load",
-      [](const std::filesystem::path& path, int threads, std::string precision, std::string device,
-         std::vector<std::string> disabled) {
-        return load(path, {threads, std::move(device), std::move(disabled), std::move(precision)});
+      [](const std::filesystem::path& path, int threads, std::string precision, bool unread_padding,
+         std::string device, std::vector<std::string> disabled) {
+        return load(path, {threads, std::move(device), std::move(disabled), std::move(precision),
+                           unread_padding});
       },
       nb::call_guard<Interruptible>());
   module.def("load_bytes", [](const nb::bytes& bytes, int threads, std::string precision,
-                              std::string device, std::vector<std::string> disabled,
-                              const std::string& folder) {
+                              bool unread_padding, std::string device,
+                              std::vector<std::string> disabled, const std::string& folder) {
     const std::string_view contents(bytes.c_str(), bytes.size());
     const Interruptible work;
     return load_bytes(
-        contents, {threads, std::move(device), std::move(disabled), std::move(precision)}, folder);
+        contents,
+        {threads, std::move(device), std::move(disabled), std::move(precision), unread_padding},
+        folder);
   });
   module.def("check_precision", [](const std::string& name) { parse_precision(name); });
   module.def("release_memory", [] { Workspace::release(); });

@@ -8,7 +8,6 @@
 #include "base/reach.h"
 #include "base/thread_pool.h"
 #include "driver/explain.h"
-#include "driver/stages.h"
 #include "fixed_layouts.h"
 #include "interruptible.h"
 #include "ir/transplant.h"
@@ -142,10 +141,12 @@ Device device_of(const aten::Imported& imported) {
 }
 
 Runner::Runner(const std::string& json, const nb::callable& hosts, bool freezes, int threads,
-               const std::string& precision)
+               const std::string& precision, bool unread_padding)
     : imported_(import_captured(json, hosts, {.keep_layouts = true})),
-      settings_(
-          {.threads = threads, .device = to_string(device_of(imported_)), .precision = precision}),
+      settings_({.threads = threads,
+                 .device = to_string(device_of(imported_)),
+                 .precision = precision,
+                 .unread_padding = unread_padding}),
       may_freeze_(freezes && imported_.gpus.empty()),
       follows_torch_threads_(threads == 0 && read_environment().threads == 0),
       is_light_(imported_.gpus.empty() && is_light(imported_.graph)) {

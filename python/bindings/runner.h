@@ -26,7 +26,7 @@ class Runner {
 
   /// With 0 `threads` and no `SUPPLE_NUM_THREADS`, a call uses no more than PyTorch would.
   Runner(const std::string& json, const nb::callable& hosts, bool freezes, int threads,
-         const std::string& precision);
+         const std::string& precision, bool unread_padding);
 
   /// Takes one object for each input, and appends one for each output. Inputs that the graph
   /// changes are written to. It declines, with `overlap`, if one of those shares memory.

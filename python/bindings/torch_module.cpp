@@ -141,7 +141,7 @@ nb::list run_all(Runner& runner, const nb::list& given) {
 
 nb::tuple export_program(const std::string& json, const nb::callable& hosts,
                          const nb::dict& constants, const nb::list& examples, int threads,
-                         const std::string& precision) {
+                         const std::string& precision, bool unread_padding) {
   aten::ImportOptions options;
   for (const auto& [name, tensor] : constants) {
     const Tensor weight = share(tensor);
@@ -159,11 +159,12 @@ nb::tuple export_program(const std::string& json, const nb::callable& hosts,
   std::shared_ptr<Program::State> state;
   {
     const Interruptible work;
-    state = compile(
-        std::move(imported.graph),
-        Settings(
-            {.threads = threads, .device = to_string(device_of(imported)), .precision = precision}),
-        "exported graph");
+    state = compile(std::move(imported.graph),
+                    Settings({.threads = threads,
+                              .device = to_string(device_of(imported)),
+                              .precision = precision,
+                              .unread_padding = unread_padding}),
+                    "exported graph");
   }
   // A trace declares every size dynamic, so the signature shows those that the model fixes.
   for (size_t i = 0; i < state->inputs.size(); ++i) {
@@ -193,8 +194,9 @@ void define_torch(nb::module_& module) {
   // Dynamo keeps compiled graphs until the process ends.
   nb::set_leak_warnings(false);
   nb::class_<Runner>(module, "Runner")
-      .def(nb::init<const std::string&, const nb::callable&, bool, int, const std::string&>(),
-           nb::arg(), nb::arg(), nb::arg(), nb::arg("threads") = 0, nb::arg("precision") = "")
+      .def(nb::init<const std::string&, const nb::callable&, bool, int, const std::string&, bool>(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg("threads") = 0, nb::arg("precision") = "",
+           nb::arg("unread_padding") = false)
       .def("run", run_all)
       .def("set_replaced_inputs", &Runner::set_replaced_inputs)
       .def("explain", [](const Runner& runner) { return to_text(runner.explain()); })

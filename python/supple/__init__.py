@@ -11,7 +11,7 @@ from typing import Any
 
 from supple import _core, build
 from supple._core import Error, Program, TensorInfo, __version__, stats
-from supple._options import checked_options
+from supple._options import DEFAULTS, checked_options
 from supple._report import Report, report
 
 __all__ = [
@@ -36,6 +36,7 @@ def load(
     threads: int | None = None,
     device: str = "cpu",
     precision: str | None = None,
+    unread_padding: bool = False,
     disabled_passes: Sequence[str] = (),
 ) -> Program:
     """Read and compile an `.onnx`, `.pt2` or `.sir` file, or open a `.supple` file.
@@ -45,6 +46,8 @@ def load(
     A new size compiles nothing. `device` is "cpu", "cuda" or one such as "cuda:1".
     `threads` defaults to `SUPPLE_NUM_THREADS`, or else to every CPU that the process may use.
     `precision="bf16"` rounds the weights of products, and what they multiply, to that dtype.
+    `unread_padding` says that the caller ignores the padded positions of each output, which are
+    then skipped and hold zeros.
     `disabled_passes` names optional passes to leave out. The program keeps its own copy of the
     weights, so the file may change afterwards.
 
@@ -53,7 +56,7 @@ def load(
     """
     if not isinstance(path, str | os.PathLike | bytes | bytearray | memoryview):
         raise Error(f"load takes the path or the bytes of a model file, not {type(path).__name__}")
-    options = checked_options(threads, precision)
+    options = checked_options(threads, precision, unread_padding)
     names = [disabled_passes] if isinstance(disabled_passes, str) else disabled_passes
     disabled = [str(name) for name in names]
     if isinstance(path, str | os.PathLike):
@@ -62,7 +65,11 @@ def load(
 
 
 def compile(
-    model: Callable[..., Any], *, threads: int | None = None, precision: str | None = None
+    model: Callable[..., Any],
+    *,
+    threads: int | None = None,
+    precision: str | None = None,
+    unread_padding: bool = False,
 ) -> Any:
     """Compile a PyTorch module or function. The result is called as it is, and gives its results.
 
@@ -70,8 +77,8 @@ def compile(
     it differs in more than its sizes, or if the model branches on a size. Calls that need gradients
     get them. A call that reads what cannot be watched, or has an effect such as printing, runs
     eagerly, and the logger "supple" says why. `threads` defaults to `torch.get_num_threads()`.
-    `precision` is as in `load`. The result has `explain()`, `release_memory()`, `refresh()`, and a
-    module's attributes.
+    `precision` and `unread_padding` are as in `load`. The result has `explain()`,
+    `release_memory()`, `refresh()`, and a module's attributes.
 
         fast = supple.compile(model)
         with torch.no_grad():
@@ -84,9 +91,9 @@ def compile(
 
     if not callable(model):
         raise Error(f"compile takes a module or a function, not {type(model).__name__}")
-    options = checked_options(threads, precision)
+    options = checked_options(threads, precision, unread_padding)
     if isinstance(model, CompiledFunction | CompiledModule):
-        if threads is None and precision is None:
+        if options == DEFAULTS:
             return model
         model = model._module if isinstance(model, CompiledModule) else model._function
     if isinstance(model, torch.nn.Module):
@@ -101,6 +108,7 @@ def export(
     *,
     threads: int | None = None,
     precision: str | None = None,
+    unread_padding: bool = False,
 ) -> Program:
     """Capture a PyTorch module or function as a program, with a copy of its weights.
 
@@ -114,7 +122,7 @@ def export(
     if not callable(model):
         raise Error(f"export takes a module or a function, not {type(model).__name__}")
     args = tuple(example_args) if isinstance(example_args, tuple | list) else (example_args,)
-    options = checked_options(threads, precision)
+    options = checked_options(threads, precision, unread_padding)
     return export(model, args, dict(example_kwargs or {}), options)
 
 

@@ -83,10 +83,23 @@ class _Stats(TypedDict):
     fallback_ops: dict[str, int]
 
 def load(
-    path: str | os.PathLike[str], threads: int, precision: str, device: str, disabled: list[str], /
+    path: str | os.PathLike[str],
+    threads: int,
+    precision: str,
+    unread_padding: bool,
+    device: str,
+    disabled: list[str],
+    /,
 ) -> Program: ...
 def load_bytes(
-    model: bytes, threads: int, precision: str, device: str, disabled: list[str], folder: str, /
+    model: bytes,
+    threads: int,
+    precision: str,
+    unread_padding: bool,
+    device: str,
+    disabled: list[str],
+    folder: str,
+    /,
 ) -> Program: ...
 def stats() -> _Stats:
     """Totals for the whole process."""
@@ -125,6 +138,7 @@ class Runner:
         freezes: bool,
         threads: int = 0,
         precision: str = "",
+        unread_padding: bool = False,
         /,
     ) -> None: ...
     @property
@@ -156,6 +170,7 @@ def export_program(
     examples: list[Any],
     threads: int,
     precision: str,
+    unread_padding: bool,
     /,
 ) -> tuple[Program, list[str]]: ...
 def is_native(target: str, /) -> bool: ...

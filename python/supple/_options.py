@@ -11,16 +11,21 @@ class Options(NamedTuple):
 
     threads: int = 0  # For the default.
     precision: str = ""  # Unchanged.
+    unread_padding: bool = False
 
 
 DEFAULTS = Options()
 
 
-def checked_options(threads: int | None, precision: str | None) -> Options:
+def checked_options(
+    threads: int | None = None, precision: str | None = None, unread_padding: bool = False
+) -> Options:
+    if not isinstance(unread_padding, bool):
+        raise Error(f"unread_padding must be True or False, not {unread_padding!r}")
     if precision is not None and (not isinstance(precision, str) or not precision):
         raise Error(f"precision must be a name such as 'bf16', or None, not {precision!r}")
     check_precision(precision or "")
-    return Options(thread_count(threads), precision or "")
+    return Options(thread_count(threads), precision or "", unread_padding)
 
 
 def thread_count(threads: int | None) -> int:

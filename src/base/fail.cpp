@@ -27,4 +27,13 @@ void fail_invariant(const char* condition, const char* file, int line) {
   fail_internally(strformat("{}:{}: expected {}", file, line, condition));
 }
 
+void check_places(std::span<const std::int64_t> places, std::int64_t count) {
+  std::int64_t last = -1;
+  for (const std::int64_t place : places) {
+    if (place < 0 || place >= count) throw bad_index(place, count);
+    if (place <= last) fail("the place {} does not come after {}", place, last);
+    last = place;
+  }
+}
+
 }  // namespace supple

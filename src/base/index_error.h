@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string_view>
 
 #include "supple/error.h"
@@ -14,6 +15,9 @@ class IndexError : public Error {
 };
 
 IndexError bad_index(std::int64_t index, std::int64_t size);
+
+/// Throws unless each place is above the one before, and from 0 up to but not including `count`.
+void check_places(std::span<const std::int64_t> places, std::int64_t count);
 
 /// A check on sizes whose reason says this throws an `IndexError`.
 inline constexpr std::string_view index_reason = "an index is out of range";

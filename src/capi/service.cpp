@@ -6,6 +6,7 @@
 #include "base/integers.h"
 #include "base/mistaken_files.h"
 #include "base/reach.h"
+#include "runtime/forecast.h"
 #include "saved/saved_program.h"
 
 namespace supple {
@@ -112,21 +113,9 @@ void Service::view(std::span<const supple_input> inputs, std::span<Tensor> tenso
   }
 }
 
-void Service::bind(std::span<const Tensor> inputs, std::optional<Executor::Run>& call) const {
-  for (const Executor* plan : plans_) {
-    if (call.emplace(*plan).bind(inputs, plan == plans_.back() ? Misfit::raise : Misfit::decline))
-      return;
-  }
-}
-
 int64_t Service::measure(std::span<const supple_input> inputs,
                          std::span<supple_output> outputs) const {
   program_.check_output_count(outputs.size());
-  if (plans_.empty()) {
-    fail(
-        "cannot measure a call before it runs: the model has control flow, random numbers or "
-        "sizes that depend on data");
-  }
   std::vector<Tensor> given(inputs.size());
   view(inputs, given);
   int64_t widened = 0;
@@ -143,11 +132,9 @@ int64_t Service::measure(std::span<const supple_input> inputs,
     }
   }
   program_.widen_ids(given);
-  std::optional<Executor::Run> call;
-  bind(given, call);
-  for (size_t i = 0; i < outputs.size(); ++i)
-    describe(Tensor::borrow(program_.outputs[i].dtype, call->output_shape(i), nullptr), outputs[i]);
-  return checked_add(widened, call->workspace_bytes(given));
+  const Forecast needs = forecast(*program_.routine, given);
+  for (size_t i = 0; i < outputs.size(); ++i) describe(needs.outputs[i], outputs[i]);
+  return checked_add(widened, needs.workspace_bytes);
 }
 
 void Service::run(std::span<const supple_input> inputs, std::span<supple_output> outputs) const {
@@ -163,7 +150,7 @@ void Service::run(std::span<const supple_input> inputs, std::span<supple_output>
       deliver(results[i], program_.outputs[i], outputs.first(i + 1), given);
   } else {
     std::optional<Executor::Run> call;
-    bind(given, call);
+    bind_first_plan(plans_, given, call);
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Dims shape = call->output_shape(i);
       results[i] = outputs[i].buffer != nullptr

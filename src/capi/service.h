@@ -25,8 +25,6 @@ class Service {
 
  private:
   void view(std::span<const supple_input> inputs, std::span<Tensor> tensors) const;
-  /// Binds the first plan that takes the inputs.
-  void bind(std::span<const Tensor> inputs, std::optional<Executor::Run>& call) const;
 
   Callable program_;
   /// Empty unless the program is one block, so that a call's sizes follow from its inputs'.

@@ -52,6 +52,10 @@ class Commands {
           "--precision", arguments_.options.precision,
           "bf16, int8 or int4: round the weights of products, and what they multiply");
     }
+    if (action == run || action == bench || action == explain) {
+      command->add_flag("--unread-padding", arguments_.options.unread_padding,
+                        "The padded positions of each output are not needed, and get zeros");
+    }
     return command;
   }
 

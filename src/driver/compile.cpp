@@ -11,10 +11,13 @@ std::shared_ptr<Program::State> compile_with(Pipeline& pipeline, Graph prepared,
   auto state = std::make_shared<Program::State>(std::move(source), settings.machine);
   state->disabled_passes = settings.passes.disabled;
   state->graph = std::move(prepared);
-  std::optional<Graph> on_gpu;
-  if (settings.passes.is_for_gpu) on_gpu = pipeline.prepare_for_gpu(state->graph);
+  state->has_unread_padding = settings.passes.has_unread_padding;
+  auto [to_run, padding_notes] = pipeline.skip_unread_work(state->graph);
+  state->padding_notes = std::move(padding_notes);
+  if (settings.passes.is_for_gpu)
+    to_run = pipeline.prepare_for_gpu(to_run ? *to_run : state->graph);
   state->routine =
-      compile_routine(on_gpu ? *on_gpu : state->graph, settings, pipeline, state->parts);
+      compile_routine(to_run ? *to_run : state->graph, settings, pipeline, state->parts);
   for (const Input& input : state->graph.inputs())
     state->inputs.push_back(describe_tensor(input.name, input.declared));
   for (const Output& output : state->graph.outputs())

@@ -19,7 +19,9 @@ struct Program::State : Callable {
   onnx::Source metadata;
   std::vector<std::string> disabled_passes;  ///< They stay off in code for other targets.
   std::string precision;                     ///< As it was asked for in `load`.
-  Graph graph;                               ///< Simplified. For a CPU, its weights are packed.
+  bool has_unread_padding = false;
+  std::vector<std::string> padding_notes;  ///< What is skipped, or why nothing can be.
+  Graph graph;                             ///< Simplified. For a CPU, its weights are packed.
   /// Guards the graph's sizes, which change when any expression is built. Calls build none.
   mutable std::mutex graph_mutex;
   std::vector<RoutinePart> parts;

@@ -43,6 +43,11 @@ std::string describe_machine(const Machine& machine) {
                                  : strformat("{}, {} threads", machine.target.isa, machine.threads);
 }
 
+std::string describe_padding(const Program::State& state) {
+  if (state.padding_notes.empty()) return "";
+  return strformat("\npadding\n  {}\n", join(state.padding_notes, "\n  "));
+}
+
 std::string explain_plans(const Program::State& state) {
   if (state.saved) {
     const saved::Build& build = state.saved->choose(state.machine.target);
@@ -62,7 +67,7 @@ std::string explain_plans(const Program::State& state) {
   for (const TensorInfo& input : state.inputs) text += strformat("  {}\n", input);
   text += "\noutputs\n";
   for (const TensorInfo& output : state.outputs) text += strformat("  {}\n", output);
-  return text + body;
+  return text + describe_padding(state) + body;
 }
 
 std::string explain(const Program::State& state) {

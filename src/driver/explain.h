@@ -18,4 +18,7 @@ int64_t weight_bytes(const CompiledPlan& variant);
 /// The most bytes that are live in the arena at once. Hold the mutex of the variant's block.
 std::string peak_formula(const CompiledPlan& variant);
 
+/// A paragraph on the padding that is skipped, or on why none can be. It may be empty.
+std::string describe_padding(const Program::State& state);
+
 }  // namespace supple

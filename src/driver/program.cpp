@@ -101,7 +101,7 @@ void Program::save(const std::filesystem::path& path, const SaveOptions& options
   onnx::Source metadata = state_->metadata;
   const Graph graph =
       state_->saved ? saved_graph(*state_->saved, &metadata) : unpack_weights(state_->graph);
-  PipelineOptions passes;
+  PipelineOptions passes{.has_unread_padding = state_->has_unread_padding};
   if (format_of(path) == Format::supple) passes.disabled = state_->disabled_passes;
   write_model(graph, path, options, metadata, passes, state_.get());
 }
@@ -114,7 +114,10 @@ std::string Program::serialize() const {
 }
 
 Options Program::options() const {
-  return {state_->machine.asked_threads, to_string(device()), state_->disabled_passes};
+  return {.threads = state_->machine.asked_threads,
+          .device = to_string(device()),
+          .disabled_passes = state_->disabled_passes,
+          .unread_padding = state_->has_unread_padding};
 }
 
 Program load(const std::filesystem::path& path, const Options& options) {
@@ -122,7 +125,7 @@ Program load(const std::filesystem::path& path, const Options& options) {
     const Machine machine(options);
     const auto open = [&](const MappedFile& file) {
       saved::SavedProgram program(file);
-      return program.is_outdated() || !options.precision.empty()
+      return program.is_outdated() || !options.precision.empty() || options.unread_padding
                  ? compile_again(program, options, path.filename())
                  : open_program(std::move(program), machine, options, path.filename());
     };

@@ -57,6 +57,7 @@ std::shared_ptr<Program::State> open_program(saved::SavedProgram program, const 
                                              const Options& options, std::string source) {
   auto state = std::make_shared<Program::State>(std::move(source), machine);
   state->disabled_passes = options.disabled_passes;
+  state->has_unread_padding = options.unread_padding;
   state->saved.emplace(std::move(program)).load(*state);
   return state;
 }

@@ -47,7 +47,7 @@ std::shared_ptr<const onnx::Rereadable> only_outputs(onnx::Rereadable model,
 
 Settings settings_like(const Program::State& state) {
   Settings settings({state.machine.asked_threads, to_string(state.machine.device),
-                     state.disabled_passes, state.precision});
+                     state.disabled_passes, state.precision, state.has_unread_padding});
   settings.source = state.source;
   return settings;
 }

@@ -159,6 +159,7 @@ std::shared_ptr<Program::State> compile_file(Graph graph, onnx::Source metadata,
   if (model && !model->shapes.usual_form()) {
     state = std::make_shared<Program::State>(std::move(source), settings.machine);
     state->disabled_passes = settings.passes.disabled;
+    state->has_unread_padding = settings.passes.has_unread_padding;
     state->inputs = model->inputs;
     state->outputs = model->outputs;
     state->routine = std::make_shared<Routine>();

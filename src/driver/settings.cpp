@@ -11,7 +11,8 @@ Settings::Settings(const Options& options, std::optional<Target> target) : machi
             .dump_dir = environment.dump_dir,
             .panel_width = panel_width_of(machine.target.isa),
             .is_for_gpu = machine.target.is_gpu(),
-            .precision = parse_precision(options.precision)};
+            .precision = parse_precision(options.precision),
+            .has_unread_padding = options.unread_padding};
   code = std::make_shared<CodeCache>(machine.target,
                                      DiskCache(environment.cache_dir, environment.cache_bytes));
 }

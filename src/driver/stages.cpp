@@ -58,6 +58,29 @@ struct Mentions {
   std::set<Expr> symbols;
 };
 
+/// By node: whether it is a step on the way to an attention's mask that any block can repeat. A
+/// mask that passed between blocks would take memory in the square of the length.
+std::vector<bool> find_mask_steps(const Graph& graph) {
+  // Bounds the depth to which copying one recurses.
+  constexpr int max_steps = 64;
+  std::vector<int> steps_left(graph.nodes().size());
+  std::vector<bool> found(steps_left.size());
+  for (const Node& node : graph.nodes() | std::views::reverse) {
+    const bool is_cheap = has_trait(node.op, trait::view) || has_trait(node.op, trait::generator) ||
+                          has_trait(node.op, trait::elementwise) || node.op == Op::gather;
+    found[node.position] = is_cheap && steps_left[node.position] > 0;
+    const std::optional<size_t> first = first_mask(node.op);
+    if (!first && !found[node.position]) continue;
+    const std::span<const Value> operands = node.operands;
+    for (const Value operand : first ? operands.subspan(*first, 4) : operands) {
+      if (!operand) continue;
+      int& left = steps_left[operand.node().position];
+      left = std::max(left, first ? max_steps : steps_left[node.position] - 1);
+    }
+  }
+  return found;
+}
+
 class StageBuilder {
  public:
   StageBuilder(Routine& routine, const Graph& graph, const Settings& settings, Pipeline& pipeline,
@@ -83,6 +106,9 @@ class StageBuilder {
   };
 
   void assign_levels();
+  /// The values, free ones included, that a block needs in order to have `value`. It leaves out
+  /// those in `seen`, and adds the others to that.
+  [[nodiscard]] Values needed_for(Value value, std::unordered_set<Value>& seen) const;
   [[nodiscard]] std::vector<Level> group_by_level() const;
   [[nodiscard]] int level_of(Expr size) const;
   [[nodiscard]] int level_of(const sym::Check& check) const;
@@ -106,8 +132,9 @@ class StageBuilder {
   Pipeline& pipeline_;
   std::vector<RoutinePart>& parts_;
   int last_level_ = 0;
-  std::vector<int> levels_;    ///< By node: its block, or the block that a barrier follows.
-  std::vector<bool> is_free_;  ///< By node: a constant or a view of one, copied where it is used.
+  std::vector<int> levels_;  ///< By node: its block, or the block that a barrier follows.
+  /// By node: a constant, a view of one, or a step of a mask. It is copied where it is used.
+  std::vector<bool> is_free_;
   std::unordered_map<Expr, int> symbol_levels_;
   std::unordered_set<Value> crossing_;  ///< Read outside the block that computes them.
   std::unordered_map<Value, size_t> tensors_;
@@ -153,6 +180,8 @@ void StageBuilder::assign_levels() {
   const auto ready_at = [&](Value value) {
     return levels_[value.node().position] + (is_barrier(value.node()) ? 1 : 0);
   };
+  const std::vector<bool> is_mask_step = find_mask_steps(graph_);
+  std::map<int, std::unordered_set<Value>> read_at_level;
   for (const Node& node : graph_.nodes()) {
     int level = 0;
     for_each_size(node.attributes, [&](Expr size) { level = std::max(level, level_of(size)); });
@@ -172,14 +201,30 @@ void StageBuilder::assign_levels() {
     }
     levels_.push_back(level);
     is_free_.push_back(
+        is_mask_step[node.position] ||
         constant_of(node.types.empty() ? Value() : node) != nullptr ||
         (has_trait(node.op, trait::view) && is_free_[node.operands[0].node().position]));
     for (const Value operand : node.operands) {
-      const bool crosses = operand && !is_free_[operand.node().position] &&
-                           levels_[operand.node().position] != level;
-      if (operand && (crosses || is_barrier(node))) crossing_.insert(operand);
+      if (operand && is_barrier(node)) crossing_.insert(operand);
+      for (const Value read : needed_for(operand, read_at_level[level])) {
+        const size_t position = read.node().position;
+        if (!is_free_[position] && levels_[position] != level) crossing_.insert(read);
+      }
     }
   }
+}
+
+Values StageBuilder::needed_for(Value value, std::unordered_set<Value>& seen) const {
+  Values needed;
+  const auto add = [&](Value next) {
+    if (next && seen.insert(next).second) needed.push_back(next);
+  };
+  add(value);
+  for (size_t i = 0; i < needed.size(); ++i) {
+    const Node& node = needed[i].node();
+    if (is_free_[node.position]) std::ranges::for_each(node.operands, add);
+  }
+  return needed;
 }
 
 std::vector<StageBuilder::Level> StageBuilder::group_by_level() const {
@@ -206,11 +251,11 @@ std::vector<StageBuilder::Level> StageBuilder::group_by_level() const {
 
 Shape StageBuilder::symbols_for(const Level& level) const {
   Mentions mentions;
-  const auto add_imported = [&](Value value) {
-    mentions.add(value.type());
-    while (is_free_[value.node().position] && has_trait(value.op(), trait::view)) {
-      mentions.add(value.node());
-      value = value.operand(0);
+  std::unordered_set<Value> seen;
+  const auto add_imported = [&](Value imported) {
+    for (const Value value : needed_for(imported, seen)) {
+      mentions.add(value.type());
+      if (is_free_[value.node().position]) mentions.add(value.node());
     }
   };
   for (const sym::Check* check : level.checks) mentions.add(*check);

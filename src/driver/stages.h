@@ -6,11 +6,6 @@
 
 namespace supple {
 
-/// Whether the node runs between blocks, and not in one.
-inline bool is_barrier(const Node& node) {
-  return has_trait(node.op, trait::effect) || !node.regions.empty();
-}
-
 /// What `explain` lists, in order.
 struct RoutinePart {
   const Block* block = nullptr;

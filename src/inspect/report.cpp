@@ -75,6 +75,7 @@ class ReportWriter {
     Json data = {{"title", state_.source},         {"machine", describe_machine(state_.machine)},
                  {"inputs", texts(state_.inputs)}, {"outputs", texts(state_.outputs)},
                  {"weightBytes", weight_bytes_},   {"codes", listings()}};
+    data["padding"] = state_.padding_notes;
     data["checks"] = std::move(checks_);
     data["items"] = std::move(items_);
     data["arenas"] = std::move(arenas_);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "driver/explain.h"
 #include "driver/program_file.h"
 
 namespace supple::inspect {
@@ -96,7 +97,8 @@ std::string slowest_kernels(const Program& program, const Profile& profile) {
   return strformat("slowest kernels, in a call of {:.4f} ms (the median of {})\n",
                    1000 * profile.seconds, profile.calls) +
          "  kernel         ms  share  GFLOP/s    GB/s  result and origin\n" +
-         join(rows, "", [](const auto& row) { return row.second; });
+         join(rows, "", [](const auto& row) { return row.second; }) +
+         describe_padding(*program.state());
 }
 
 }  // namespace supple::inspect

@@ -152,6 +152,17 @@ std::string place_of(const Node& node);
 /// Throws if a graph of so many nodes is past the limit.
 void check_node_count(size_t count);
 
+/// Whether the node runs between blocks of kernels, and not in one.
+inline bool is_barrier(const Node& node) {
+  return has_trait(node.op, trait::effect) || !node.regions.empty();
+}
+
+/// If the op takes attention's four masks, the position of the first among its operands.
+inline std::optional<size_t> first_mask(Op op) {
+  if (op == Op::mask_peaks) return 0;
+  return op == Op::attention || op == Op::ragged_attention ? std::optional(3) : std::nullopt;
+}
+
 /// Whether the node is a convolution with one filter for each channel.
 inline bool is_depthwise(const Node& node) {
   const int64_t groups = node.attributes.groups;

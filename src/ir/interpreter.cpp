@@ -119,7 +119,7 @@ class Interpreter {
         const auto size = std::get<int64_t>(element_at(operands[0], 0));
         if (size < 0) fail("the size {} is negative", size);
         symbols_[node.attributes.size] = size;
-        return operands;
+        return {operands[0]};
       }
       case Op::seed:
       case Op::next_seed:

@@ -56,4 +56,11 @@ Tensor slice(const Tensor& x, int64_t axis, int64_t start, int64_t size, int64_t
 Tensor broadcast(const Tensor& x, const Dims& shape);
 Tensor reshape(const Tensor& x, const Dims& shape);
 
+/// `matrices` with its leading axes broadcast to those of `like`.
+inline Tensor spread_batch(const Tensor& matrices, Dims like) {
+  like[like.size() - 2] = matrices.shape().end()[-2];
+  like[like.size() - 1] = matrices.shape().end()[-1];
+  return broadcast(matrices, like);
+}
+
 }  // namespace supple::reference

@@ -1,5 +1,5 @@
-// The meaning of the matrix products and of `attention`. Each matrix is widened once, so that a
-// whole model can be interpreted in seconds.
+// The meaning of the matrix products. Each matrix is widened once, so that a whole model can be
+// interpreted in seconds.
 #include <algorithm>
 #include <cmath>
 #include <numbers>
@@ -11,29 +11,12 @@
 namespace supple::reference {
 namespace {
 
-/// `matrices` with its leading axes broadcast to those of `like`.
-Tensor spread_batch(const Tensor& matrices, Dims like) {
-  like[like.size() - 2] = matrices.shape().end()[-2];
-  like[like.size() - 1] = matrices.shape().end()[-1];
-  return broadcast(matrices, like);
-}
-
 Number finish_dense(const ReferenceCall& call, double x, int64_t column) {
   const Attributes& at = call.node.attributes;
   if (call.node.operands[2]) x += as_real(element_at(call.operands[2], column));
   if (at.relu) return apply_elementwise(Op::max, x, 0.0);
   const double inner = (x + 0.044715 * x * x * x) * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   return at.gelu ? x / 2 * (std::tanh(inner) + 1) : x;
-}
-
-void softmax_in_place(std::vector<double>& row, const Attributes& at) {
-  const bool is_masked = std::ranges::count(row, -INFINITY) == std::ssize(row);
-  double highest = -std::numeric_limits<double>::infinity();
-  for (const double score : row) highest = std::max(highest, score);
-  double total = 0;
-  for (double& score : row) total += score = std::exp(score - highest);
-  const bool is_dropped = (at.zero_masked && is_masked) || (at.zero_nan && std::isnan(total));
-  for (double& weight : row) weight = is_dropped ? 0 : weight / total;
 }
 
 /// The matrix at a row-major position among the leading axes.
@@ -118,53 +101,6 @@ Tensor matmul_blocks(const ReferenceCall& call) {
       sums = times<double>(std::span(lhs).subspan(position / columns * depth, depth), weights,
                            columns);
     return sums[position % columns];
-  });
-}
-
-Tensor attention(const ReferenceCall& call) {
-  const Attributes& at = call.node.attributes;
-  Dims shape = call.dims(call.node.types[0].shape);
-  const Tensor q = spread_batch(call.operands[0], shape);
-  const Tensor k = spread_batch(call.operands[1], shape);
-  const Tensor v = spread_batch(call.operands[2], shape);
-  const int64_t depth = q.shape().end()[-1];
-  const int64_t queries = shape.end()[-2];
-  const int64_t keys = k.shape().end()[-2];
-  const int64_t width = std::exchange(shape[shape.size() - 1], keys);
-  const auto mask = [&](size_t operand, int64_t row, double absent) {
-    return call.node.operands[operand]
-               ? elements_of<double>(broadcast(call.operands[operand], shape), row * keys, keys)
-               : std::vector(keys, absent);
-  };
-  std::vector<double> key_matrix;
-  std::vector<double> value_matrix;
-  const auto attend = [&](int64_t row) {
-    const std::vector<double> query = elements_of<double>(q, row * depth, depth);
-    const std::vector<double> bias = mask(3, row, 0);
-    const std::vector<double> keep = mask(4, row, 1);
-    const std::vector<double> second_bias = mask(5, row, 0);
-    const std::vector<double> second_keep = mask(6, row, 1);
-    std::vector<double> weights(keys);
-    for (int64_t key = 0; key < keys; ++key) {
-      double dot = 0;
-      for (int64_t i = 0; i < depth; ++i) dot += query[i] * key_matrix[key * depth + i];
-      double score = at.cap == 0 ? dot * at.scale : at.cap * std::tanh(dot * at.scale / at.cap);
-      score += bias[key] + second_bias[key];
-      if (keep[key] == 0 || second_keep[key] == 0) score = at.adds_fill ? score + at.fill : at.fill;
-      weights[key] = as_real(convert(score, computed_in(q.dtype())));
-    }
-    softmax_in_place(weights, at);
-    return times<double>(weights, value_matrix, width);
-  };
-  std::vector<double> attended;
-  return tabulate(call, [&](int64_t position) -> Number {
-    const int64_t row = position / width;
-    if (position % (queries * width) == 0) {
-      key_matrix = matrix_at<double>(k, row / queries);
-      value_matrix = matrix_at<double>(v, row / queries);
-    }
-    if (position % width == 0) attended = attend(row);
-    return attended[position % width];
   });
 }
 

@@ -78,6 +78,32 @@ Shape with_matrix(Shape batch, Expr rows, Expr columns) {
   return batch;
 }
 
+Type attended_type(const Node& node) {
+  const Value q = node.operands[0];
+  const Value k = node.operands[1];
+  const Value v = node.operands[2];
+  expect_float(q);
+  const Shape batch = batch_shape(node, std::span(node.operands).first(3));
+  require(node, columns_of(q), Relation::equal, columns_of(k), "queries {} do not match keys {}",
+          q.type(), k.type());
+  require(node, rows_of(k), Relation::equal, rows_of(v), "keys {} do not match values {}", k.type(),
+          v.type());
+  if (!(node.attributes.cap >= 0 && node.attributes.cap < HUGE_VALF))
+    fail("cannot cap scores at {}", node.attributes.cap);
+  return {q.dtype(), with_matrix(batch, rows_of(q), columns_of(v))};
+}
+
+/// A bias, a keep, and a second of each, from the operand `first` on.
+void check_masks(const Node& node, size_t first, DType bias, const Shape& scores) {
+  for (size_t i = 0; i < 4; ++i) {
+    const Value mask = node.operands[first + i];
+    const DType dtype = i % 2 == 0 ? bias : DType::boolean;
+    if (!mask) continue;
+    if (mask.dtype() != dtype) fail("the mask {} should be {}", mask.type(), dtype);
+    require_expands(node, mask, scores);
+  }
+}
+
 }  // namespace
 
 Types elementwise(Node& node) {
@@ -200,25 +226,35 @@ Types dense(Node& node) {
 }
 
 Types attention(Node& node) {
-  const Value q = node.operands[0];
-  const Value k = node.operands[1];
-  const Value v = node.operands[2];
-  expect_float(q);
-  const Shape batch = batch_shape(node, std::span(node.operands).first(3));
-  require(node, columns_of(q), Relation::equal, columns_of(k), "queries {} do not match keys {}",
-          q.type(), k.type());
-  require(node, rows_of(k), Relation::equal, rows_of(v), "keys {} do not match values {}", k.type(),
-          v.type());
-  if (!(node.attributes.cap >= 0 && node.attributes.cap < HUGE_VALF))
-    fail("cannot cap scores at {}", node.attributes.cap);
-  for (size_t position = 3; position < node.operands.size(); ++position) {
-    const Value mask = node.operands[position];
-    const DType dtype = position % 2 == 1 ? q.dtype() : DType::boolean;
-    if (!mask) continue;
-    if (mask.dtype() != dtype) fail("the mask {} should be {}", mask.type(), dtype);
-    require_expands(node, mask, with_matrix(batch, rows_of(q), rows_of(k)));
+  const Type result = attended_type(node);
+  Shape scores = result.shape;
+  scores.back() = rows_of(node.operands[1]);
+  check_masks(node, 3, result.dtype, scores);
+  return {result};
+}
+
+Types ragged_attention(Node& node) {
+  const Type result = attended_type(node);
+  const Shape& batch = node.attributes.shape;
+  const Value places = node.operands.back();
+  if (batch.size() != 2 || places.dtype() != DType::i64 || places.rank() != 1)
+    fail("cannot take {} for places in a batch of [{}]", places.type(), join(batch));
+  if (result.dtype == DType::f64) fail("cannot take {}", node.operands[0].type());
+  for (const Value rows : std::span(node.operands).first(2)) {
+    require(node, rows_of(rows), Relation::equal, places.shape()[0], "{} does not match places {}",
+            rows.type(), places.type());
   }
-  return {{q.dtype(), with_matrix(batch, rows_of(q), columns_of(v))}};
+  const auto heads = std::span(result.shape).first(result.shape.size() - 2);
+  check_masks(node, 3, result.dtype, joined({Shape{batch[0]}, heads, Shape(2, batch[1])}));
+  return {result};
+}
+
+Types mask_peaks(Node& node) {
+  const Shape& scores = node.attributes.shape;
+  if (scores.size() < 3) fail("needs scores of rank 3 or more, not [{}]", join(scores));
+  for (const Expr size : scores) require(node, 0, Relation::at_most, size, "a size is negative");
+  check_masks(node, 0, DType::f32, scores);
+  return {{DType::f32, {scores[0], scores.end()[-1] + scores.end()[-2]}}};
 }
 
 Types relu(Node& node) {

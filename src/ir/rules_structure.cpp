@@ -171,6 +171,8 @@ Types loop(Node& node) {
 
 Types read_size(Node& node) {
   expect_one(node.operands[0].type(), DType::i64, "the operand");
+  if (node.operands.size() > 2 || (node.operands.size() == 2 && node.operands[1].rank() != 1))
+    fail("counts among one vector, not {}", node.operands.back().type());
   const Expr size = node.attributes.size;
   if (size.kind() != sym::Kind::symbol || node.graph->is_known_at_entry(size))
     fail("needs a new symbol, not {}", size);

@@ -1,20 +1,32 @@
-// `attention`.
+// `attention`, and the ops that share its masks.
 #include "library/causal_mask.h"
 #include "library/descriptor.h"
 
 namespace supple::library {
 namespace {
 
+void add_masks(CallDraft& call, std::span<const Value> masks, const Shape& scores,
+               Layouts& layouts) {
+  for (const Value mask : masks)
+    call.operands.push_back(mask ? layouts.view(mask, scores) : StridedView());
+}
+
+Shape scores_of(const Node& node) {
+  Shape scores = node.types[0].shape;
+  scores.back() = node.operands[1].shape().end()[-2];
+  if (node.op == Op::attention) return scores;
+  const Shape& batch = node.attributes.shape;
+  std::fill(scores.end() - 2, scores.end(), batch[1]);
+  return joined({Shape{batch[0]}, scores});
+}
+
 CallDraft draft_attention(const Node& node, std::span<const Value> operands, Layouts& layouts,
                           Reads reads) {
   const Attributes& at = node.attributes;
-  CallDraft call{"attention"};
+  CallDraft call{to_string(node.op)};
   for (const Value operand : operands.first(3))
     call.operands.push_back(layouts.view(operand, with_batch(node, operand), reads));
-  Shape scores = node.types[0].shape;
-  scores.back() = operands[1].shape().end()[-2];
-  for (const Value mask : operands.subspan(3))
-    call.operands.push_back(mask ? layouts.view(mask, scores) : StridedView());
+  add_masks(call, operands.subspan(3), scores_of(node), layouts);
   call.result = layouts.view(node, node.types[0].shape);
   call.attributes = {{"scale", at.scale},
                      {"cap", at.cap},
@@ -54,7 +66,34 @@ Expr attention_operations(const Node& node) {
          (keys.back() + result.back());
 }
 
+CallDraft ragged_attention_for_cpu(const Node& node, Layouts& layouts, Isa /*isa*/) {
+  const Value places = node.operands.back();
+  CallDraft call =
+      draft_attention(node, std::span(node.operands).first(7), layouts, Reads::halves_too);
+  call.operands.push_back(layouts.dense(places, places.shape()));
+  call.sizes = node.attributes.shape;
+  return call;
+}
+
+/// It takes the sequences to be equally long, so it may count too few.
+Expr ragged_attention_operations(const Node& node) {
+  return sym::floor_div(attention_operations(node), sym::max(node.attributes.shape[0], 1));
+}
+
+CallDraft mask_peaks_for_cpu(const Node& node, Layouts& layouts, Isa /*isa*/) {
+  const Attributes& at = node.attributes;
+  CallDraft call{"mask_peaks", {}, row_major(node, node.types[0].shape), at.shape};
+  add_masks(call, node.operands, at.shape, layouts);
+  call.attributes = {{"fill", at.fill}, {"adds_fill", at.adds_fill}};
+  return call;
+}
+
 }  // namespace
+
+const Descriptor ragged_attention = {.on_cpu = ragged_attention_for_cpu,
+                                     .operations = ragged_attention_operations,
+                                     .writes_any_order = true};
+const Descriptor mask_peaks = {mask_peaks_for_cpu};
 
 const Descriptor attention = {.on_cpu =
                                   [](const Node& node, Layouts& layouts, Isa /*isa*/) {

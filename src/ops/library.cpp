@@ -71,6 +71,7 @@ Value widened_library_op(Value value) {
       return is_half(value.dtype()) ? apply(node.op, widened_operands(node), node.attributes)
                                     : Value();
     case Op::attention:
+    case Op::ragged_attention:
       return value.dtype() == DType::f64
                  ? attention_by(matmul_by_sums, node.operands, node.attributes)
                  : apply(node.op, widened_operands(node), node.attributes);
@@ -102,6 +103,21 @@ Value AttentionMasks::scores(Value products, const Attributes& at) const {
 
 Value attention_by_products(const Node& attention) {
   return attention_by(matmul, widened_operands(attention), attention.attributes);
+}
+
+Value mask_peaks_by_reductions(const Node& peaks) {
+  const Attributes& at = peaks.attributes;
+  const Value zeros = full(peaks, at.shape, 0.0);
+  Values operands = {zeros, zeros, zeros};
+  operands.insert(operands.end(), peaks.operands.begin(), peaks.operands.end());
+  const int64_t heads = std::ssize(at.shape) - 3;
+  const Value scores = reshape(AttentionMasks(operands, at).scores(zeros, at),
+                               {at.shape[0], element_count(std::span(at.shape).subspan(1, heads)),
+                                at.shape.end()[-2], at.shape.end()[-1]});
+  const Value in_heads = apply(Op::reduce_max, {scores}, {.axes = {3}});
+  return cat({apply(Op::reduce_max, {scores}, {.axes = {1, 2}}),
+              apply(Op::reduce_min, {in_heads}, {.axes = {1}})},
+             1);
 }
 
 Value finish_convolution(Value sums, Value bias, const Attributes& at) {

@@ -23,6 +23,9 @@ struct AttentionMasks {
 /// Attention as two products and a softmax, in the dtype that it is computed in.
 Value attention_by_products(const Node& attention);
 
+/// `mask_peaks` as reductions of all the scores.
+Value mask_peaks_by_reductions(const Node& peaks);
+
 /// What `convolve` does to its sums: it adds the bias, if there is one, and clamps.
 Value finish_convolution(Value sums, Value bias, const Attributes& at);
 

@@ -9,6 +9,7 @@
 #include "base/memory.h"
 #include "ir/constant.h"
 #include "ir/print.h"
+#include "ir/rewrite.h"
 #include "ir/verify.h"
 #include "passes/export/expand_attention.h"
 #include "passes/export/raise_convolutions.h"
@@ -28,6 +29,10 @@
 #include "passes/lower/lower_convolutions.h"
 #include "passes/lower/lower_library_ops.h"
 #include "passes/lower/sink_into_pieces.h"
+#include "passes/padding/clear_padding.h"
+#include "passes/padding/demand.h"
+#include "passes/padding/hoist_slices.h"
+#include "passes/padding/skip_padding.h"
 #include "passes/simplify/delay_dequantize.h"
 #include "passes/simplify/eliminate_common_subexpressions.h"
 #include "passes/simplify/eliminate_trivial_split.h"
@@ -70,6 +75,7 @@ bool is_one_of(const Node& node) {
 }
 
 bool takes_list(const Node& node) { return has_trait(node.op, trait::takes_list); }
+bool takes_masks(const Node& node) { return first_mask(node.op).has_value(); }
 bool is_composite(const Node& node) { return has_trait(node.op, trait::composite); }
 
 bool has_empty_result(const Node& node) {
@@ -119,6 +125,7 @@ Graph unpack(const Graph& graph, const PipelineOptions& options) {
 }
 
 constexpr std::array passes = {
+    Pass{"clear-padding", plain<clear_padding>, required},
     Pass{"delay-dequantize", plain<delay_dequantize>, optional,
          is_one_of<Op::dequantize, Op::nibbles>},
     Pass{"eliminate-common-subexpressions", plain<eliminate_common_subexpressions>, optional},
@@ -126,12 +133,13 @@ constexpr std::array passes = {
     Pass{"expand-attention", plain<expand_attention>, required},
     Pass{"expand-composites", plain<expand_composites>, required, is_composite},
     Pass{"expand-convolutions", plain<expand_convolutions>, required, is_one_of<Op::conv>},
-    Pass{"factor-masks", plain<factor_masks>, optional, is_one_of<Op::attention>},
+    Pass{"factor-masks", plain<factor_masks>, optional, takes_masks},
     Pass{"fold-constants", plain<fold_constants>, optional, may_fold},
     Pass{"fold-convolution-scales", plain<fold_convolution_scales>, optional, is_one_of<Op::conv>},
     Pass{"fold-views", plain<fold_views>, optional},
     Pass{"fuse-epilogues", plain<fuse_epilogues>, optional},
     Pass{"group-query-heads", plain<group_query_heads>, optional, is_one_of<Op::attention>},
+    Pass{"hoist-slices", plain<hoist_slices>, optional},
     Pass{"isolate-outputs", plain<isolate_outputs>, required},
     Pass{"keep-channels-last", plain<keep_channels_last>, optional,
          is_one_of<Op::convolve, Op::convolve_bytes>},
@@ -155,6 +163,7 @@ constexpr std::array passes = {
     Pass{"screen-heads", plain<screen_heads>, optional},
     Pass{"simplify-arithmetic", plain<simplify_arithmetic>, optional},
     Pass{"sink-into-pieces", plain<sink_into_pieces>, optional, is_one_of<Op::cat>},
+    Pass{"skip-padding", plain<skip_padding>, optional},
     Pass{"snapshot-constants", plain<snapshot_constants>, required},
     Pass{"split-heads-once", plain<split_heads_once>, optional},
     Pass{"transform-filters", plain<transform_filters>, optional, is_one_of<Op::convolve>},
@@ -289,6 +298,27 @@ Graph Pipeline::prepare(Graph graph) {
               {"pack-weights", "fold-constants", "transform-filters", "snapshot-constants"});
   if (has_rounded) release_free_heap();
   return graph;
+}
+
+Pipeline::Leaner Pipeline::skip_unread_work(const Graph& prepared) {
+  // An encoder and a decoder, or two towers, each have a batch of their own.
+  constexpr int max_batches = 4;
+  Leaner leaner;
+  const auto current = [&]() -> const Graph& { return leaner.graph ? *leaner.graph : prepared; };
+  const auto apply = [&](const std::string& pass) {
+    leaner.graph = run(leaner.graph ? std::move(*leaner.graph) : rebuild(prepared), {pass});
+  };
+  if (options_.has_unread_padding) apply("clear-padding");
+  if (options_.is_for_gpu) return leaner;
+  if (!is_disabled("hoist-slices") && has_slices_to_hoist(current())) apply("hoist-slices");
+  for (int batch = 0; batch < max_batches && !is_disabled("skip-padding"); ++batch) {
+    padding::PaddingSurvey survey = padding::survey_padding(current());
+    if (!survey.note.empty() && (survey.demand || batch == 0))
+      leaner.padding_notes.push_back(std::move(survey.note));
+    if (!survey.demand) break;
+    apply("skip-padding");
+  }
+  return leaner;
 }
 
 Graph Pipeline::lower(const Graph& graph) {

@@ -23,6 +23,8 @@ struct PipelineOptions {
   /// Whether the graph may take forms that are quicker here, and would suit no other runtime.
   bool is_never_saved = false;
   Precision precision = Precision::unchanged;  ///< What `simplify` lowers products to.
+  /// Whether the caller ignores the padded positions of each output.
+  bool has_unread_padding = false;
 };
 
 /// The names of all passes.
@@ -47,6 +49,12 @@ class Pipeline {
   /// Simplifies a graph and prepares its constants, which for a CPU are packed. The result owns all
   /// its memory.
   Graph prepare(Graph graph);
+  struct Leaner {
+    std::optional<Graph> graph;              ///< Nothing if it would be the same.
+    std::vector<std::string> padding_notes;  ///< What is skipped, or why nothing can be.
+  };
+  /// Takes out of a prepared graph the work that reaches no result. It is for running, not saving.
+  Leaner skip_unread_work(const Graph& prepared);
   /// Goes on from there to the forms that only a GPU's libraries want.
   Graph prepare_for_gpu(const Graph& graph);
   /// Turns a prepared graph into the primitives that fusion takes.

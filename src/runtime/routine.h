@@ -40,7 +40,8 @@ struct Measure {
   size_t axis = 0;
 };
 
-/// Gives an integer back, in host memory, unless it is negative.
+/// Gives an integer back, in host memory, unless it is negative. It may have a second operand, a
+/// vector whose length the integer never exceeds; no output's shape then depends on it.
 struct ReadSize {
   std::string place;
 };

@@ -58,10 +58,9 @@ def _before_packed_layer(compiled: Callable[..., Any]) -> Callable[..., Any]:
 def _read_options(options: Mapping[str, Any]) -> Options:
     for name in options:
         if name not in Options._fields:
-            raise Error(
-                f"the supple backend has no option {name!r}; it takes 'threads' and 'precision'"
-            )
-    return checked_options(options.get("threads"), options.get("precision"))
+            known = ", ".join(map(repr, Options._fields))
+            raise Error(f"the supple backend has no option {name!r}; it takes {known}")
+    return checked_options(**options)
 
 
 def _cause() -> str:

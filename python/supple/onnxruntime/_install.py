@@ -5,6 +5,8 @@ import sys
 import warnings
 from pathlib import Path
 
+from supple._options import checked_options
+
 _REDIRECT = str(Path(__file__).with_name("_redirect"))
 _MODULES = [
     "",
@@ -13,14 +15,25 @@ _MODULES = [
     ".capi.onnxruntime_inference_collection",
     ".capi.onnxruntime_pybind11_state",
 ]
+# A worker gets its parent's `sys.path`, and learns what `install` was told from this entry in it.
+_UNREAD_PADDING = str(Path(_REDIRECT, "unread_padding"))
 
 
-def install() -> None:
+def has_unread_padding() -> bool:
+    return _UNREAD_PADDING in sys.path
+
+
+def install(*, unread_padding: bool | None = None) -> None:
     """From here on, `import onnxruntime` gives this package, in `multiprocessing`'s workers too.
 
     Call it before importing the packages that use ONNX Runtime. Tools that are written in Python,
     such as `onnxruntime.quantization`, still come from ONNX Runtime if it is installed.
+    `unread_padding` is as in `supple.load`, for the sessions that are made from here on.
     """
+    if unread_padding is not None:
+        sys.path[:] = [folder for folder in sys.path if folder != _UNREAD_PADDING]
+        if checked_options(unread_padding=unread_padding).unread_padding:
+            sys.path.append(_UNREAD_PADDING)
     ours = sys.modules["supple.onnxruntime"]
     before = sys.modules.get("onnxruntime")
     if before is ours:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from supple import _core
-from supple.onnxruntime import _errors
+from supple.onnxruntime import _errors, _install
 from supple.onnxruntime._options import EXTERNAL_DATA_FOLDER, SessionOptions
 
 
@@ -15,11 +15,12 @@ def load_program(model: str | bytes, options: SessionOptions) -> _core.Program:
         name = "the model" if isinstance(model, bytes) else model
         raise _errors.InvalidProtobuf(f"{name} is not ONNX; supple.load reads the other formats")
     threads = min(max(options.intra_op_num_threads, 0), _core.max_threads)
+    unread = _install.has_unread_padding()
     try:
         if isinstance(model, bytes):
             folder = options._entries.get(EXTERNAL_DATA_FOLDER, "")
-            return _core.load_bytes(model, threads, "", "cpu", [], folder)
-        return _core.load(model, threads, "", "cpu", [])
+            return _core.load_bytes(model, threads, "", unread, "cpu", [], folder)
+        return _core.load(model, threads, "", unread, "cpu", [])
     except _core.Error as error:
         message = str(error)
     if not isinstance(model, bytes) and not os.path.exists(model):

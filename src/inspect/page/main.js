@@ -17,7 +17,7 @@ function showSummary(report) {
           tile(bytesText(report.weightBytes), 'of weights')),
       html(
           'div', {class: 'ports'}, ports('Inputs', report.inputs.map(code)),
-          ports('Outputs', report.outputs.map(code)),
+          ports('Outputs', report.outputs.map(code)), ports('Padding', report.padding),
           ports(
               'Checks',
               report.checks.map(

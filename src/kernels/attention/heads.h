@@ -1,4 +1,4 @@
-// What the two kernels of attention share: how to read a call, and how a row's softmax ends.
+// What the kernels of attention share: how to read a call, and how a row's softmax ends.
 #pragma once
 
 #include <array>
@@ -20,9 +20,16 @@ inline ScoreOptions score_options(const Invocation& call) {
 
 /// The masks of one head. Any of them may be absent.
 struct HeadMasks {
-  HeadMasks(const Invocation& call, int64_t head)
-      : biases{call.matrix(call.find(3), head), call.matrix(call.find(5), head)},
-        keeps{call.matrix(call.find(4), head), call.matrix(call.find(6), head)} {}
+  /// They are the operands from `first` on.
+  HeadMasks(const Invocation& call, int64_t head, size_t first = 3)
+      : biases{call.matrix(call.find(first), head), call.matrix(call.find(first + 2), head)},
+        keeps{call.matrix(call.find(first + 1), head), call.matrix(call.find(first + 3), head)} {}
+
+  /// Leaves out so many queries, and as many keys.
+  void skip(int64_t positions) {
+    for (Matrix& bias : biases) bias = bias.from(positions, positions);
+    for (Matrix& keep : keeps) keep = keep.from(positions, positions);
+  }
 
   [[nodiscard]] Masks from(int64_t row, int64_t key, const ScoreOptions& options) const {
     Masks masks{.options = options};

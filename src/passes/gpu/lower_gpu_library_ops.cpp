@@ -60,6 +60,7 @@ Value lower_library_op(Value value) {
     case Op::convolve: return lower_convolution(value.node());
     case Op::attention:
       return suits_cudnn(value.node()) ? Value() : attention_by_products(value.node());
+    case Op::mask_peaks: return mask_peaks_by_reductions(value.node());
     default: return has_trait(value.op(), trait::library) ? widened_library_op(value) : Value();
   }
 }

@@ -148,9 +148,10 @@ Graph factor_masks(const Graph& graph) {
   // A model's layers share their masks.
   std::map<std::pair<const Node*, const Node*>, Factors> known;
   return rewrite_values(graph, [&](Value value) -> Value {
-    if (value.op() != Op::attention || value.operand(5) || value.operand(6)) return {};
-    const Value bias = value.operand(3);
-    const Value keep = value.operand(4);
+    const std::optional<size_t> first = first_mask(value.op());
+    if (!first || value.operand(*first + 2) || value.operand(*first + 3)) return {};
+    const Value bias = value.operand(*first);
+    const Value keep = value.operand(*first + 1);
     const auto is_large = [](Value mask) {
       return mask && mask.rank() > 1 && size_along(mask, -2) != 1 && size_along(mask, -1) != 1;
     };
@@ -160,12 +161,12 @@ Graph factor_masks(const Graph& graph) {
     const auto key = std::pair(bias ? &bias.node() : nullptr, keep ? &keep.node() : nullptr);
     if (!known.contains(key)) known[key] = factor(bias, keep, false);
     const auto& [masks, added_fill] = known[key];
-    Values operands(value.node().operands.begin(), value.node().operands.begin() + 3);
-    operands.insert(operands.end(), masks.begin(), masks.end());
+    Values operands = value.node().operands;
+    std::ranges::copy(masks, &operands[*first]);
     Attributes at = value.attributes();
     at.fill = added_fill.value_or(at.fill);
     at.adds_fill = at.adds_fill || added_fill;
-    return apply(Op::attention, std::move(operands), at);
+    return value.graph().add(value.op(), std::move(operands), at);
   });
 }
 

@@ -31,6 +31,28 @@ Value drop_zero_addend(Value value) {
   return is_float(value.dtype()) ? Value() : applied_to(value, Op::add, 0);
 }
 
+/// Transformers spells a mask that hides nothing as `0 <= position`.
+Value compare_with_known_sign(Value value) {
+  if (value.op() != Op::le || value.type().is_scalar() || real_constant(value.operand(0)) != 0)
+    return {};
+  Value positions = value.operand(1);
+  while (has_trait(positions.op(), trait::view)) positions = positions.operand(0);
+  return positions.op() == Op::iota ? ops::full(value, value.shape(), 1) : Value();
+}
+
+Value drop_true_conjunct(Value value) {
+  if (value.op() != Op::bit_and || value.dtype() != DType::boolean) return {};
+  for (size_t side = 0; side < 2; ++side) {
+    Value term = value.operand(side);
+    while (term.op() == Op::broadcast) term = term.operand(0);
+    const Value other = value.operand(1 - side);
+    if (real_constant(term) == 1 && !other.type().is_scalar() &&
+        other.type().device == value.type().device)
+      return ops::broadcast(other, value.shape());
+  }
+  return {};
+}
+
 Value square(Value value) {
   const Value x = applied_to(value, Op::pow, 2);
   return x ? x * x : x;
@@ -49,6 +71,8 @@ std::span<const Rule> arithmetic_rules() {
       Rule{"drop-unit-factor", drop_unit_factor},
       Rule{"drop-unit-divisor", drop_unit_divisor},
       Rule{"drop-zero-addend", drop_zero_addend},
+      Rule{"compare-with-known-sign", compare_with_known_sign},
+      Rule{"drop-true-conjunct", drop_true_conjunct},
       Rule{"square", square},
       Rule{.name = "cube", .apply = cube, .inexact = true},
   };
