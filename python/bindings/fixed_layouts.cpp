@@ -40,4 +40,19 @@ const aten::FixedLayout* find_broken_layout(const aten::Imported& imported,
   return nullptr;
 }
 
+bool lies_densely(CallInput& tensor, aten::StorageUse use) {
+  if (use == aten::StorageUse::none) return true;
+  const DLTensor* view = tensor.look();
+  if (view == nullptr) return false;
+  const std::uint64_t order = stride_order(*view);
+  std::int64_t expected = 1;
+  for (int place = view->ndim - 1; place >= 0; --place) {
+    const int axis = axis_at(order, place);
+    if (view->shape[axis] > 1 && view->strides[axis] != expected) return false;
+    expected *= view->shape[axis];
+  }
+  return use != aten::StorageUse::offsets ||
+         nb::cast<std::int64_t>(tensor.object.attr("storage_offset")()) == 0;
+}
+
 }  // namespace supple::python

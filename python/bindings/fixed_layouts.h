@@ -12,4 +12,8 @@ namespace supple::python {
 const aten::FixedLayout* find_broken_layout(const aten::Imported& imported,
                                             std::span<CallInput> inputs);
 
+/// Whether a graph that reads its tensors' storage can take this one. It must have no gaps, and if
+/// offsets are read, start where its storage does.
+bool lies_densely(CallInput& tensor, aten::StorageUse use);
+
 }  // namespace supple::python

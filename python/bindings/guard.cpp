@@ -9,17 +9,6 @@ namespace {
 
 using Part = Mismatch::Part;
 
-bool is_dense(const DLTensor& view) {
-  const std::uint64_t order = stride_order(view);
-  std::int64_t expected = 1;
-  for (int place = view.ndim - 1; place >= 0; --place) {
-    const int axis = axis_at(order, place);
-    if (view.shape[axis] > 1 && view.strides[axis] != expected) return false;
-    expected *= view.shape[axis];
-  }
-  return true;
-}
-
 /// A set among the arguments is compared by its items, on every call.
 bool is_same_argument(nb::handle given, nb::handle expected) {
   if (given.is(expected)) return true;
@@ -168,20 +157,19 @@ bool Guard::match_identities(Leaves& leaves) const {
 }
 
 bool Guard::match_tensors(Leaves& leaves) {
+  const bool needs_dense = storage_use_ != aten::StorageUse::none;
   const bool is_first = kinds_.empty();
   kinds_.resize(leaves.inputs.size());
   for (size_t i = 0; i < leaves.inputs.size(); ++i) {
-    if (i >= argument_count_ && !heeds_requires_grad_ && !needs_dense_) break;
+    if (i >= argument_count_ && !heeds_requires_grad_ && !needs_dense) break;
     const nb::handle input = leaves.inputs[i].object;
     if (!is_plain_tensor(input)) continue;
     TensorKind kind{.requires_grad = heeds_requires_grad_ && requires_grad(input)};
     // The runner checks the dtypes and shapes of all inputs, and the rest matters less for weights.
-    if (i < argument_count_ || needs_dense_) {
+    if (i < argument_count_ || needs_dense) {
       const DLTensor* view = leaves.inputs[i].look();
-      if (view == nullptr || (needs_dense_ && !is_dense(*view)) ||
-          (needs_no_offset_ && nb::cast<std::int64_t>(input.attr("storage_offset")()) != 0)) {
+      if (view == nullptr || !lies_densely(leaves.inputs[i], storage_use_))
         return leaves.differ(Part::tensor, i, input);
-      }
       kind.order = stride_order(*view);
       kind.dtype = element_type(*view);
     }

@@ -4,6 +4,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include "fixed_layouts.h"
 #include "leaves.h"
 #include "parameters.h"
 #include "read_guard.h"
@@ -21,11 +22,8 @@ class Guard {
   /// tensors notes their kinds.
   bool matches(nb::handle args, nb::handle kwargs, Leaves& leaves);
 
-  /// Asks that the tensors have no gaps, and perhaps that each starts where its storage does.
-  void require_dense(bool from_start) {
-    needs_dense_ = true;
-    needs_no_offset_ = from_start;
-  }
+  /// Asks of the tensors what `lies_densely` does.
+  void set_storage_use(aten::StorageUse use) { storage_use_ = use; }
 
  private:
   /// In the order of `Kind` in _torch/structure.py.
@@ -74,8 +72,7 @@ class Guard {
   size_t input_count_;
   size_t argument_count_ = 0;  ///< The inputs that are arguments, which come first.
   std::vector<TensorKind> kinds_;
-  bool needs_dense_ = false;
-  bool needs_no_offset_ = false;
+  aten::StorageUse storage_use_ = aten::StorageUse::none;
   bool heeds_requires_grad_;
   std::optional<int> mode_key_;  ///< When the modes last agreed.
   bool draws_ = false;           ///< A graph with random ops heeds a mode that the key leaves out.

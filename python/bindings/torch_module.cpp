@@ -7,6 +7,7 @@
 #include "arrays.h"
 #include "base/counters.h"
 #include "dict_versions.h"
+#include "fixed_layouts.h"
 #include "guard.h"
 #include "interruptible.h"
 #include "runner.h"
@@ -20,6 +21,14 @@ nb::list as_list(std::span<const nb::object> objects) {
   nb::list list;
   for (const nb::object& object : objects) list.append(object);
   return list;
+}
+
+/// It takes the objects over.
+nb::object into_tuple(std::span<nb::object> objects) {
+  nb::object tuple = nb::steal(PyTuple_New(std::ssize(objects)));
+  for (Py_ssize_t i = 0; i < std::ssize(objects); ++i)
+    PyTuple_SetItem(tuple.ptr(), i, objects[i].release().ptr());
+  return tuple;
 }
 
 nb::list inputs_of(const Leaves& leaves) {
@@ -36,8 +45,7 @@ class Capture {
   /// its place, `tuple` gives all the outputs and None gives the only one.
   Capture(nb::handle description, Runner& runner, nb::handle finish)
       : guard_(description), runner_(runner), finish_(finish) {
-    const aten::StorageUse use = runner.imported().storage_use;
-    if (use != aten::StorageUse::none) guard_.require_dense(use == aten::StorageUse::offsets);
+    guard_.set_storage_use(runner.imported().storage_use);
   }
 
   Outcome attempt(nb::handle args, nb::handle kwargs, Misfit misfit, nb::object& result) {
@@ -52,9 +60,7 @@ class Capture {
     if (finish_.is_none()) {
       result = std::move(outputs[0]);
     } else if (finish_.is(reinterpret_cast<PyObject*>(&PyTuple_Type))) {
-      result = nb::steal(PyTuple_New(std::ssize(outputs)));
-      for (Py_ssize_t i = 0; i < std::ssize(outputs); ++i)
-        PyTuple_SetItem(result.ptr(), i, outputs[i].release().ptr());
+      result = into_tuple(outputs);
     } else {
       result = call_python(
           [&] { return finish_(as_list(outputs), inputs_of(leaves), as_list(leaves.containers)); });
@@ -139,6 +145,25 @@ nb::list run_all(Runner& runner, const nb::list& given) {
   return as_list(outputs);
 }
 
+/// None if the runner declines. It raises `BufferError` for inputs that no trace would serve: those
+/// that overlap one that is written to, and those with gaps if the graph reads their storage.
+nb::object attempt_all(Runner& runner, const nb::tuple& given) {
+  std::array<std::byte, 8192> stack;
+  std::pmr::monotonic_buffer_resource memory(stack.data(), stack.size());
+  std::pmr::vector<CallInput> inputs(&memory);
+  inputs.reserve(given.size());
+  for (const nb::handle input : given) inputs.push_back({nb::borrow(input)});
+  const auto lies_as_traced = [&](CallInput& input) {
+    return !is_plain_tensor(input.object) || lies_densely(input, runner.imported().storage_use);
+  };
+  std::pmr::vector<nb::object> outputs(&memory);
+  const Outcome outcome = std::ranges::all_of(inputs, lies_as_traced)
+                              ? runner.run(inputs, outputs, Misfit::decline)
+                              : Outcome::overlap;
+  if (outcome == Outcome::overlap) throw nb::buffer_error("the inputs lie as no trace has them");
+  return outcome == Outcome::done ? into_tuple(outputs) : nb::none();
+}
+
 nb::tuple export_program(const std::string& json, const nb::callable& hosts,
                          const nb::dict& constants, const nb::list& examples, int threads,
                          const std::string& precision, bool unread_padding) {
@@ -198,6 +223,7 @@ void define_torch(nb::module_& module) {
            nb::arg(), nb::arg(), nb::arg(), nb::arg("threads") = 0, nb::arg("precision") = "",
            nb::arg("unread_padding") = false)
       .def("run", run_all)
+      .def("attempt", attempt_all)
       .def("set_replaced_inputs", &Runner::set_replaced_inputs)
       .def("explain", [](const Runner& runner) { return to_text(runner.explain()); })
       .def_prop_ro("program",

@@ -40,7 +40,7 @@ class Report:
 
 
 def report(model: Any, /, *args: Any, **kwargs: Any) -> Report:
-    """Describe a `Program`, or a result of `supple.compile`, kernel by kernel.
+    """Describe a `Program`, or a result of `supple.compile` or `torch.compile`, kernel by kernel.
 
     With arguments, it calls the model once, repeats that call's kernels for about a second, and
     adds the time of each and a roofline plot. Of a compiled model's graphs, it shows the one that
@@ -55,9 +55,11 @@ def report(model: Any, /, *args: Any, **kwargs: Any) -> Report:
         return Report(
             *(_core.time_program(program, call) if has_arguments else _core.describe(program))
         )
+    if hasattr(model, "_torchdynamo_orig_callable") or hasattr(model, "dynamo_ctx"):
+        model = _ThroughBackend(model)
     if not hasattr(type(model), "_programs"):
-        found = type(model).__name__
-        raise Error(f"report takes a Program or a result of supple.compile, not {found}")
+        takes = "a Program, or a result of supple.compile or torch.compile"
+        raise Error(f"report takes {takes}, not {type(model).__name__}")
     if has_arguments:
         return _time_compiled(model, functools.partial(model, *args, **kwargs))
     if programs := model._programs():
@@ -66,6 +68,24 @@ def report(model: Any, /, *args: Any, **kwargs: Any) -> Report:
         "nothing is captured yet: call the model first, or give report its arguments."
         f" explain() says: {model.explain().strip()}"
     )
+
+
+@dataclass(frozen=True)
+class _ThroughBackend:
+    """Gives a result of `torch.compile` what a report asks of one of `supple.compile`."""
+
+    compiled: Callable[..., Any]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.compiled(*args, **kwargs)
+
+    def explain(self) -> str:
+        return 'only the graphs that Dynamo gives to backend="supple" have kernels\n'
+
+    def _programs(self) -> list[Program]:
+        from supple._torch.backend import programs_of
+
+        return programs_of(self.compiled)
 
 
 def _time_compiled(model: Any, call: Callable[[], Any]) -> Report:

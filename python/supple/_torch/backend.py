@@ -1,6 +1,8 @@
 """`torch.compile(backend="supple")`."""
 
+import inspect
 import warnings
+import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,13 +11,19 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.utils import get_metrics_context
 
 from supple import _core, _log
-from supple._core import Error
+from supple._core import Error, Program
 from supple._options import Options, checked_options
 from supple._torch import overrides, quantized_calls
+from supple._torch.dynamo_graph import DynamoGraph, is_plain
+from supple._torch.dynamo_inputs import current_translator, drop_needless_inputs
 from supple._torch.fx import GraphCompiler, autograd_settings
 
 _PACKED_LAYER = "torch.ao.nn.quantized"
 _warned: set[str] = set()
+# For each graph: the code that it is from, and the id of each parameter that it was first given.
+_compilers: weakref.WeakKeyDictionary[GraphCompiler, tuple[Any, set[int]]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 def backend(
@@ -29,13 +37,41 @@ def backend(
 
     Each `mode` trades compile time for speed in Inductor. Supple has nothing to trade.
     """
-    compiler = GraphCompiler(_warned, _read_options(options or {}))
+    settings = _read_options(options or {})
     if _log.is_on():
         _log.write(f"torch.compile: a new capture, because {_cause()}")
-    quantized_calls.replace_layers(module)
-    with overrides.for_autograd(examples), autograd_settings():
-        compiled = aot_autograd(**compiler.autograd_options())(module, examples)
+    compiled: Callable[..., Any]
+    examples = drop_needless_inputs(module, examples)
+    if is_plain(module):
+        graph = DynamoGraph(module, settings, _warned)
+        compiled, compiler = graph.run, graph.compiler
+    else:
+        compiler = GraphCompiler(_warned, settings)
+        quantized_calls.replace_layers(module)
+        with overrides.for_autograd(examples), autograd_settings():
+            compiled = aot_autograd(**compiler.autograd_options())(module, examples)
+    translator = current_translator()
+    weights = {id(x) for x in examples if isinstance(x, torch.nn.Parameter)}
+    _compilers[compiler] = (translator and translator.f_code, weights)
     return _before_packed_layer(compiled) if quantized_calls.breaks_at_packed_layer() else compiled
+
+
+def programs_of(compiled: Any) -> list[Program]:
+    """Those that have served a result of `torch.compile`, the latest first.
+
+    Dynamo keeps graphs by their code, so they are found by that, or by a module's parameters.
+    """
+    original = inspect.unwrap(getattr(compiled, "_orig_mod", compiled))
+    is_module = isinstance(original, torch.nn.Module)
+    own_weights = set(map(id, original.parameters())) if is_module else set()
+    own_code = getattr(original.forward if is_module else original, "__code__", None)
+    return [
+        program
+        for compiler, (code, weights) in reversed(list(_compilers.items()))
+        if (weights & own_weights if weights and own_weights else code is own_code)
+        for runner in compiler.runners
+        if (program := runner.program)
+    ]
 
 
 def _before_packed_layer(compiled: Callable[..., Any]) -> Callable[..., Any]:

@@ -2,7 +2,8 @@
 
 import contextlib
 import enum
-from collections.abc import Callable, Sequence
+import gc
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -71,11 +72,11 @@ class Trace:
         with torch.inference_mode(False), torch.set_grad_enabled(is_grad_enabled):
             for path, fake in zip(self.arguments.paths, self.fakes, strict=True):
                 tracer.add_input(path, fake)
-            with tracing(self.sizes), tracer.running(), _without_saving_hooks():
+            with tracing(self.sizes), tracer.running(), without_saving_hooks():
                 self.results, leaves = self.call.run(function, new_stand_in)
             self.leaves = [tracer.value_of(leaf) for leaf in leaves]
         tensors = [pair for pair in zip(inputs, reals, strict=True) if torch.is_tensor(pair[0])]
-        if not all(_is_input(tracer.value_of(fake), self.recorder) for fake, _ in tensors):
+        if not all(is_input(tracer.value_of(fake), self.recorder) for fake, _ in tensors):
             raise NotCapturableError("it changes the shape of an input in place")
         self.trains = is_grad_enabled and any(real.requires_grad for _, real in tensors)
         if self.trains and self.call.weight_parts:
@@ -97,14 +98,26 @@ class Trace:
         return self
 
 
-def _without_saving_hooks() -> Any:
+@contextlib.contextmanager
+def without_collecting() -> Iterator[None]:
+    """A trace keeps nearly all that it makes, and each collection walks every loaded module."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def without_saving_hooks() -> Any:
     """A caller's hooks on what autograd saves, such as a checkpoint's, must see no fake tensor."""
     if not torch._C._autograd._top_saved_tensors_default_hooks(False):
         return contextlib.nullcontext()
     return torch.autograd.graph.saved_tensors_hooks(lambda saved: saved, lambda saved: saved)
 
 
-def _is_input(value: Value, recorder: Recorder) -> bool:
+def is_input(value: Value, recorder: Recorder) -> bool:
     return any(value is given for given in recorder.inputs)
 
 
@@ -188,7 +201,7 @@ def capture_training(
     def finish(computed: list[Any], inputs: list[Any], containers: list[Any]) -> Any:
         return results(compiled(inputs), containers)
 
-    runner = _size_checker(sizes, names, fakes)
+    runner = size_checker(sizes, names, fakes)
     return Capture(arguments, found.call, sizes, weights, runner, finish, compiler.runners)
 
 
@@ -196,11 +209,11 @@ def capture_failure(trace: Trace) -> Capture:
     """Serves the calls that would be traced as far as this one was, and computes nothing."""
     trace.call.not_arguments.clear()
     trace.call.rules.absent_attributes.clear()
-    runner = _size_checker(trace.sizes, trace.arguments.paths, trace.fakes, at_entry_only=True)
+    runner = size_checker(trace.sizes, trace.arguments.paths, trace.fakes, at_entry_only=True)
     return Capture(trace.arguments, trace.call, trace.sizes, [], runner, tuple, [])
 
 
-def _size_checker(
+def size_checker(
     sizes: Sizes, names: Sequence[str], fakes: Sequence[Any], *, at_entry_only: bool = False
 ) -> _core.Runner:
     recorder = Recorder()

@@ -1,11 +1,9 @@
 """`supple.compile`: which way each call takes, and what a call that no capture serves leads to."""
 
-import contextlib
 import functools
-import gc
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,7 +13,7 @@ from supple._core import Error, Program
 from supple._options import DEFAULTS, Options
 from supple._torch import guards, overlap
 from supple._torch.attempts import reason_for
-from supple._torch.capture import Capture, Outcome, Trace
+from supple._torch.capture import Capture, Outcome, Trace, without_collecting
 from supple._torch.capturer import Capturer
 from supple._torch.causes import Part
 from supple._torch.detours import Detours
@@ -32,18 +30,6 @@ _MAX_CAPTURES = 128
 _PATIENCE = 32
 
 Call = Callable[[], Any]
-
-
-@contextlib.contextmanager
-def _without_collecting() -> Iterator[None]:
-    """A trace keeps nearly all that it makes, and each collection walks every loaded module."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def _is_generate(method: Any) -> bool:
@@ -165,7 +151,7 @@ class CompiledFunction(_core.Dispatcher):
             return call_watched(self._function, *args, **kwargs)
         if self._slow_path.serves(args, kwargs):
             return self._slow_path.run(args, kwargs)
-        with capture_lock, _without_collecting():
+        with capture_lock, without_collecting():
             finish = self._capture(args, kwargs)
         return finish()
 

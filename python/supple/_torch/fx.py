@@ -72,7 +72,7 @@ class GraphCompiler:
     def _import(self, module: fx.GraphModule, freezes: bool) -> Boxed:
         recorder = Recorder()
         constants: list[torch.Tensor] = []
-        results = Outputs(recorder, _record(module, recorder, constants))
+        results = Outputs(recorder, _record(module, recorder, constants), infers=False)
         parts = _weight_parts(module)
         recorder.weight_parts = [x for x in recorder.inputs if getattr(x, "name", None) in parts]
         runner = _core.Runner(*recorder.finish(), freezes, *self._options)

@@ -19,12 +19,20 @@ Getter = Callable[[Sequence[Any], Sequence[Any]], Any]
 
 _RESHAPES = {aten.view.default, aten._unsafe_view.default}
 _REORDERINGS = {aten.alias, aten.detach, aten.permute, aten.squeeze, aten.t, aten.transpose}
+_WHOLE_VIEWS = {*_RESHAPES, *_REORDERINGS, aten.unsqueeze}
+_ATTENTION = {
+    aten._safe_softmax.default,
+    aten._scaled_dot_product_flash_attention_for_cpu.default,
+    aten._softmax.default,
+}
 
 
 class Outputs:
     """Adds outputs to the recorder. Called with those and the inputs, it gives the results."""
 
-    def __init__(self, recorder: Recorder, results: Sequence[Any]) -> None:
+    def __init__(self, recorder: Recorder, results: Sequence[Any], infers: bool = True) -> None:
+        """Without `infers`, PyTorch may take other views of a result's storage afterwards."""
+        self._infers = infers
         self._recorder = recorder
         self._users: dict[Value, set[Value]] = {}
         self._getters: dict[Any, Getter] = {}
@@ -32,11 +40,16 @@ class Outputs:
             if isinstance(result, Value):
                 self._users.setdefault(result.root, set()).add(result)
         recorder.layouts.note_results(root.storage for root in self._users)
+        self._is_plain = True  # Whether no output is copied into a result.
         self._results = [self._getter(result) for result in results]
         # Whether the outputs are the results, just as they are.
-        self.are_direct = len(results) == len(recorder.outputs) and all(
-            a is b and not getattr(a, "is_foreign", False)
-            for a, b in zip(results, recorder.outputs, strict=True)
+        self.are_direct = (
+            self._is_plain
+            and len(results) == len(recorder.outputs)
+            and all(
+                a is b and not getattr(a, "is_foreign", False)
+                for a, b in zip(results, recorder.outputs, strict=True)
+            )
         )
         del self._recorder, self._users, self._getters
 
@@ -59,26 +72,52 @@ class Outputs:
         for position, given in enumerate(recorder.inputs):
             if given is item:
                 return lambda outputs, inputs: inputs[position]
-        if isinstance(item, Value) and item.view and not self._is_direct(item):
-            return self._replay(item)
-        position = len(recorder.outputs)
-        recorder.outputs.append(item)
+        if not isinstance(item, Value) or not item.view:
+            return self._output(item)
+        views = self._views_of_unshared(item)
+        if views is not None and views <= _WHOLE_VIEWS:
+            return self._output(item)
+        if views is not None and views <= {*_WHOLE_VIEWS, aten.select, aten.slice}:
+            has_attention = any(op in _ATTENTION for op in recorder.ops)
+            if aten.select in views and has_attention and self._infers and not item.is_foreign:
+                return self._among_zeros(item)
+        return self._replay(item)
+
+    def _output(self, item: Any) -> Getter:
+        position = len(self._recorder.outputs)
+        self._recorder.outputs.append(item)
         if isinstance(item, Value) and item.is_foreign:
             dtype = item.dtype
             return lambda outputs, inputs: from_bytes(outputs[position], dtype)
         return lambda outputs, inputs: outputs[position]
 
-    def _is_direct(self, value: Value) -> bool:
+    def _views_of_unshared(self, value: Value) -> set[Any] | None:
+        """The kinds of view that make it, if no input and no other result has its memory."""
         if any(value.root is given for given in self._recorder.inputs):
-            return False
+            return None
         if self._users.get(value.root) != {value}:
-            return False
+            return None
+        views = set()
         while value.view:
             op = value.view.op
-            if op not in _RESHAPES and op.overloadpacket not in {*_REORDERINGS, aten.unsqueeze}:
-                return False
+            views.add(op if op in _RESHAPES else op.overloadpacket)
             value = value.view.parent
-        return True
+        return views
+
+    def _among_zeros(self, value: Value) -> Getter:
+        """For one token of a transformer's result, so that the others need not be computed. It lies
+        in its storage as in eager, with zeros around it."""
+        root, shown = value.root, self._output(value)
+        self._is_plain = False
+        layout = map_items(self._getter, [list(root.sizes), list(root.strides)])
+
+        def zeros(outputs: Sequence[Any], inputs: Sequence[Any]) -> Any:
+            sizes, strides = map_items(lambda get: get(outputs, inputs), layout)
+            return shown(outputs, inputs).new_empty_strided(sizes, strides).zero_()
+
+        self._getters[root] = zeros
+        view = self._replay(value)
+        return lambda outputs, inputs: view(outputs, inputs).copy_(shown(outputs, inputs))
 
     def _replay(self, value: Value) -> Getter:
         assert value.view is not None

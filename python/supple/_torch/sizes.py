@@ -43,6 +43,7 @@ class Sizes:
         self._least: dict[sympy.Symbol, int] = {}
         self._reals: list[sympy.Symbol] = []
         self._sources: dict[sympy.Symbol, Source] = {}
+        self._by_formula: dict[Any, Any] = {}
         self._leaf_count = 0
         self.layouts = Layouts()
         self.fake_mode = FakeTensorMode(shape_env=self._env, allow_non_fake_inputs=True)
@@ -69,6 +70,27 @@ class Sizes:
             for axis, n in enumerate(example.shape)
         ]
         return self._tensor(example, sizes, name)
+
+    def with_formulas(self, example: Any, name: str, formulas: list[Any]) -> Any:
+        """As `argument`, but only the sizes that have a formula vary, and equal ones together."""
+        leaf = self._leaf_count
+        self._leaf_count += 1
+        is_tensor = isinstance(example, torch.Tensor)
+        sizes = list(example.shape) if is_tensor else [example]
+        for axis, formula in enumerate(formulas):
+            if formula is None or (is_tensor and sizes[axis] < 2):
+                continue
+            if is_tensor and self._generality is Generality.NONE:
+                continue
+            if formula not in self._by_formula:
+                source = Source(leaf, axis, f"{name}.shape[{axis}]")
+                self._by_formula[formula] = (
+                    self._integer(sizes[axis], 2, source)
+                    if is_tensor
+                    else self._integer(example, None, Source(leaf, None, name))
+                )
+            sizes[axis] = self._by_formula[formula]
+        return self._tensor(example, sizes, name) if is_tensor else sizes[0]
 
     def weight(self, example: torch.Tensor, name: str) -> torch.Tensor:
         return self._tensor(example, list(example.shape), name)

@@ -104,6 +104,7 @@ class Tracer(TorchDispatchMode):
         self._fakes: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         self._waiting: dict[int, tuple[torch.Tensor, str]] = {}
         self.read: list[torch.Tensor] = []  # The weights that became inputs, in order.
+        self.origin: str | None = None  # Of the next ops, if that is not the user's line here.
 
     def add_input(self, name: str, fake: Any) -> None:
         self._scope.add_input(name, fake)
@@ -202,7 +203,7 @@ class Tracer(TorchDispatchMode):
             raise Error(f"{op} is not supported")
         args, kwargs = values
         recorded = self._scope.recorder.add_op(
-            op, args, kwargs, [] if result is None else result, _origin()
+            op, args, kwargs, [] if result is None else result, self.origin or _origin()
         )
         for fake, value in zip(fakes, items_of(recorded), strict=False):
             self._scope.track(fake, value)
