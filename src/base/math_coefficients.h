@@ -17,15 +17,16 @@ inline constexpr float rounding_shift = 0x1.8p23F;
 inline constexpr std::array exp_tail = {5.000000000e-01F, 1.666657776e-01F, 4.166685417e-02F,
                                         8.363140747e-03F, 1.390128513e-03F};
 
-// f(x) = x * numerator(x^2) / denominator(x^2) below the limit, and 1 or -1 beyond it.
-inline constexpr float erf_limit = 3.92F;
+// f(x) = x * numerator(x^2) / denominator(x^2), with x kept within the limit, and the result within
+// 1. At each limit the ratio rounds to just over 1, so f is exactly 1 from there on.
+inline constexpr float erf_limit = 3.95F;
 inline constexpr std::array erf_numerator = {1.128379226e+00F, 1.924245656e-01F, 5.556867272e-02F,
                                              4.191918299e-03F, 4.052855074e-04F, 6.571839549e-06F};
 inline constexpr std::array erf_denominator = {1.000000000e+00F, 5.038652420e-01F, 1.172009632e-01F,
                                                1.620643772e-02F, 1.406412688e-03F, 7.099135109e-05F,
                                                2.480447847e-07F};
 
-inline constexpr float tanh_limit = 9.02F;
+inline constexpr float tanh_limit = 9.06F;
 inline constexpr std::array tanh_numerator = {1.000000000e+00F, 1.337971836e-01F, 3.494035220e-03F,
                                               2.058349310e-05F, 1.331908450e-08F};
 inline constexpr std::array tanh_denominator = {

@@ -38,6 +38,9 @@ struct Statement {
     accumulate,        ///< Folds the second operand into the first, an accumulator.
     finish_reduction,  ///< The accumulator's value: folded across its lanes if `vectorized`.
     loop,              ///< Runs `body` for each value of `variable`.
+    /// On a CPU, asks the cache for element `expr` of `buffer`, which need not exist. With an
+    /// operand, `variable` has that value in `expr`.
+    prefetch,
   };
 
   Kind kind = Kind::constant;

@@ -22,7 +22,8 @@ class Generalizer {
       if (&variable != kernel.row_variables.data()) take_as_arguments(sym::extent_of(variable));
     }
     for_each([&](Statement& statement) {
-      statement.expr = statement.is_access() ? offset(statement.expr) : passed(statement.expr);
+      const bool is_offset = statement.is_access() || statement.kind == Statement::Kind::prefetch;
+      statement.expr = is_offset ? offset(statement.expr) : passed(statement.expr);
       statement.variable = passed(statement.variable);
       statement.lane_multiple = statement.lane_multiple % lanes == 0 ? lanes : 1;
       take_as_arguments(statement.expr);

@@ -21,6 +21,7 @@ class KernelPrinter {
                           // The runtime alone knows how far the first one goes.
                           return row == kernel.row_variables[0] ? text(row) : bounded(row);
                         }));
+    if (kernel.vectors > 1) result_ += strformat("{} vectors in a step\n", kernel.vectors);
     if (const auto& grid = kernel.grid) {
       result_ +=
           strformat("grid {}, packs of {}, {} kept, {} bits\n", static_cast<int>(grid->mapping),
@@ -79,6 +80,8 @@ class KernelPrinter {
       case Kind::index: return "index " + text(s.expr);
       case Kind::load: return "load " + element(s);
       case Kind::store: return "store " + element(s);
+      case Kind::prefetch:
+        return strformat("prefetch {} {} at {}", s.dtype, element(s), text(s.variable));
       case Kind::apply: return std::string(to_string(s.op));
       case Kind::check_index: {
         const std::string name = text(s.variable);

@@ -21,6 +21,9 @@ struct Kernel {
   /// What it takes as arguments: symbols, and on a GPU all that depends on no variable.
   std::vector<Expr> sizes;
 
+  /// On a CPU, how many of its vectors each step of a vector loop takes side by side.
+  int vectors = 1;
+
   // On a GPU.
   std::optional<Grid> grid;
   bool is_wide = true;                      ///< Whether its offsets have 64 bits, and not 32.

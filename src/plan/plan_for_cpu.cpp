@@ -1,5 +1,7 @@
 // A CPU's plan: tasks run in chains, products have generated epilogues, and threads need scratch.
 #include "loops/generalize.h"
+#include "loops/prefetch.h"
+#include "loops/vectors.h"
 #include "plan/plan_builder.h"
 #include "runtime/launch.h"
 
@@ -9,7 +11,7 @@ namespace {
 class CpuPlanBuilder : public PlanBuilder {
  public:
   CpuPlanBuilder(const Graph& graph, Target target)
-      : PlanBuilder(graph, target), lanes_(lanes_of(target.isa)) {}
+      : PlanBuilder(graph, target), isa_(target.isa) {}
 
  private:
   std::vector<Chain> chains_of(std::span<const Task> tasks) override {
@@ -29,12 +31,14 @@ class CpuPlanBuilder : public PlanBuilder {
 
   KernelWork scheduled(const Dataflow& flow, Lanes lanes, BufferId partials = 0) {
     Kernel kernel = schedule(flow, lanes);
-    generalize(kernel, *flow.sizes, lanes_);
+    add_prefetches(kernel, flow, lanes_of(isa_));
+    kernel.vectors = vectors_side_by_side(kernel, isa_);
+    generalize(kernel, *flow.sizes, lanes_of(isa_) * kernel.vectors);
     need_scratch(sym::select(flow.extent, kernel.scratch_bytes, 0));
     return kernel_work(flow, std::move(kernel), partials);
   }
 
-  int lanes_;
+  Isa isa_;
 };
 
 }  // namespace

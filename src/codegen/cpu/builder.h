@@ -10,17 +10,22 @@
 
 #include "base/function_ref.h"
 #include "base/number.h"
+#include "kernels/cpu.h"
 
 namespace supple {
 
 class Builder : public llvm::IRBuilder<> {
  public:
-  /// Starts the body of `function`.
-  Builder(llvm::Function& function, int lanes)
-      : IRBuilder(function.getContext()), function_(function), lanes_(lanes) {
+  /// Starts the body of `function`. Each of its vectors is so many of the CPU's.
+  Builder(llvm::Function& function, Isa isa, int vectors)
+      : IRBuilder(function.getContext()),
+        function_(function),
+        isa_(isa),
+        lanes_(lanes_of(isa) * vectors) {
     SetInsertPoint(new_block());
   }
 
+  [[nodiscard]] Isa isa() const { return isa_; }
   [[nodiscard]] int lanes() const { return lanes_; }
   static bool is_vector(const llvm::Value* value) { return value->getType()->isVectorTy(); }
 
@@ -148,6 +153,7 @@ class Builder : public llvm::IRBuilder<> {
 
  private:
   llvm::Function& function_;
+  Isa isa_;
   int lanes_;
 };
 

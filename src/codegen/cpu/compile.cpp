@@ -92,7 +92,7 @@ std::string generate(const Kernel& kernel, Isa isa, LLVMCodeGenFileType form) {
   module.setTargetTriple(processor_of(isa).triple);
   LLVMSetModuleDataLayout(llvm::wrap(&module), layout.get());
 
-  emit_kernel(kernel, lanes_of(isa), module);
+  emit_kernel(kernel, isa, module);
   char* message = nullptr;
   check_llvm(LLVMVerifyModule(llvm::wrap(&module), LLVMReturnStatusAction, &message), message);
   optimize(module);

@@ -1,8 +1,7 @@
 #include "codegen/cpu/emit_access.h"
 
+#include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/InlineAsm.h>
-
-#include "kernels/cpu.h"
 
 namespace supple {
 namespace {
@@ -10,13 +9,19 @@ namespace {
 /// `mask`, behind an empty instruction that LLVM cannot see through. On AVX2, LLVM 19 can turn the
 /// half of a masked load whose mask it knows to be off into a plain load, which may fault.
 llvm::Value* opaque(Builder& b, llvm::Value* mask) {
-  if (b.lanes() != lanes_of(Isa::avx2)) return mask;
-  llvm::Type* words = b.vector_of(b.getInt32Ty());
+  if (b.isa() != Isa::avx2) return mask;
+  constexpr int lanes = lanes_of(Isa::avx2);
+  llvm::Type* words = llvm::FixedVectorType::get(b.getInt32Ty(), lanes);
   auto* barrier =
       llvm::InlineAsm::get(llvm::FunctionType::get(words, {words}, false), "", "=x,0", false);
-  llvm::CallInst* hidden = b.CreateCall(barrier, {b.CreateSExt(mask, words)});
-  hidden->setDoesNotAccessMemory();
-  return b.CreateIsNeg(hidden);
+  std::vector<llvm::Value*> parts;
+  for (int first = 0; first < b.lanes(); first += lanes) {
+    llvm::Value* part = b.CreateShuffleVector(mask, llvm::createSequentialMask(first, lanes, 0));
+    llvm::CallInst* hidden = b.CreateCall(barrier, {b.CreateSExt(part, words)});
+    hidden->setDoesNotAccessMemory();
+    parts.push_back(hidden);
+  }
+  return b.CreateIsNeg(parts.size() == 1 ? parts[0] : llvm::concatenateVectors(b, parts));
 }
 
 }  // namespace
@@ -116,12 +121,23 @@ llvm::Value* AccessEmitter::load(const Statement& access, llvm::Value* buffer,
     if (active == nullptr) return b_.CreateAlignedLoad(vector, address(true), alignment);
     return b_.CreateMaskedLoad(vector, address(true), alignment, mask(), zeros);
   };
+  // On many CPUs a gather instruction takes longer than loading its elements one by one.
+  llvm::Value* const stride = lane_stride(access);
+  const auto strided = [&]() -> llvm::Value* {
+    if (active != nullptr) return gathered();
+    llvm::Value* first = address(true);
+    llvm::Value* lanes = zeros;
+    for (int lane = 0; lane < b_.lanes(); ++lane) {
+      llvm::Value* place = b_.CreateGEP(element, first, b_.CreateMul(stride, b_.getInt64(lane)));
+      lanes = b_.CreateInsertElement(lanes, b_.CreateLoad(element, place), lane);
+    }
+    return lanes;
+  };
   // A tail always has an active lane, so only a guard can keep a single element from being read.
   const auto single = [&] {
     return load_one(element, address(true), access.guard ? active : nullptr);
   };
 
-  llvm::Value* stride = lane_stride(access);
   llvm::Value* value = nullptr;
   if (stride == nullptr) {
     value = gathered();
@@ -130,10 +146,21 @@ llvm::Value* AccessEmitter::load(const Statement& access, llvm::Value* buffer,
   } else {
     // A stride that is known only at run time is nearly always that of a broadcast: 1 or 0.
     value = b_.choose(b_.CreateICmpEQ(stride, b_.getInt64(1)), contiguous, [&] {
-      return b_.choose(b_.CreateIsNull(stride), [&] { return b_.splat(single()); }, gathered);
+      return b_.choose(b_.CreateIsNull(stride), [&] { return b_.splat(single()); }, strided);
     });
   }
   return access.dtype == DType::boolean ? b_.CreateIsNotNull(value) : value;
+}
+
+void AccessEmitter::prefetch(const Statement& access, llvm::Value* buffer, llvm::Value* index) {
+  if (index != nullptr) std::swap(index, values_.at(access.variable));
+  llvm::Value* offset = evaluate(access.expr, true);
+  if (index != nullptr) values_.at(access.variable) = index;
+  if (Builder::is_vector(offset)) return;
+  // It is a read of data, for the second level of the cache.
+  b_.CreateIntrinsic(llvm::Intrinsic::prefetch, {b_.getPtrTy()},
+                     {b_.CreateGEP(b_.type_of(stored_as(access.dtype)), buffer, offset),
+                      b_.getInt32(0), b_.getInt32(2), b_.getInt32(1)});
 }
 
 void AccessEmitter::store(const Statement& access, llvm::Value* buffer, llvm::Value* value,

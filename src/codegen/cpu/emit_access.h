@@ -22,6 +22,8 @@ class AccessEmitter {
   /// `active` says which lanes may touch memory, and is null when all may.
   llvm::Value* load(const Statement& access, llvm::Value* buffer, llvm::Value* active);
   void store(const Statement& access, llvm::Value* buffer, llvm::Value* value, llvm::Value* active);
+  /// `index` is null, or the value that the statement's variable is to have.
+  void prefetch(const Statement& access, llvm::Value* buffer, llvm::Value* index);
 
  private:
   llvm::Value* evaluate(Expr expr, bool first_lane_only);

@@ -19,10 +19,24 @@ using Kind = Statement::Kind;
 /// The steps of a blocked sum between moves to f64.
 constexpr int64_t block_steps = 128;
 
+/// How many vectors a vector loop takes in each turn.
+int ways_to_run(const Statement& loop) {
+  int sums = 0;
+  int work = 0;
+  for (const Statement& s : loop.body) {
+    sums += static_cast<int>(s.kind == Kind::accumulate);
+    const bool is_slow = has_trait(s.op, trait::costly) || s.kind == Kind::loop || s.guard ||
+                         s.can_fail() || (s.is_access() && s.lane_stride != Expr(1));
+    work += is_slow ? 100 : static_cast<int>(s.kind != Kind::prefetch);
+  }
+  if (sums == 0 || work > 10) return 1;
+  return work > 3 ? 2 : 4;
+}
+
 class KernelEmitter {
  public:
-  KernelEmitter(llvm::Function& function, int lanes)
-      : b_(function, lanes),
+  KernelEmitter(llvm::Function& function, Isa isa, int vectors)
+      : b_(function, isa, vectors),
         access_(b_),
         elementwise_(b_, function.getArg(3)),
         function_(function) {}
@@ -109,8 +123,9 @@ class KernelEmitter {
       case Kind::check_index: return check_index(s);
       case Kind::finish_reduction: return finish_reduction(s);
       case Kind::store: access_.store(s, buffers_.at(s.buffer), operand(s, 0), tail_); break;
+      case Kind::prefetch: prefetch(s); break;
       case Kind::start_reduction: start_reduction(s); break;
-      case Kind::accumulate: accumulate(s); break;
+      case Kind::accumulate: fold_into(accumulators_.at(s.operands[0]), operand(s, 1)); break;
       default: loop(s);
     }
     return nullptr;
@@ -124,6 +139,13 @@ class KernelEmitter {
     if (s.op == Op::cast) return elementwise_.cast(x, dtype, s.dtype);
     if (s.can_fail()) fail_if(s, b_.CreateIsNull(y), b_.getInt64(0));
     return elementwise_.apply(s.op, dtype, x, y);
+  }
+
+  void prefetch(const Statement& s) {
+    if (tail_ != nullptr) return;
+    llvm::Value* index =
+        s.operands.empty() ? nullptr : b_.CreateSExtOrTrunc(operand(s, 0), b_.getInt64Ty());
+    access_.prefetch(s, buffers_.at(s.buffer), index);
   }
 
   llvm::Value* check_index(const Statement& s) {
@@ -164,12 +186,11 @@ class KernelEmitter {
                                s.blocked ? filled(0.0, DType::f64) : nullptr};
   }
 
-  void accumulate(const Statement& s) {
-    const Accumulator& accumulator = accumulators_.at(s.operands[0]);
+  void fold_into(const Accumulator& accumulator, llvm::Value* value) {
     llvm::Value* before = b_.read(accumulator.lanes);
     // In this order, the test for NaN in a max or a min does not wait for the step before.
     llvm::Value* after =
-        elementwise_.apply(accumulator.start->op, accumulator.start->dtype, operand(s, 1), before);
+        elementwise_.apply(accumulator.start->op, accumulator.start->dtype, value, before);
     b_.CreateStore(tail_ == nullptr ? after : b_.select(tail_, after, before), accumulator.lanes);
   }
 
@@ -218,6 +239,40 @@ class KernelEmitter {
     });
   }
 
+  /// A light reduction would wait for each addition before the next, so it takes several vectors in
+  /// each turn, with accumulators for each. Returns where those turns end.
+  llvm::Value* run_side_by_side(const Statement& s, llvm::Value* begin, llvm::Value* end) {
+    const int ways = ways_to_run(s);
+    if (ways == 1) return begin;
+    std::vector<std::vector<std::pair<Register, llvm::AllocaInst*>>> sets(ways);
+    for (const Statement& inner : s.body) {
+      if (inner.kind != Kind::accumulate) continue;
+      const Accumulator& own = accumulators_.at(inner.operands[0]);
+      for (int way = 0; way < ways; ++way) {
+        sets[way].emplace_back(inner.operands[0],
+                               way == 0 ? own.lanes : filled(own.start->number, own.start->dtype));
+      }
+    }
+    const auto use = [&](int way) {
+      for (const auto& [name, lanes] : sets[way]) accumulators_.at(name).lanes = lanes;
+    };
+    const int64_t turn = int64_t{ways} * b_.lanes();
+    llvm::Value* last =
+        b_.CreateAdd(begin, b_.CreateAnd(b_.CreateSub(end, begin), b_.getInt64(-turn)));
+    b_.loop(begin, last, turn, [&](llvm::Value* first) {
+      for (int way = 0; way < ways; ++way) {
+        use(way);
+        access_.bind_lanes(s.variable, b_.CreateAdd(first, b_.getInt64(int64_t{way} * b_.lanes())));
+        emit(s.body);
+      }
+    });
+    use(0);
+    for (const auto& set : std::span(sets).subspan(1)) {
+      for (const auto& [name, lanes] : set) fold_into(accumulators_.at(name), b_.read(lanes));
+    }
+    return last;
+  }
+
   /// Runs a loop's body from `begin` to `end`.
   void run(const Statement& s, llvm::Value* begin, llvm::Value* end) {
     const auto step = [&](llvm::Value* position) {
@@ -227,7 +282,7 @@ class KernelEmitter {
     if (!s.vectorized) return b_.loop(begin, end, 1, step);
     llvm::Value* whole_end =
         b_.CreateAdd(begin, b_.CreateAnd(b_.CreateSub(end, begin), b_.getInt64(-b_.lanes())));
-    b_.loop(begin, whole_end, b_.lanes(), step);
+    b_.loop(run_side_by_side(s, begin, end), whole_end, b_.lanes(), step);
     if (s.lane_multiple % b_.lanes() == 0) return;
     b_.when(b_.CreateICmpSLT(whole_end, end), [&] {
       llvm::Value* left = b_.CreateTrunc(b_.CreateSub(end, whole_end), b_.getInt32Ty());
@@ -252,7 +307,7 @@ class KernelEmitter {
 
 }  // namespace
 
-void emit_kernel(const Kernel& kernel, int lanes, llvm::Module& module) {
+void emit_kernel(const Kernel& kernel, Isa isa, llvm::Module& module) {
   llvm::Type* pointer = llvm::PointerType::get(module.getContext(), 0);
   llvm::FunctionType* type = llvm::FunctionType::get(llvm::Type::getInt32Ty(module.getContext()),
                                                      {pointer, pointer, pointer, pointer}, false);
@@ -262,9 +317,9 @@ void emit_kernel(const Kernel& kernel, int lanes, llvm::Module& module) {
   function->addFnAttr("no-builtins");
   // LLVM otherwise splits 512-bit vectors in two.
   for (const char* attribute : {"prefer-vector-width", "min-legal-vector-width"}) {
-    function->addFnAttr(attribute, std::to_string(32 * lanes));
+    function->addFnAttr(attribute, std::to_string(32 * lanes_of(isa)));
   }
-  KernelEmitter(*function, lanes).emit(kernel);
+  KernelEmitter(*function, isa, kernel.vectors).emit(kernel);
 }
 
 }  // namespace supple

@@ -1,6 +1,7 @@
 // Loop IR to LLVM IR, vectorised by us so that LLVM has little left to do.
 #pragma once
 
+#include "kernels/cpu.h"
 #include "loops/loop_ir.h"
 
 namespace llvm {
@@ -11,6 +12,6 @@ namespace supple {
 
 /// Adds one `KernelFunction` to `module`. Each vector loop takes `lanes` values at a time, and ends
 /// with one masked step unless its extent is always a multiple of that.
-void emit_kernel(const Kernel& kernel, int lanes, llvm::Module& module);
+void emit_kernel(const Kernel& kernel, Isa isa, llvm::Module& module);
 
 }  // namespace supple

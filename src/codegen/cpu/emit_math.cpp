@@ -1,5 +1,8 @@
 #include "codegen/cpu/emit_math.h"
 
+#include <llvm/Analysis/VectorUtils.h>
+#include <llvm/IR/Module.h>
+
 #include <bit>
 #include <cfloat>
 #include <cmath>
@@ -51,9 +54,25 @@ llvm::Value* MathEmitter::multiply_add(llvm::Value* x, llvm::Value* y, llvm::Val
 }
 
 llvm::Value* MathEmitter::polynomial(llvm::Value* x, std::span<const float> coefficients) {
-  llvm::Value* lowest = Builder::real_like(x, coefficients[0]);
-  return coefficients.size() == 1 ? lowest
-                                  : multiply_add(polynomial(x, coefficients.subspan(1)), x, lowest);
+  if (coefficients.size() == 1) return Builder::real_like(x, coefficients[0]);
+  llvm::Value* higher = polynomial(x, coefficients.subspan(1));
+  return multiply_add(higher, x, coefficient(x, coefficients[0]));
+}
+
+llvm::Value* MathEmitter::coefficient(llvm::Value* like, float number) {
+  if (b_.isa() != Isa::avx2 || !Builder::is_vector(like)) return Builder::real_like(like, number);
+  // AVX2 has too few registers for all the constants, and LLVM would move them round in each turn.
+  // A volatile load stays where it is, and becomes an operand of its instruction.
+  llvm::Type* type = llvm::FixedVectorType::get(b_.getFloatTy(), lanes_of(Isa::avx2));
+  llvm::Module& module = *b_.GetInsertBlock()->getModule();
+  const std::string name = strformat("coefficient{}", std::bit_cast<std::uint32_t>(number));
+  auto* table = llvm::cast<llvm::GlobalVariable>(module.getOrInsertGlobal(name, type));
+  table->setInitializer(llvm::ConstantFP::get(type, number));
+  table->setConstant(true);
+  table->setLinkage(llvm::GlobalValue::PrivateLinkage);
+  table->setUnnamedAddr(llvm::GlobalValue::UnnamedAddr::Global);
+  llvm::Value* one = b_.CreateLoad(type, table, true);
+  return type == like->getType() ? one : llvm::concatenateVectors(b_, {one, one});
 }
 
 llvm::Value* MathEmitter::exp(llvm::Value* x) {
@@ -83,14 +102,18 @@ llvm::Value* MathEmitter::exp(llvm::Value* x) {
 llvm::Value* MathEmitter::saturating_ratio(llvm::Value* x, float limit,
                                            std::span<const float> numerator,
                                            std::span<const float> denominator) {
-  llvm::Value* one = Builder::real_like(x, 1);
-  llvm::Value* magnitude = b_.CreateUnaryIntrinsic(intrinsic::fabs, x);
+  // A NaN passes both tests.
+  const auto within = [&](llvm::Value* value, float bound) {
+    llvm::Value* high = Builder::real_like(x, bound);
+    llvm::Value* low = Builder::real_like(x, -bound);
+    value = b_.CreateSelect(b_.CreateFCmpOLT(high, value), high, value);
+    return b_.CreateSelect(b_.CreateFCmpOGT(low, value), low, value);
+  };
+  x = within(x, limit);
   llvm::Value* square = b_.CreateFMul(x, x);
-  llvm::Value* ratio = b_.CreateFDiv(b_.CreateFMul(magnitude, polynomial(square, numerator)),
-                                     polynomial(square, denominator));
-  ratio = b_.CreateSelect(b_.CreateFCmpOLT(one, ratio), one, ratio);
-  llvm::Value* is_saturated = b_.CreateFCmpOGE(magnitude, Builder::real_like(x, limit));
-  return b_.CreateCopySign(b_.CreateSelect(is_saturated, one, ratio), x);
+  return within(b_.CreateFDiv(b_.CreateFMul(x, polynomial(square, numerator)),
+                              polynomial(square, denominator)),
+                1);
 }
 
 llvm::Value* MathEmitter::logarithm(llvm::Value* x, bool in_bits) {

@@ -19,6 +19,7 @@ class MathEmitter {
  private:
   llvm::Value* call_helper(Op op, llvm::Value* x, llvm::Value* y);
   llvm::Value* multiply_add(llvm::Value* x, llvm::Value* y, llvm::Value* z);
+  llvm::Value* coefficient(llvm::Value* like, float number);
   llvm::Value* polynomial(llvm::Value* x, std::span<const float> coefficients);
   llvm::Value* exp(llvm::Value* x);
   llvm::Value* logarithm(llvm::Value* x, bool in_bits);

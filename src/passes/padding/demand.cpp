@@ -222,11 +222,12 @@ class DemandFinder {
     }
   }
 
-  /// What comes before the first product is cheap. It runs on all tokens, so its errors stay.
+  /// What comes before the first matmul is cheap. It runs on all tokens, so its errors stay.
   void keep_what_follows_products() {
     const auto is_packed = [&](Value value) { return demand_.is_packed(value); };
     for (const Node& node : graph_.nodes()) {
-      if (!is_product(node) && std::ranges::none_of(node.operands, is_packed))
+      const bool is_matmul = is_product(node) && node.op != Op::attention;
+      if (!is_matmul && std::ranges::none_of(node.operands, is_packed))
         demand_.packed[node.position].reset();
     }
     std::erase_if(demand_.sinks, [&](const Sink& sink) {
