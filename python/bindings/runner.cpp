@@ -140,14 +140,14 @@ Device device_of(const aten::Imported& imported) {
   return gpus.empty() ? Device() : Device{Device::Kind::cuda, *gpus.begin()};
 }
 
-Runner::Runner(const std::string& json, const nb::callable& hosts, bool freezes, int threads,
+Runner::Runner(const std::string& json, const nb::callable& hosts, int freezing, int threads,
                const std::string& precision, bool unread_padding)
     : imported_(import_captured(json, hosts, {.keep_layouts = true})),
       settings_({.threads = threads,
                  .device = to_string(device_of(imported_)),
                  .precision = precision,
                  .unread_padding = unread_padding}),
-      may_freeze_(freezes && imported_.gpus.empty()),
+      freezing_(imported_.gpus.empty() ? static_cast<Freezing>(freezing) : Freezing::none),
       follows_torch_threads_(threads == 0 && read_environment().threads == 0),
       is_light_(imported_.gpus.empty() && is_light(imported_.graph)) {
   settings_.passes.is_never_saved = true;
@@ -165,8 +165,12 @@ void Runner::find_weights(std::span<CallInput> inputs) {
   std::vector<size_t> weights;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Input& input = imported_.graph.inputs()[i];
-    if ((imported_.weights.contains(input.name) || is_parameter(inputs[i].object)) &&
-        static_dims(input.declared.shape) && std::ranges::count(changed_inputs_, i) == 0)
+    const nb::handle object = inputs[i].object;
+    const bool is_weight = freezing_ == Freezing::all
+                               ? imported_.weights.contains(input.name) || is_parameter(object)
+                               : is_parameter(object) && !requires_grad(object);
+    if (is_weight && static_dims(input.declared.shape) &&
+        std::ranges::count(changed_inputs_, i) == 0)
       weights.push_back(i);
   }
   weights_ = std::move(weights);
@@ -228,8 +232,8 @@ std::shared_ptr<Runner::Frozen> Runner::freeze(std::span<CallInput> inputs) {
 }
 
 Runner::State Runner::choose_program(std::span<CallInput> inputs, std::shared_ptr<Frozen>& frozen) {
-  if (may_freeze_) find_weights(inputs);
-  may_freeze_ = false;
+  if (freezing_ != Freezing::none) find_weights(inputs);
+  freezing_ = Freezing::none;
   for (frozen = frozen_; frozen; frozen = frozen_) {
     const std::optional<WeightWatch::Change> change = frozen->watch.find_change(inputs);
     if (!change) {

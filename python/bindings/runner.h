@@ -22,10 +22,12 @@ Device device_of(const aten::Imported& imported);
 class Runner {
  public:
   enum class Outcome : std::uint8_t { done, misfit, overlap };
+  /// Which weights become constants. In the order of `Freezing` in _torch/fx.py.
+  enum class Freezing : std::uint8_t { none, all, untrained };
   using State = std::shared_ptr<const Program::State>;
 
   /// With 0 `threads` and no `SUPPLE_NUM_THREADS`, a call uses no more than PyTorch would.
-  Runner(const std::string& json, const nb::callable& hosts, bool freezes, int threads,
+  Runner(const std::string& json, const nb::callable& hosts, int freezing, int threads,
          const std::string& precision, bool unread_padding);
 
   /// Takes one object for each input, and appends one for each output. Inputs that the graph
@@ -72,7 +74,7 @@ class Runner {
   Settings settings_;
   std::vector<size_t> changed_inputs_;
   std::vector<size_t> replaced_inputs_;  ///< In order.
-  bool may_freeze_;
+  Freezing freezing_;                    ///< It becomes `none` once the first call has found them.
   bool follows_torch_threads_;
   bool is_light_;  ///< Whether a call on small inputs is over before the GIL could change hands.
   std::vector<size_t> weights_;  ///< Among the inputs.

@@ -219,7 +219,7 @@ void define_torch(nb::module_& module) {
   // Dynamo keeps compiled graphs until the process ends.
   nb::set_leak_warnings(false);
   nb::class_<Runner>(module, "Runner")
-      .def(nb::init<const std::string&, const nb::callable&, bool, int, const std::string&, bool>(),
+      .def(nb::init<const std::string&, const nb::callable&, int, int, const std::string&, bool>(),
            nb::arg(), nb::arg(), nb::arg(), nb::arg("threads") = 0, nb::arg("precision") = "",
            nb::arg("unread_padding") = false)
       .def("run", run_all)

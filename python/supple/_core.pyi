@@ -135,7 +135,7 @@ class Runner:
         self,
         json: str,
         hosts: Callable[[str], Any],
-        freezes: bool,
+        freezing: int,
         threads: int = 0,
         precision: str = "",
         unread_padding: bool = False,

@@ -160,7 +160,9 @@ inline bool is_barrier(const Node& node) {
 /// If the op takes attention's four masks, the position of the first among its operands.
 inline std::optional<size_t> first_mask(Op op) {
   if (op == Op::mask_peaks) return 0;
-  return op == Op::attention || op == Op::ragged_attention ? std::optional(3) : std::nullopt;
+  const bool attends =
+      op == Op::attention || op == Op::ragged_attention || op == Op::attention_gradients;
+  return attends ? std::optional(3) : std::nullopt;
 }
 
 /// Whether the node is a convolution with one filter for each channel.

@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "base/index_error.h"
 #include "ir/arithmetic.h"
@@ -108,6 +109,57 @@ Tensor attention(const ReferenceCall& call) {
     SeenKeys seen{0, std::vector<int64_t>(keys)};
     std::iota(seen.scores.begin(), seen.scores.end(), (head * queries + query) * keys);
     return seen;
+  });
+}
+
+Tensor attention_gradients(const ReferenceCall& call) {
+  Attributes at = call.node.attributes;
+  at.zero_masked = true;
+  Dims scores = call.operands[0].shape();
+  const int64_t queries = scores.end()[-2];
+  const int64_t keys = call.operands[1].shape().end()[-2];
+  const int64_t width = std::exchange(scores[scores.size() - 1], keys);
+  const ScoreMasks masks(call, 3, scores);
+  const auto gradients_of = [&](int64_t head) {
+    const auto matrix = [&](size_t operand, int64_t rows) {
+      return elements_of<double>(call.operands[operand], head * rows * width, rows * width);
+    };
+    const std::array given = {matrix(0, queries), matrix(1, keys), matrix(2, keys),
+                              matrix(7, queries)};
+    const auto& [q, k, v, of_result] = given;
+    std::vector<double> found((queries + 2 * keys) * width);
+    for (int64_t query = 0; query < queries; ++query) {
+      const auto dot = [&](const auto& left, const auto& right, int64_t key) {
+        const auto row = left.begin() + query * width;
+        return std::inner_product(row, row + width, right.begin() + key * width, 0.0);
+      };
+      std::vector<double> weights;
+      std::vector<double> of_weights;
+      for (int64_t key = 0; key < keys; ++key) {
+        const int64_t position = (head * queries + query) * keys + key;
+        weights.push_back(
+            as_real(convert(masks.apply(dot(q, k, key) * at.scale, position), DType::f32)));
+        of_weights.push_back(dot(of_result, v, key));
+      }
+      softmax_in_place(weights, at);
+      const double mean =
+          std::inner_product(weights.begin(), weights.end(), of_weights.begin(), 0.0);
+      for (int64_t key = 0; key < keys; ++key) {
+        const double of_dot = weights[key] * (of_weights[key] - mean) * at.scale;
+        for (int64_t i = 0; i < width; ++i) {
+          found[query * width + i] += of_dot * k[key * width + i];
+          found[(queries + key) * width + i] += of_dot * q[query * width + i];
+          found[(queries + keys + key) * width + i] += weights[key] * of_result[query * width + i];
+        }
+      }
+    }
+    return found;
+  };
+  const int64_t count = (queries + 2 * keys) * width;
+  std::vector<double> gradients;
+  return tabulate(call, [&](int64_t position) -> Number {
+    if (position % count == 0) gradients = gradients_of(position / count);
+    return gradients[position % count];
   });
 }
 

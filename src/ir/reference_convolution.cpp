@@ -1,4 +1,4 @@
-// The meaning of `convolve` and `convolve_bytes`.
+// The meaning of `convolve`, `convolve_bytes` and `filter_gradients`.
 #include <algorithm>
 
 #include "base/number.h"
@@ -84,6 +84,30 @@ Tensor convolution(const ReferenceCall& call) {
   return tabulate(call, [&](int64_t position) -> Number {
     if (position % count == 0) sums = sums_at(position / count);
     return std::clamp(sums[position % count], at.low, at.high);
+  });
+}
+
+Tensor filter_gradients(const ReferenceCall& call) {
+  const Attributes& at = call.node.attributes;
+  const std::span<const Expr> shape = call.node.operands[1].shape();
+  const int64_t pixels = call.evaluate(element_count(shape.first(shape.size() - 1)));
+  const int64_t filters = call.evaluate(shape.back());
+  const int64_t taps = call.evaluate(element_count(at.shape));
+  const int64_t channels = call.operands[0].shape().end()[-1] / at.groups;
+  const std::vector<double> x = reals_of(call.operands[0]);
+  const std::vector<double> gradient = reals_of(call.operands[1]);
+  const TapFinder source(call, call.operands[1].shape());
+  return tabulate(call, [&](int64_t position) -> Number {
+    const int64_t filter = position / taps / channels % filters;
+    const int64_t part = position / taps / channels / filters;
+    const int64_t channel = filter / (filters / at.groups) * channels + position / taps % channels;
+    double sum = 0;
+    for (int64_t pixel = 0; part == 0 && pixel < pixels; ++pixel) {
+      const int64_t tap = source(pixel, position % taps);
+      sum += (tap < 0 ? 0 : x[tap * at.groups * channels + channel]) *
+             gradient[pixel * filters + filter];
+    }
+    return sum;
   });
 }
 

@@ -233,6 +233,25 @@ Types attention(Node& node) {
   return {result};
 }
 
+Types attention_gradients(Node& node) {
+  Type result = attention(node)[0];
+  const Value gradient = node.operands.back();
+  const auto leading = std::span(result.shape).first(result.shape.size() - 2);
+  for (const Value x : {node.operands[0], node.operands[1], node.operands[2], gradient}) {
+    if (x.dtype() != DType::f32 || x.rank() != result.rank()) fail("cannot take {}", x.type());
+    const Expr rows = x == gradient ? rows_of(node.operands[0]) : rows_of(x);
+    const Shape wanted = joined({leading, Shape{rows, result.shape.back()}});
+    for (size_t axis = 0; axis < wanted.size(); ++axis) {
+      require(node, x.shape()[axis], Relation::equal, wanted[axis], "{} should be [{}]", x.type(),
+              join(wanted));
+    }
+  }
+  if (node.attributes.fill != -HUGE_VAL && !node.attributes.adds_fill)
+    fail("cannot put {} in the place of a score", node.attributes.fill);
+  result.shape.end()[-2] = rows_of(node.operands[0]) + 2 * rows_of(node.operands[1]);
+  return {result};
+}
+
 Types ragged_attention(Node& node) {
   const Type result = attended_type(node);
   const Shape& batch = node.attributes.shape;

@@ -14,7 +14,7 @@ void require_fit(const Node& node, Expr lhs, Expr rhs) {
           node.operands[1].type(), node.attributes.groups);
 }
 
-/// Checks what both ops have in common, and gives the result's spatial sizes.
+/// Checks what the ops have in common, and gives the result's spatial sizes.
 Shape output_space(const Node& node, std::span<const Expr> space, std::span<const Expr> window,
                    Expr filters) {
   const Value x = node.operands[0];
@@ -23,7 +23,8 @@ Shape output_space(const Node& node, std::span<const Expr> space, std::span<cons
   if (at.strides.size() != rank || at.dilations.size() != rank || at.pads.size() != 2 * rank)
     fail("{} needs {} strides and dilations, and twice as many pads", x.type(), rank);
   require_fit(node, sym::mod(filters, at.groups), 0);
-  if (const Value bias = node.op != Op::convolve_bytes ? node.operands[2] : Value()) {
+  if (const Value bias =
+          node.op == Op::conv || node.op == Op::convolve ? node.operands[2] : Value()) {
     constexpr std::string_view misfit = "the bias {} does not suit the weight {}";
     const Type& weight = node.operands[1].type();
     if (bias.rank() != 1 || bias.dtype() != x.dtype()) fail(misfit, bias.type(), weight);
@@ -82,6 +83,28 @@ Types convolve(Node& node) {
   const Shape space = output_space(node, std::span(x.shape()).subspan(1, at.shape.size()), at.shape,
                                    filters.shape()[1]);
   return {{x.dtype(), joined({Shape{x.shape()[0]}, space, Shape{filters.shape()[1]}})}};
+}
+
+Types filter_gradients(Node& node) {
+  const Value x = node.operands[0];
+  const Value gradient = node.operands[1];
+  const Attributes& at = node.attributes;
+  const size_t rank = at.shape.size();
+  if (x.dtype() != DType::f32 || gradient.dtype() != DType::f32 || at.groups < 1 || rank < 1 ||
+      rank > 3 || x.shape().size() != rank + 2 || gradient.rank() != x.rank() ||
+      !static_dims(at.shape) || at.size.range().low < 1)
+    fail(mismatch, x.type(), gradient.type(), at.groups);
+  const Expr filters = gradient.shape().back();
+  require_fit(node, x.shape()[0], gradient.shape()[0]);
+  require_fit(node, sym::mod(x.shape().back(), at.groups), 0);
+  // The gradient may leave out the last windows.
+  const Shape space = output_space(node, std::span(x.shape()).subspan(1, rank), at.shape, filters);
+  for (size_t axis = 0; axis < rank; ++axis) {
+    require(node, gradient.shape()[1 + axis], Relation::at_most, space[axis], mismatch, x.type(),
+            gradient.type(), at.groups);
+  }
+  const Expr channels = sym::floor_div(x.shape().back(), at.groups);
+  return {{DType::f32, joined({Shape{at.size, filters, channels}, at.shape})}};
 }
 
 Types convolve_bytes(Node& node) {

@@ -18,6 +18,7 @@ struct Microkernels {
   /// Writes floats that are `step` apart as f32, and zeros to the end of the last vector.
   void (*widen)(const void* from, DType dtype, std::int64_t step, std::int64_t count, float* to);
   void (*softmax)(const SoftmaxRows&);
+  void (*softmax_gradients)(const SoftmaxGradients&);
   void (*scale_rows)(float* data, std::int64_t stride, std::int64_t rows, std::int64_t columns,
                      const float* factors);
   void (*score_keys)(const KeyScores&);

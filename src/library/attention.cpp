@@ -12,9 +12,9 @@ void add_masks(CallDraft& call, std::span<const Value> masks, const Shape& score
 }
 
 Shape scores_of(const Node& node) {
-  Shape scores = node.types[0].shape;
+  Shape scores = with_batch(node, node.operands[0]);
   scores.back() = node.operands[1].shape().end()[-2];
-  if (node.op == Op::attention) return scores;
+  if (node.op != Op::ragged_attention) return scores;
   const Shape& batch = node.attributes.shape;
   std::fill(scores.end() - 2, scores.end(), batch[1]);
   return joined({Shape{batch[0]}, scores});
@@ -80,6 +80,19 @@ Expr ragged_attention_operations(const Node& node) {
   return sym::floor_div(attention_operations(node), sym::max(node.attributes.shape[0], 1));
 }
 
+CallDraft attention_gradients_for_cpu(const Node& node, Layouts& layouts, Isa /*isa*/) {
+  const Value gradient = node.operands.back();
+  CallDraft call =
+      draft_attention(node, std::span(node.operands).first(7), layouts, Reads::own_dtype);
+  call.operands.push_back(layouts.view(gradient, gradient.shape()));
+  return call;
+}
+
+/// There are five products, and the scores are one of them.
+Expr attention_gradient_operations(const Node& node) {
+  return 10 * element_count(node.operands[0].shape()) * node.operands[1].shape().end()[-2];
+}
+
 CallDraft mask_peaks_for_cpu(const Node& node, Layouts& layouts, Isa /*isa*/) {
   const Attributes& at = node.attributes;
   CallDraft call{"mask_peaks", {}, row_major(node, node.types[0].shape), at.shape};
@@ -93,6 +106,8 @@ CallDraft mask_peaks_for_cpu(const Node& node, Layouts& layouts, Isa /*isa*/) {
 const Descriptor ragged_attention = {.on_cpu = ragged_attention_for_cpu,
                                      .operations = ragged_attention_operations,
                                      .writes_any_order = true};
+const Descriptor attention_gradients = {.on_cpu = attention_gradients_for_cpu,
+                                        .operations = attention_gradient_operations};
 const Descriptor mask_peaks = {mask_peaks_for_cpu};
 
 const Descriptor attention = {.on_cpu =

@@ -1,4 +1,5 @@
 // Scans, sorts and scatters.
+#include "ir/constant.h"
 #include "kernels/axis/lines.h"
 #include "library/combine.h"
 #include "library/descriptor.h"
@@ -34,8 +35,7 @@ CallDraft draft_sort(const Node& node, Layouts& layouts) {
 }
 
 /// Lowering has left it three axes, and one vector of positions along the middle one.
-CallDraft draft_scatter(const Node& node, Layouts& layouts) {
-  CallDraft call = draft_lines("scatter", node, layouts);
+CallDraft finish_scatter(CallDraft call, const Node& node, Layouts& layouts) {
   const Value positions = node.operands[2];
   const Shape& lines = call.result.shape;
   call.operands.push_back(
@@ -51,6 +51,20 @@ CallDraft draft_scatter(const Node& node, Layouts& layouts) {
   return call;
 }
 
+CallDraft scatter_for_gpu(const Node& node, Layouts& layouts) {
+  return finish_scatter(draft_lines("scatter", node, layouts), node, layouts);
+}
+
+/// A source that repeats one number is passed as that number, with strides of 0.
+CallDraft scatter_for_cpu(const Node& node, Layouts& layouts, Isa /*isa*/) {
+  Value number = node.operands[0];
+  while (has_trait(number.op(), trait::view)) number = number.operand(0);
+  if (!single_number(number)) return scatter_for_gpu(node, layouts);
+  const Shape lines = lines_of(node, node.types[0].shape);
+  return finish_scatter({"scatter", {{number, 0, lines, Shape(3)}}, row_major(node, lines)}, node,
+                        layouts);
+}
+
 template <CallDraft (*Draft)(const Node&, Layouts&)>
 constexpr Descriptor alike_on_both = {
     [](const Node& node, Layouts& layouts, Isa /*isa*/) { return Draft(node, layouts); }, Draft};
@@ -59,6 +73,6 @@ constexpr Descriptor alike_on_both = {
 
 const Descriptor scan = alike_on_both<draft_scan>;
 const Descriptor sort = alike_on_both<draft_sort>;
-const Descriptor scatter = alike_on_both<draft_scatter>;
+const Descriptor scatter = {scatter_for_cpu, scatter_for_gpu};
 
 }  // namespace supple::library

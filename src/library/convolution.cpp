@@ -1,4 +1,4 @@
-// `convolve` and `convolve_bytes`.
+// `convolve`, `convolve_bytes` and `filter_gradients`.
 #include "ir/constant.h"
 #include "kernels/conv/windows.h"
 #include "library/descriptor.h"
@@ -19,7 +19,8 @@ CallDraft draft_convolution(const Node& node, std::vector<StridedView> operands)
 StridedView images_of(const Node& node, Layouts& layouts) {
   const Value x = node.operands[0];
   // What is narrower than f32 is copied a line of the window at a time, however few its channels.
-  if (!is_depthwise(node) && (is_widening(x) || x.dtype() == DType::u8))
+  const bool takes_narrow = node.op != Op::filter_gradients && !is_depthwise(node);
+  if (takes_narrow && (is_widening(x) || x.dtype() == DType::u8))
     return layouts.rows(x, Reads::halves_too);
   const bool by_vectors =
       is_depthwise(node) || x.shape().back().range().high >= min_vector_channels;
@@ -36,13 +37,24 @@ BandRole band_role_of(const Node& node, bool may_use_winograd) {
   return is_pointwise ? BandRole::pointwise : BandRole::first;
 }
 
+/// The panels that `pack-filters` has each call write.
+std::optional<StridedView> fresh_panels(Value filters, Layouts& layouts, int64_t width) {
+  const Value panels = filters.op() == Op::from_panels ? filters.operand(0) : Value();
+  if (!panels || panels.op() != Op::copy || panels.dtype() != DType::f32 || panels.rank() != 3 ||
+      panels.shape()[2] != width)
+    return std::nullopt;
+  return StridedView{layouts.dense(panels, panels.shape()).base, 0, filters.shape(), Shape(2),
+                     &f32_weights};
+}
+
 CallDraft convolution_for_cpu(const Node& node, Layouts& layouts, Isa isa) {
   const Value filters = node.operands[1];
   const bool has_bytes = node.op == Op::convolve_bytes;
   const Value points = has_bytes ? Value() : node.operands[3];
   const int64_t width = panel_width_of(isa);
-  const auto packed =
-      node.attributes.groups == 1 ? packed_view(filters, filters.shape(), width) : std::nullopt;
+  const bool is_ungrouped = node.attributes.groups == 1;
+  const auto fresh = is_ungrouped ? fresh_panels(filters, layouts, width) : std::nullopt;
+  const auto packed = is_ungrouped && !fresh ? packed_view(filters, filters.shape(), width) : fresh;
   CallDraft call = draft_convolution(node, {images_of(node, layouts), {}, {}, {}});
   if (is_depthwise(node)) {
     call.operands[1] = layouts.rows(filters);
@@ -57,10 +69,10 @@ CallDraft convolution_for_cpu(const Node& node, Layouts& layouts, Isa isa) {
   }
   if (points && points.op() == Op::constant && points.shape()[3] == width)
     call.operands[3] = {points, 0, points.shape(), Shape(4), &f32_weights};
-  // Filters in f32 have their transform stored, if they are to have one.
+  // Constant filters in f32 have their transform stored, if they are to have one.
   const Expr channels = node.operands[0].shape().back();
   const bool transforms =
-      packed && is_half(packed->format->dtype) && suits_winograd(node.attributes) &&
+      packed && (fresh || is_half(packed->format->dtype)) && suits_winograd(node.attributes) &&
       sym::min(channels, filters.shape()[1]).range().low >= min_winograd_channels &&
       sym::mod(channels, packed->format->word_terms) == 0;
   if (transforms) call.attributes.emplace_back("transforms", 1);
@@ -76,7 +88,23 @@ CallDraft convolution_for_gpu(const Node& node, Layouts& layouts) {
                                   layouts.dense_in_order(node.operands[1], {1, 0})});
 }
 
+CallDraft filter_gradients_for_cpu(const Node& node, Layouts& layouts, Isa /*isa*/) {
+  const Value gradient = node.operands[1];
+  CallDraft call = draft_convolution(
+      node, {images_of(node, layouts), layouts.dense(gradient, gradient.shape())});
+  call.kernel = "filter_gradients";
+  return call;
+}
+
+Expr filter_gradient_operations(const Node& node) {
+  return 2 * element_count(node.operands[1].shape()) *
+         element_count(std::span(node.types[0].shape).subspan(2));
+}
+
 }  // namespace
+
+const Descriptor filter_gradients = {.on_cpu = filter_gradients_for_cpu,
+                                     .operations = filter_gradient_operations};
 
 const Descriptor convolution = {.on_cpu = convolution_for_cpu,
                                 .on_gpu = convolution_for_gpu,

@@ -6,17 +6,13 @@
 #include "ir/infer.h"
 #include "ops/indexing.h"
 #include "ops/math.h"
+#include "sym/context.h"
+#include "sym/prove.h"
 
 namespace supple::ops {
 namespace {
 
 Shape space_of(Value x) { return {x.shape().begin() + 2, x.shape().end()}; }
-
-/// [batch, channels, ...] as [batch, groups, channels in a group, all the rest].
-Value grouped(Value x, int64_t groups) {
-  return reshape(
-      x, {x.shape()[0], groups, sym::floor_div(x.shape()[1], groups), element_count(space_of(x))});
-}
 
 /// The weight as [groups, filters in a group, channels in a group * places in a window].
 Value filter_matrices(Value weight, int64_t groups) {
@@ -31,18 +27,6 @@ Value swap_runs(Value x, int64_t count) {
   return permute(x, std::move(axes));
 }
 
-/// The windows as [batch, groups, channels in a group * places in a window, windows].
-Value patch_matrices(Value patches, int64_t count, int64_t groups) {
-  const std::span<const Expr> shape = patches.shape();
-  const Expr depth = sym::floor_div(shape[1], groups) * element_count(shape.last(count));
-  return reshape(swap_runs(patches, count),
-                 {shape[0], groups, depth, element_count(shape.subspan(2, count))});
-}
-
-Value zero_padded_windows(Value x, const Sliding& sliding) {
-  return windows(x, sliding, literal(x.graph(), int64_t{0}));
-}
-
 /// A transposed convolution as ordinary ones. Along an axis of stride `s`, the outputs at `p`,
 /// `p + s` and so on, which are phase `p`, see only every `s`th tap. Phases with as many taps as
 /// each other are filters of one convolution, and no product is spent on a zero.
@@ -50,6 +34,15 @@ class Phases {
  public:
   Phases(Value x, const Sliding& sliding, int64_t groups)
       : x_(x), sliding_(sliding), groups_(groups) {}
+
+  /// How many outputs it leaves out at the start of an axis, given the padding there. With a stride
+  /// of 1, the padding need not be computed at all.
+  [[nodiscard]] Expr left_out(int64_t axis, Expr padding) const {
+    // Even an axis that has nothing else must still hold one window.
+    const bool fits =
+        padding.range().low >= 0 && sym::provably_less(2 * padding, sliding_.span(axis));
+    return sliding_.strides[axis] == 1 && fits ? padding : 0;
+  }
 
   static bool suits(const Sliding& sliding) {
     for (int64_t i = 0; i < sliding.rank(); ++i) {
@@ -61,7 +54,7 @@ class Phases {
     return sliding.rank() <= 3;
   }
 
-  /// All that any window touches, with channels last.
+  /// All that any window touches, but for what is left out, with channels last.
   [[nodiscard]] Value convolve(Value weight) const {
     const int64_t rank = sliding_.rank();
     const Value parts = convolve_from(weight, 0);
@@ -111,9 +104,10 @@ class Phases {
     Axes order = {0};
     for (int64_t i = 0; i < rank; ++i) {
       sliding.size.push_back(weight.shape()[2 + 2 * i]);
-      sliding.before.push_back(sliding.span(i) - 1);
+      sliding.before.push_back(sliding.span(i) - 1 - left_out(i, sliding_.before[i]));
       sliding.after.push_back((sym::ceil_div(sliding_.size[i], sliding_.strides[i]) - 1) *
-                              sliding.dilations[i]);
+                                  sliding.dilations[i] -
+                              left_out(i, sliding_.after[i]));
       filters.push_back(weight.shape()[3 + 2 * i]);
       order.push_back(4 + 2 * i);
     }
@@ -213,8 +207,20 @@ Value sum_windows(Value windows, const Sliding& sliding, const Shape& space) {
   return spread(windows, places, space);
 }
 
+Value grouped(Value x, int64_t groups) {
+  return reshape(
+      x, {x.shape()[0], groups, sym::floor_div(x.shape()[1], groups), element_count(space_of(x))});
+}
+
+Value patch_matrices(Value patches, int64_t count, int64_t groups) {
+  const std::span<const Expr> shape = patches.shape();
+  const Expr depth = sym::floor_div(shape[1], groups) * element_count(shape.last(count));
+  return reshape(swap_runs(patches, count),
+                 {shape[0], groups, depth, element_count(shape.subspan(2, count))});
+}
+
 Value expand_conv(Value x, Value weight, const Sliding& sliding, int64_t groups) {
-  const Value patches = zero_padded_windows(x, sliding);
+  const Value patches = windows(x, sliding, literal(x.graph(), int64_t{0}));
   const auto space = std::span(patches.shape()).subspan(2, sliding.rank());
   const Value columns = patch_matrices(patches, sliding.rank(), groups);
   return reshape(matmul(filter_matrices(weight, groups), columns),
@@ -224,9 +230,17 @@ Value expand_conv(Value x, Value weight, const Sliding& sliding, int64_t groups)
 Value conv_input_gradient(Value gradient, Value weight, const Sliding& sliding, int64_t groups,
                           const Shape& space) {
   if (Phases::suits(sliding)) {
-    Value y = Phases(gradient, sliding, groups).convolve(weight);
+    // A transposed convolution may want outputs that its padding at the end would cut off.
+    Sliding cut = sliding;
     for (int64_t i = 0; i < sliding.rank(); ++i) {
-      y = pad(y, 1 + i, -sliding.before[i], space[i] + sliding.before[i] - y.shape()[1 + i],
+      cut.after[i] = sym::simplify(gradient.shape()[2 + i] + sliding.span(i) - 1 -
+                                   sliding.before[i] - space[i]);
+    }
+    const Phases phases(gradient, cut, groups);
+    Value y = phases.convolve(weight);
+    for (int64_t i = 0; i < sliding.rank(); ++i) {
+      const Expr surplus = sliding.before[i] - phases.left_out(i, sliding.before[i]);
+      y = pad(y, 1 + i, -surplus, space[i] + surplus - y.shape()[1 + i],
               literal(y.graph(), int64_t{0}));
     }
     return channels_first(y);
@@ -236,16 +250,6 @@ Value conv_input_gradient(Value gradient, Value weight, const Sliding& sliding, 
   const Shape leading = {gradient.shape()[0], weight.shape()[1] * groups};
   const Value patches = reshape(columns, joined({leading, sliding.size, space_of(gradient)}));
   return sum_windows(swap_runs(patches, sliding.rank()), sliding, space);
-}
-
-Value conv_weight_gradient(Value gradient, Value x, const Sliding& sliding, int64_t groups) {
-  Value patches = zero_padded_windows(x, sliding);
-  for (int64_t axis = 2; axis < gradient.rank(); ++axis)
-    patches = slice(patches, axis, 0, gradient.shape()[axis]);
-  const Value products =
-      matmul(grouped(gradient, groups), transpose(patch_matrices(patches, sliding.rank(), groups)));
-  const Shape leading = {gradient.shape()[1], sym::floor_div(x.shape()[1], groups)};
-  return reshape(sum(products, {0}), joined({leading, sliding.size}));
 }
 
 Axes all_but_channels(Value x) {

@@ -37,7 +37,11 @@ Value expand_conv(Value x, Value weight, const Sliding& sliding, int64_t groups)
 /// This is also the transposed convolution.
 Value conv_input_gradient(Value gradient, Value weight, const Sliding& sliding, int64_t groups,
                           const Shape& space);
-Value conv_weight_gradient(Value gradient, Value x, const Sliding& sliding, int64_t groups);
+
+/// [batch, channels, ...] as [batch, groups, channels in a group, all the rest].
+Value grouped(Value x, int64_t groups);
+/// Windows over `count` axes as [batch, groups, channels in a group * places in a window, windows].
+Value patch_matrices(Value patches, int64_t count, int64_t groups);
 
 /// [batch, channels, space...] as [batch, space..., channels], and back.
 Value channels_last(Value x);

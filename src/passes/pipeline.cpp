@@ -12,6 +12,7 @@
 #include "ir/rewrite.h"
 #include "ir/verify.h"
 #include "passes/export/expand_attention.h"
+#include "passes/export/expand_gradients.h"
 #include "passes/export/raise_convolutions.h"
 #include "passes/export/raise_quantized.h"
 #include "passes/export/split_heads_once.h"
@@ -28,6 +29,7 @@
 #include "passes/lower/keep_channels_last.h"
 #include "passes/lower/lower_convolutions.h"
 #include "passes/lower/lower_library_ops.h"
+#include "passes/lower/pack_filters.h"
 #include "passes/lower/sink_into_pieces.h"
 #include "passes/padding/clear_padding.h"
 #include "passes/padding/demand.h"
@@ -88,6 +90,11 @@ bool is_half_product(const Node& node) {
   return node.op == Op::matmul && is_half(node.types[0].dtype);
 }
 
+bool has_live_filters(const Node& node) {
+  return node.op == Op::convolve && node.attributes.groups == 1 &&
+         has_trait(node.operands[1].op(), trait::view) && node.operands[1].op() != Op::from_panels;
+}
+
 /// Folding starts from an op on constants, or from the widening of a weight.
 bool may_fold(const Node& node) {
   if (node.op == Op::input || node.op == Op::from_panels || node.types.size() != 1 ||
@@ -115,6 +122,10 @@ Graph pack(const Graph& graph, const PipelineOptions& options) {
   return pack_weights(graph, options.panel_width);
 }
 
+Graph pack_live_filters(const Graph& graph, const PipelineOptions& options) {
+  return pack_filters(graph, options.panel_width);
+}
+
 Graph round_weights(const Graph& graph, const PipelineOptions& options) {
   return lower_precision(
       graph, options.precision == Precision::unchanged ? Precision::bf16 : options.precision);
@@ -133,6 +144,8 @@ constexpr std::array passes = {
     Pass{"expand-attention", plain<expand_attention>, required},
     Pass{"expand-composites", plain<expand_composites>, required, is_composite},
     Pass{"expand-convolutions", plain<expand_convolutions>, required, is_one_of<Op::conv>},
+    Pass{"expand-gradients", plain<expand_gradients>, required,
+         is_one_of<Op::attention_gradients, Op::filter_gradients>},
     Pass{"factor-masks", plain<factor_masks>, optional, takes_masks},
     Pass{"fold-constants", plain<fold_constants>, optional, may_fold},
     Pass{"fold-convolution-scales", plain<fold_convolution_scales>, optional, is_one_of<Op::conv>},
@@ -151,6 +164,7 @@ constexpr std::array passes = {
     Pass{"lower-quantized", plain<lower_quantized>, optional, is_one_of<Op::dequantize>},
     Pass{"merge-sibling-matmuls", plain<merge_sibling_matmuls>, optional, is_one_of<Op::matmul>},
     Pass{"narrow-products", plain<narrow_products>, optional},
+    Pass{"pack-filters", pack_live_filters, optional, has_live_filters},
     Pass{"pack-weights", pack, optional},
     Pass{"raise-convolutions", plain<raise_convolutions>, required},
     Pass{"raise-quantized", plain<raise_quantized>, required},
@@ -266,15 +280,16 @@ Graph Pipeline::simplify(Graph graph) {
 
 Graph Pipeline::prepare_export(Graph graph) {
   return run(std::move(graph),
-             {"unpack-static-lists", "split-heads-once", "raise-quantized", "raise-convolutions",
-              "expand-attention", "fold-constants", "simplify-arithmetic", "fold-views",
-              "eliminate-common-subexpressions"});
+             {"unpack-static-lists", "expand-gradients", "split-heads-once", "raise-quantized",
+              "raise-convolutions", "expand-attention", "fold-constants", "simplify-arithmetic",
+              "fold-views", "eliminate-common-subexpressions"});
 }
 
 Graph Pipeline::prepare_for_gpu(const Graph& graph) {
   return run(remove_dead_code(graph),
-             {"lower-convolutions", "narrow-products", "fold-views", "group-query-heads",
-              "fold-constants", "fuse-epilogues", "transpose-filters", "snapshot-constants"});
+             {"expand-gradients", "lower-convolutions", "narrow-products", "fold-views",
+              "group-query-heads", "fold-constants", "fuse-epilogues", "transpose-filters",
+              "snapshot-constants"});
 }
 
 Graph Pipeline::prepare(Graph graph) {
@@ -329,7 +344,7 @@ Graph Pipeline::lower(const Graph& graph) {
        "keep-channels-last", "fold-constants", "fold-views", "eliminate-common-subexpressions"});
   lowered = options_.is_for_gpu
                 ? run(std::move(lowered), {"lower-gpu-masks", "eliminate-common-subexpressions"})
-                : run(std::move(lowered), {"factor-masks"});
+                : run(std::move(lowered), {"factor-masks", "pack-filters"});
   return run(std::move(lowered), {"sink-into-pieces", "snapshot-constants", "isolate-outputs"});
 }
 

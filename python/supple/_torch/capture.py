@@ -14,7 +14,7 @@ from supple import _core
 from supple._options import Options
 from supple._torch import control_flow
 from supple._torch.causes import Causes
-from supple._torch.fx import GraphCompiler
+from supple._torch.fx import Freezing, GraphCompiler
 from supple._torch.guards import Description
 from supple._torch.outputs import Outputs
 from supple._torch.recorder import Recorder
@@ -156,7 +156,7 @@ def capture_inference(trace: Trace, options: Options) -> Capture:
     def finish(computed: list[Any], inputs: list[Any], containers: list[Any]) -> Any:
         return results(outputs(computed, inputs), containers)
 
-    runner = _core.Runner(*trace.recorder.finish(), True, *options)
+    runner = _core.Runner(*trace.recorder.finish(), Freezing.ALL, *options)
     shown = {id(leaf.root) for leaf in trace.leaves if isinstance(leaf, Value)}
     inputs = trace.recorder.inputs
     runner.set_replaced_inputs([i for i in trace.call.dropped if id(inputs[i]) not in shown])
@@ -220,4 +220,4 @@ def size_checker(
     for name, fake in zip(names, fakes, strict=True):
         recorder.add_input(name, fake)
     sizes.add_conditions(recorder, at_entry_only=at_entry_only)
-    return _core.Runner(*recorder.finish(), False)
+    return _core.Runner(*recorder.finish(), Freezing.NONE)

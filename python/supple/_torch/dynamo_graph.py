@@ -17,7 +17,7 @@ from supple._torch import formulas
 from supple._torch.attempts import first_success, reason_for
 from supple._torch.capture import is_input, size_checker, without_collecting, without_saving_hooks
 from supple._torch.dynamo_inputs import example_of
-from supple._torch.fx import GraphCompiler
+from supple._torch.fx import Freezing, GraphCompiler
 from supple._torch.host import warn_of
 from supple._torch.outputs import Outputs
 from supple._torch.recorder import Recorder
@@ -176,7 +176,7 @@ class DynamoGraph:
         leaves = list(map(tracer.value_of, results))
         sizes.add_conditions(recorder)
         outputs = Outputs(recorder, leaves)
-        runner = _core.Runner(*recorder.finish(), True, *self._options)
+        runner = _core.Runner(*recorder.finish(), Freezing.ALL, *self._options)
         _core.count_capture()
         warn_of(runner.host_ops, self._warned)
         self.compiler.runners.append(runner)

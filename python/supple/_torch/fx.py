@@ -1,5 +1,6 @@
 """FX graphs of ATen ops, as AOTAutograd makes them, compiled."""
 
+import enum
 import functools
 import itertools
 import operator
@@ -24,6 +25,14 @@ from supple._torch.values import items_of
 Boxed = Callable[[list[Any]], list[Any]]
 
 
+class Freezing(enum.IntEnum):
+    """Which weights a runner packs, in the order of `Runner::Freezing` in bindings/runner.h."""
+
+    NONE = 0
+    ALL = 1
+    UNTRAINED = 2
+
+
 def autograd_settings() -> Any:
     """A context in which AOTAutograd traces the backward outside autocast, as eager runs it.
 
@@ -40,13 +49,15 @@ class GraphCompiler:
         self.runners: list[_core.Runner] = []
         self._warned = warned
         self._options = options
+        # `precision` is for inference, and a constant would be rounded to it.
+        self.in_training = Freezing.NONE if options.precision else Freezing.UNTRAINED
 
     def autograd_options(self) -> dict[str, Any]:
         """How AOTAutograd is to cut a function into a forward and a backward graph for us."""
         return {
             "fw_compiler": _for_aot(self._compile_forward),
             "bw_compiler": _for_aot(self.compile_backward),
-            "inference_compiler": _for_aot(functools.partial(self.compile, freezes=True)),
+            "inference_compiler": _for_aot(functools.partial(self.compile, freezing=Freezing.ALL)),
             "partition_fn": partition,
             "decompositions": decompositions(),
         }
@@ -56,26 +67,26 @@ class GraphCompiler:
         # Ours never does.
         if (context := torch._guards.TracingContext.try_get()) and context.fw_metadata:
             context.fw_metadata.bw_donated_idxs = []
-        return self.compile(module, freezes=False)
+        return self.compile(module, self.in_training)
 
     def compile_backward(self, module: fx.GraphModule) -> Boxed:
         _log.write("a new capture, because a forward graph needs its backward")
-        return self.compile(module, freezes=False)
+        return self.compile(module, self.in_training)
 
-    def compile(self, module: fx.GraphModule, freezes: bool) -> Boxed:
-        """The result may empty the list that it is given. With `freezes`, it packs weights."""
+    def compile(self, module: fx.GraphModule, freezing: Freezing) -> Boxed:
+        """The result may empty the list that it is given."""
         try:
-            return self._import(module, freezes)
+            return self._import(module, freezing)
         except Error as error:
             return self._leave_to_torch(module, error)
 
-    def _import(self, module: fx.GraphModule, freezes: bool) -> Boxed:
+    def _import(self, module: fx.GraphModule, freezing: Freezing) -> Boxed:
         recorder = Recorder()
         constants: list[torch.Tensor] = []
         results = Outputs(recorder, _record(module, recorder, constants), infers=False)
         parts = _weight_parts(module)
         recorder.weight_parts = [x for x in recorder.inputs if getattr(x, "name", None) in parts]
-        runner = _core.Runner(*recorder.finish(), freezes, *self._options)
+        runner = _core.Runner(*recorder.finish(), freezing, *self._options)
         _core.count_capture()
         warn_of(runner.host_ops, self._warned)
         self.runners.append(runner)

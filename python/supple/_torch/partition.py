@@ -11,6 +11,7 @@ from torch import Tensor, fx
 from torch._functorch import config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
+from supple._torch.saved_tensors import add_call, save_channels_last, spare_attention_totals
 from supple._torch.tape import dropout_scale, is_random
 
 aten = torch.ops.aten
@@ -27,6 +28,7 @@ def partition(
     for node in list(joint.graph.nodes):
         if _is_random(node) and "recompute" in node.meta:
             _exempt_from_checkpoint(node)
+    spare_attention_totals(joint.graph)
     # A view costs nothing inside a graph, and a call of PyTorch's as an output.
     with config.patch(recompute_views=True):
         forward, backward = min_cut_rematerialization_partition(
@@ -37,6 +39,7 @@ def partition(
     for node in list(backward.graph.nodes):
         if node.name in drawn and _is_random(node):
             _save_draw(drawn[node.name], node, num_fwd_outputs)
+    save_channels_last(forward.graph, backward.graph, num_fwd_outputs)
     forward.recompile()
     backward.recompile()
     return forward, backward
@@ -58,12 +61,6 @@ def _is_random(node: fx.Node) -> bool:
     return is_random(node.target, node.args, dict(node.kwargs))
 
 
-def _call(graph: fx.Graph, op: Any, *args: Any) -> fx.Node:
-    node = graph.call_function(op, args)
-    node.meta["val"] = op(*fx.map_arg(args, lambda operand: operand.meta["val"]))
-    return node
-
-
 def _exempt_from_checkpoint(node: fx.Node) -> None:
     """Have what the op drew saved. Of a dropout, that is the mask alone."""
     marks = {key: mark for key, mark in node.meta.items() if key in ("recompute", "ac_graph_id")}
@@ -75,9 +72,9 @@ def _exempt_from_checkpoint(node: fx.Node) -> None:
         return
     graph = node.graph
     with graph.inserting_before(node.next):
-        mask = _call(graph, operator.getitem, node, 1)
-        kept = _call(graph, aten.mul.Tensor, x, mask)
-        scaled = _call(graph, aten.mul.Tensor, kept, dropout_scale(chance))
+        mask = add_call(graph, operator.getitem, node, 1)
+        kept = add_call(graph, aten.mul.Tensor, x, mask)
+        scaled = add_call(graph, aten.mul.Tensor, kept, dropout_scale(chance))
     kept.meta.update(marks)
     scaled.meta.update(marks)
     for item in items:
@@ -92,7 +89,9 @@ def _save_draw(original: fx.Node, repeat: fx.Node, position: int) -> None:
     for value in [repeat] if is_single else list(repeat.users):
         with forward.inserting_after(original):
             saved = (
-                original if is_single else _call(forward, operator.getitem, original, value.args[1])
+                original
+                if is_single
+                else add_call(forward, operator.getitem, original, value.args[1])
             )
         outputs = outputs_of(forward)
         forward.output_node().args = ((*outputs[:position], saved, *outputs[position:]),)
@@ -121,14 +120,14 @@ def unshare(
     with graph.inserting_before(graph.output_node()):
         for position, number in enumerate(results):
             if _base_of(outputs[position]) in owners:
-                outputs[position] = _call(graph, aten.clone.default, outputs[position])
+                outputs[position] = add_call(graph, aten.clone.default, outputs[position])
             # The new value of an input is copied to it, and the caller never sees the original.
             if number >= input_count:
                 owners[_base_of(outputs[position])] = number
         for position in range(first_saved, len(outputs)):
             owner = owners.get(_base_of(outputs[position]))
             if owner is not None and owner not in frozen:
-                outputs[position] = _call(graph, aten.clone.default, outputs[position])
+                outputs[position] = add_call(graph, aten.clone.default, outputs[position])
     graph.output_node().args = (tuple(outputs),)
     forward.recompile()
 

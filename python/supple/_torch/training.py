@@ -15,7 +15,7 @@ from torch import Tensor, fx
 from torch.autograd import forward_ad
 
 from supple._torch import overrides, partition
-from supple._torch.fx import Boxed, GraphCompiler, resolved
+from supple._torch.fx import Boxed, Freezing, GraphCompiler, resolved
 from supple._torch.joint import Exit, Layout, Part, trace_joint
 from supple._torch.rerun import Rerun, blank, handle
 from supple._torch.sizes import Sizes
@@ -39,7 +39,8 @@ def compile_training(
         with torch._C._DisableAutocast(), partition.keeping_checks(joint.graph):
             joint.graph.eliminate_dead_code()
             forward, places, parts = _split(joint, layout, compiler)
-    return _Call(layout, compiler.compile(forward, freezes=not parts), places, parts)
+    freezing = compiler.in_training if parts else Freezing.ALL
+    return _Call(layout, compiler.compile(forward, freezing), places, parts)
 
 
 @dataclass

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "formats/aten/call.h"
+#include "ops/gradients.h"
 
 namespace supple::aten {
 namespace {
@@ -97,19 +98,17 @@ Values attention(AtenCall& call) {
   return {cast(heads.merge(y), call.input().dtype()), select(heads.merge(logs), -1, 0)};
 }
 
+/// It works the weights out again, so it needs neither the result nor its totals.
 Values attention_backward(AtenCall& call) {
-  if (call.real("dropout_p") != 0) throw Unsupported{"it has dropout"};
+  call.ignore({"out", "logsumexp"});
+  if (call.has("dropout_p") && call.real("dropout_p") != 0) throw Unsupported{"it has dropout"};
   const Heads heads(call);
-  const Value gradient = heads.split(widen(call.input()));
-  const Value weights = exp(heads.scores() - heads.split(unsqueeze(call.value("logsumexp"), -1)));
-  const Value carried = sum(gradient * heads.split(widen(call.value("out"))), {-1});
-  const Value of_scores = weights * (matmul(gradient, transpose(heads.v)) - carried) * heads.scale;
-  Value of_queries = matmul(of_scores, heads.k);
-  if (heads.query_scale) of_queries = of_queries * heads.query_scale;
+  const Values found = attention_gradients({heads.q, heads.k, heads.v, heads.bias, heads.keep},
+                                           heads.split(widen(call.input())), heads.scale);
+  const Value of_queries = heads.query_scale ? found[0] * heads.query_scale : found[0];
   const DType dtype = call.value("query").dtype();
-  return {cast(heads.merge(of_queries), dtype),
-          cast(heads.merge_shared(matmul(transpose(of_scores), heads.q)), dtype),
-          cast(heads.merge_shared(matmul(transpose(weights), gradient)), dtype)};
+  return {cast(heads.merge(of_queries), dtype), cast(heads.merge_shared(found[1]), dtype),
+          cast(heads.merge_shared(found[2]), dtype)};
 }
 
 }  // namespace
@@ -118,6 +117,7 @@ Converters attention_converters() {
   return {
       {"_scaled_dot_product_flash_attention_for_cpu", attention},
       {"_scaled_dot_product_flash_attention_for_cpu_backward", attention_backward},
+      {"attention_backward", attention_backward},
       {"scaled_dot_product_attention", attention},
   };
 }

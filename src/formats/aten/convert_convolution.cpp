@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "formats/aten/call.h"
-#include "ops/windows.h"
+#include "ops/gradients.h"
 
 namespace supple::aten {
 namespace {

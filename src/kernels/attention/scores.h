@@ -39,6 +39,16 @@ struct SoftmaxRows {
   float* corrections = nullptr;       ///< Set to what the earlier weights must be multiplied by.
 };
 
+/// Turns the gradients of some rows of weights into those of the products of queries with keys.
+struct SoftmaxGradients {
+  const float* weights = nullptr;  ///< Each row is followed by zeros to the end of its last vector.
+  float* gradients = nullptr;
+  std::int64_t stride = 0;
+  std::int64_t rows = 0;
+  std::int64_t columns = 0;
+  float scale = 1;
+};
+
 /// The dot product of each query with each key.
 struct KeyScores {
   const float* queries = nullptr;  ///< Each is followed by zeros to the end of its last vector.

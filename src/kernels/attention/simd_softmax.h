@@ -159,6 +159,22 @@ inline void softmax(const SoftmaxRows& job) {
   }
 }
 
+inline void softmax_gradients(const SoftmaxGradients& job) {
+  for (int64_t row = 0; row < job.rows; ++row) {
+    const float* weights = job.weights + row * job.stride;
+    float* gradients = job.gradients + row * job.stride;
+    Vector sum = hn::Zero(floats);
+    for (int64_t i = 0; i < job.columns; i += lanes)
+      sum = hn::MulAdd(hn::LoadU(floats, weights + i), load_up_to(gradients + i, job.columns - i),
+                       sum);
+    const Vector mean = hn::SumOfLanes(floats, sum);
+    for (int64_t i = 0; i < job.columns; i += lanes) {
+      const Vector change = (hn::LoadU(floats, gradients + i) - mean) * hn::Set(floats, job.scale);
+      hn::StoreU(hn::LoadU(floats, weights + i) * change, floats, gradients + i);
+    }
+  }
+}
+
 inline void scale_rows(float* data, int64_t stride, int64_t rows, int64_t columns,
                        const float* factors) {
   for (int64_t row = 0; row < rows; ++row) {

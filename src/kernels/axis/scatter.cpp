@@ -1,11 +1,26 @@
 // Scatters on a CPU. The operands are the source, [outer, count, inner] updates, and their
 // positions.
-#include <cstring>
-
 #include "kernels/axis/lines.h"
 
 namespace supple {
 namespace {
+
+/// The source may be one number, as the zeros are that a table's gradient starts from.
+template <class Element>
+void copy_source(const Invocation& call, int64_t count, const Workers& workers) {
+  constexpr int64_t piece = 1 << 18;
+  const auto* source = call.data<const Element>(call.operand(0));
+  auto* result = call.data<Element>(call.result());
+  const bool is_uniform = call.stride(call.operand(0), 2) == 0;
+  parallel_for(divide_up(count, piece),
+               threads_for(static_cast<double>(count) / 8, workers.threads),
+               [&](int64_t task, int /*thread*/) {
+                 const int64_t first = task * piece;
+                 const int64_t length = std::min(piece, count - first);
+                 is_uniform ? std::fill_n(result + first, length, *source)
+                            : std::copy_n(source + first, length, result + first);
+               });
+}
 
 template <axis::Combine How, class Element>
 void scatter(const Invocation& call, const Workers& workers) {
@@ -13,9 +28,8 @@ void scatter(const Invocation& call, const Workers& workers) {
   const int64_t updates = call.extent(call.operand(1), 1);
   const auto* positions = call.data<const int64_t>(call.operand(2));
   auto* result = call.data<Element>(call.result());
-  std::memcpy(result, call.data(call.operand(0)),
-              job.outer * job.length * job.inner * sizeof(Element));
-  const int threads = job.threads(std::max(job.length, updates), workers);
+  copy_source<Element>(call, job.outer * job.length * job.inner, workers);
+  const int threads = job.threads(updates, workers);
   job.for_each_strip(threads, [&](int64_t outer, int64_t first, int64_t count) {
     const Element* from =
         call.data<const Element>(call.operand(1)) + outer * updates * job.inner + first;

@@ -9,12 +9,8 @@
 namespace supple {
 namespace {
 
-/// The pixels whose windows are copied out at once, and the columns that one task may have.
-constexpr int64_t max_block_pixels = gemm::max_rows;
+/// The columns that one task may have.
 constexpr int64_t max_block_columns = 512;
-/// A line of patches is a little longer than its contents, which spreads lines over the cache's
-/// sets and leaves room for the end of a vector.
-constexpr int64_t patch_bytes = (max_block_pixels + 24) * (gemm::depth_block + 16) * 4;
 constexpr int64_t depthwise_block_floats = 1 << 14;
 
 /// Whether the input is already a matrix with a row for each window.
@@ -37,20 +33,6 @@ bool gathers_rows(const Windows& windows) {
   const bool is_one_run = along.step * along.dilation == windows.channels;
   return windows.channels >= min_vector_channels ||
          (is_one_run && along.size * windows.channels >= 4 * min_vector_channels);
-}
-
-/// A part of the matrix that has each window of one group as a row.
-Matrix patches_of(const Windows& windows, const Microkernels& kernels, Patches patches) {
-  const auto* start = static_cast<const std::byte*>(patches.to);
-  if (gathers_rows(windows)) {
-    const int64_t line = 64 / size_of(windows.dtype);
-    patches.stride = round_up(patches.terms, 2 * line) + line;
-    kernels.gather_rows(windows, patches);
-    return {start, windows.dtype, patches.stride, 1};
-  }
-  patches.stride = max_block_pixels + 24;
-  kernels.gather_columns(windows, patches);
-  return {start, DType::f32, 1, patches.stride};
 }
 
 /// The block lies within one group.
@@ -134,17 +116,36 @@ extern const CpuKernel convolution_on_cpu = {.run = run_convolution,
                                              .scratch_bytes = convolution_scratch_bytes,
                                              .try_bands = try_convolution_bands};
 
+Windows windows_of(const Invocation& call, const Operand& output) {
+  const Operand& x = call.operand(0);
+  Windows windows{call.data(x), x.dtype, call.stride(x, 0), call.extent(x, -1), call.stride(x, -1)};
+  const int64_t rank = std::ssize(x.shape) - 2;
+  for (int64_t i = 0; i < rank; ++i) {
+    windows.axes[3 - rank + i] = {call.extent(x, 1 + i), call.extent(output, 1 + i),
+                                  call.size(4 * i),      call.size(4 * i + 1),
+                                  call.size(4 * i + 2),  call.size(4 * i + 3),
+                                  call.stride(x, 1 + i)};
+  }
+  return windows;
+}
+
+Matrix patches_of(const Windows& windows, const Microkernels& kernels, Patches patches) {
+  const auto* start = static_cast<const std::byte*>(patches.to);
+  if (gathers_rows(windows)) {
+    const int64_t line = 64 / size_of(windows.dtype);
+    patches.stride = round_up(patches.terms, 2 * line) + line;
+    kernels.gather_rows(windows, patches);
+    return {start, windows.dtype, patches.stride, 1};
+  }
+  patches.stride = max_block_pixels + 24;
+  kernels.gather_columns(windows, patches);
+  return {start, DType::f32, 1, patches.stride};
+}
+
 Convolution::Convolution(const Invocation& invocation) : call(&invocation) {
   const Operand& x = call->operand(0);
   const Operand& weights = call->operand(1);
-  windows = {call->data(x), x.dtype, call->stride(x, 0), call->extent(x, -1), call->stride(x, -1)};
-  const int64_t rank = std::ssize(x.shape) - 2;
-  for (int64_t i = 0; i < rank; ++i) {
-    windows.axes[3 - rank + i] = {call->extent(x, 1 + i), call->extent(call->result(), 1 + i),
-                                  call->size(4 * i),      call->size(4 * i + 1),
-                                  call->size(4 * i + 2),  call->size(4 * i + 3),
-                                  call->stride(x, 1 + i)};
-  }
+  windows = windows_of(invocation, call->result());
   if (const Operand* padding = call->find(4)) {
     windows.padding = call->data<std::uint8_t>(*padding);
     windows.padding_step = call->stride(*padding, 0);

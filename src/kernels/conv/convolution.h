@@ -8,6 +8,17 @@
 
 namespace supple {
 
+/// The pixels whose windows are copied out at once.
+inline constexpr int64_t max_block_pixels = gemm::max_rows;
+/// A line of patches is a little longer than its contents, which spreads lines over the cache's
+/// sets and leaves room for the end of a vector.
+inline constexpr int64_t patch_bytes = (max_block_pixels + 24) * (gemm::depth_block + 16) * 4;
+
+/// The windows of the call's first operand, for each pixel of `output`.
+Windows windows_of(const Invocation& call, const Operand& output);
+/// Copies out a part of the matrix that has each window as a row, in `patch_bytes` at most.
+Matrix patches_of(const Windows& windows, const Microkernels& kernels, Patches patches);
+
 struct Convolution {
   explicit Convolution(const Invocation& invocation);
 

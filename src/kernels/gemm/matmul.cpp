@@ -10,6 +10,8 @@ namespace {
 /// The columns in one task: whole panels, and enough for an epilogue's rows to be worth a loop.
 constexpr int64_t block_columns = 64;
 constexpr int64_t max_block_rows = 16 * tile_rows;
+/// Each block packs a right operand that is no constant, so its blocks are taller.
+constexpr int64_t max_packing_rows = 40 * tile_rows;
 
 class Matmul {
  public:
@@ -26,7 +28,7 @@ class Matmul {
   /// Scratch memory holds the driver's, and then a block of a transient result.
   [[nodiscard]] int64_t scratch_bytes() const {
     if (call_.arguments().is_transient)
-      return gemm::scratch_bytes(cpu_) + max_block_rows * sums_stride_ * 4;
+      return gemm::scratch_bytes(cpu_) + block_rows() * sums_stride_ * 4;
     return lhs_.dtype == DType::f32 && rhs_.format == &f32_weights ? 0 : gemm::scratch_bytes(cpu_);
   }
 
@@ -57,6 +59,10 @@ class Matmul {
   }
 
  private:
+  [[nodiscard]] int64_t block_rows() const {
+    return rhs_.format == nullptr && lhs_.dtype == DType::f32 ? max_packing_rows : max_block_rows;
+  }
+
   /// A left operand that has to be widened is widened once for each task, so those are wider.
   [[nodiscard]] int64_t task_columns(int threads) const {
     const WeightFormat* format = rhs_.format != nullptr ? rhs_.format : format_holding(rhs_.dtype);
@@ -71,7 +77,9 @@ class Matmul {
   [[nodiscard]] int64_t count_row_blocks(int64_t other_tasks, int threads) const {
     const int64_t row_bytes = std::max<int64_t>(depth_, 1) * size_of(lhs_.dtype);
     const int64_t fitting = level2_cache_bytes() / 3 / row_bytes;
-    int64_t blocks = divide_up(rows_, std::clamp(fitting, 4 * tile_rows, max_block_rows));
+    const bool packs = block_rows() == max_packing_rows;
+    int64_t blocks =
+        divide_up(rows_, packs ? block_rows() : std::clamp(fitting, 4 * tile_rows, block_rows()));
     // Whole blocks for each thread keep a row on one core from step to step.
     if (blocks >= threads) blocks = round_up(blocks, threads);
     blocks = std::max(blocks, divide_up(threads, other_tasks));

@@ -54,6 +54,8 @@ inline void pack_floats(MatrixView<void> matrix, int64_t rows, int64_t columns, 
     float* target = to + column;
     if (step == 1) {
       for (int64_t row = 0; row < rows; ++row) {
+        // The next panel is packed next, and the hardware cannot follow so many rows.
+        __builtin_prefetch(source + row * from.row_stride + stride, 0, 2);
         hn::StoreU(load_up_to(source + row * from.row_stride, count), floats,
                    target + row * stride);
       }

@@ -25,6 +25,7 @@ extern const Microkernels SUPPLE_MICROKERNELS = {
      simd::int4_kernels},
     simd::widen,
     simd::softmax,
+    simd::softmax_gradients,
     simd::scale_rows,
     simd::score_keys,
     simd::add_scaled,
