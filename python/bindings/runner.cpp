@@ -1,5 +1,7 @@
 #include "runner.h"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <memory_resource>
 
@@ -67,6 +69,12 @@ decltype(HostFunction::run) host_function(nb::object function) {
     for (const nb::handle result : Replay::from_outside(call)) results.push_back(share(result));
     return results;
   };
+}
+
+/// Null unless PyTorch has loaded an OpenMP library. Each of the usual ones has this entry.
+ScopedThreadTeam::Start openmp_start() {
+  static void* const start = dlsym(RTLD_DEFAULT, "GOMP_parallel");
+  return reinterpret_cast<ScopedThreadTeam::Start>(start);
 }
 
 /// Returns false if the object is not of the input's kind.
@@ -148,6 +156,7 @@ Runner::Runner(const std::string& json, const nb::callable& hosts, int freezing,
                  .precision = precision,
                  .unread_padding = unread_padding}),
       freezing_(imported_.gpus.empty() ? static_cast<Freezing>(freezing) : Freezing::none),
+      trains_(freezing_ != Freezing::all && imported_.gpus.empty()),
       follows_torch_threads_(threads == 0 && read_environment().threads == 0),
       is_light_(imported_.gpus.empty() && is_light(imported_.graph)) {
   settings_.passes.is_never_saved = true;
@@ -334,6 +343,8 @@ Runner::Outcome Runner::run(std::span<CallInput> inputs, std::pmr::vector<nb::ob
   if (state->machine.device.is_gpu()) follow_torch(state->machine.device, stream);
   const size_t count = imported_.layouts.size();
   {
+    std::optional<ScopedThreadTeam> team;
+    if (trains_ && openmp_start() != nullptr) team.emplace(openmp_start(), torch_thread_count());
     std::optional<Interruptible> unlocked;
     if (!is_light_ || element_total > max_light_elements) unlocked.emplace();
     if (!state->routine->run(given, results, misfit)) return Outcome::misfit;

@@ -75,6 +75,8 @@ class Runner {
   std::vector<size_t> changed_inputs_;
   std::vector<size_t> replaced_inputs_;  ///< In order.
   Freezing freezing_;                    ///< It becomes `none` once the first call has found them.
+  /// If so, its calls take turns with PyTorch's own ops, and share their threads.
+  bool trains_;
   bool follows_torch_threads_;
   bool is_light_;  ///< Whether a call on small inputs is over before the GIL could change hands.
   std::vector<size_t> weights_;  ///< Among the inputs.

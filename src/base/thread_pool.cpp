@@ -42,23 +42,53 @@ bool spin_until(FunctionRef<bool()> done) {
   return false;
 }
 
+/// The tasks of one job, as a run for each thread.
+class TaskRuns {
+ public:
+  void deal(int64_t count, int threads, const ParallelWork& task) {
+    threads_ = threads;
+    task_ = &task;
+    for (int thread = 0; thread < threads; ++thread) {
+      runs_[thread].next.store(count * thread / threads, std::memory_order_relaxed);
+      runs_[thread].end = count * (thread + 1) / threads;
+    }
+  }
+
+  /// A thread that has no run does nothing.
+  void work(int thread) {
+    for (int offset = 0; thread < threads_ && offset < threads_; ++offset) {
+      Run& run = runs_[(thread + offset) % threads_];
+      while (run.next.load(std::memory_order_relaxed) < run.end) {
+        const int64_t task = run.next.fetch_add(1, std::memory_order_relaxed);
+        if (task < run.end) (*task_)(task, thread);
+      }
+    }
+  }
+
+ private:
+  struct alignas(buffer_alignment) Run {
+    std::atomic<int64_t> next;
+    int64_t end = 0;
+  };
+
+  const ParallelWork* task_ = nullptr;
+  int threads_ = 1;
+  std::array<Run, max_threads> runs_;
+};
+
 class ThreadPool {
  public:
   /// Returns false, having run nothing, if another caller has the pool.
   bool try_run(int64_t count, int threads, ParallelWork task) {
     if (taken_.exchange(true, std::memory_order_acquire)) return false;
-    threads_ = start_workers(threads);
-    task_ = &task;
-    for (int thread = 0; thread < threads_; ++thread) {
-      runs_[thread].next.store(count * thread / threads_, std::memory_order_relaxed);
-      runs_[thread].end = count * (thread + 1) / threads_;
-    }
+    threads = start_workers(threads);
+    runs_.deal(count, threads, task);
     gate_.store(open);
-    for (int thread = 1; thread < threads_; ++thread) {
+    for (int thread = 1; thread < threads; ++thread) {
       ++bells_[thread].rings;
       if (bells_[thread].asleep) bells_[thread].rings.notify_one();
     }
-    work(0);
+    runs_.work(0);
     // Only workers that came in are waited for, so a sleeping or descheduled one costs nothing.
     gate_.fetch_and(~open);
     while (!spin_until([&] { return gate_.load() == 0; })) {
@@ -70,11 +100,6 @@ class ThreadPool {
  private:
   /// The gate holds this bit while a job takes workers in, and below it how many are inside.
   static constexpr uint32_t open = 1U << 31;
-
-  struct alignas(buffer_alignment) Run {
-    std::atomic<int64_t> next;
-    int64_t end = 0;
-  };
 
   struct alignas(buffer_alignment) Bell {
     std::atomic<uint32_t> rings;
@@ -104,7 +129,7 @@ class ThreadPool {
       }
       heard = bell.rings;
       if (!enter()) continue;
-      if (thread < threads_) work(thread);
+      runs_.work(thread);
       --gate_;
     }
   }
@@ -117,22 +142,11 @@ class ThreadPool {
     return false;
   }
 
-  void work(int thread) {
-    for (int offset = 0; offset < threads_; ++offset) {
-      Run& run = runs_[(thread + offset) % threads_];
-      while (run.next.load(std::memory_order_relaxed) < run.end) {
-        const int64_t task = run.next.fetch_add(1, std::memory_order_relaxed);
-        if (task < run.end) (*task_)(task, thread);
-      }
-    }
-  }
-
-  std::array<Run, max_threads> runs_;
+  TaskRuns runs_;
   std::array<Bell, max_threads> bells_;
   alignas(buffer_alignment) std::atomic<uint32_t> gate_;
-  const ParallelWork* task_ = nullptr;
-  int threads_ = 1;
-  int started_ = 1;
+  // The workers never touch these, so they have a line of their own.
+  alignas(buffer_alignment) int started_ = 1;
   std::atomic<bool> taken_;
 };
 
@@ -147,6 +161,7 @@ ThreadPool& pool() {
 }
 
 thread_local int thread_limit = max_threads;
+thread_local const ScopedThreadTeam* current_team = nullptr;
 
 }  // namespace
 
@@ -155,8 +170,31 @@ ScopedThreadLimit::ScopedThreadLimit(int threads)
 
 ScopedThreadLimit::~ScopedThreadLimit() { thread_limit = outer_; }
 
+ScopedThreadTeam::ScopedThreadTeam(Start start, int size)
+    : start_(start), size_(size), outer_(std::exchange(current_team, this)) {}
+
+ScopedThreadTeam::~ScopedThreadTeam() { current_team = outer_; }
+
+bool ScopedThreadTeam::try_run(int64_t count, int threads, ParallelWork task) const {
+  if (threads > size_) return false;
+  struct Job {
+    TaskRuns runs;
+    std::thread::id caller = std::this_thread::get_id();
+    std::atomic<int> arrivals = 0;
+  } job;
+  job.runs.deal(count, threads, task);
+  const auto body = [](void* data) {
+    Job& shared = *static_cast<Job*>(data);
+    shared.runs.work(std::this_thread::get_id() == shared.caller ? 0 : ++shared.arrivals);
+  };
+  // A team of another size would have its library start or end threads.
+  start_(body, &job, size_, 0);
+  return true;
+}
+
 void parallel_for(int64_t count, int threads, ParallelWork task) {
   threads = static_cast<int>(std::min<int64_t>({threads, thread_limit, count}));
+  if (threads > 1 && current_team != nullptr && current_team->try_run(count, threads, task)) return;
   if (threads > 1 && pool().try_run(count, threads, task)) return;
   for (int64_t number = 0; number < count; ++number) task(number, 0);
 }

@@ -35,6 +35,28 @@ class ScopedThreadLimit {
   int outer_;
 };
 
+/// While it lives, work that this thread starts runs on another library's threads, and not on ours.
+///
+/// Each pool's idle threads spin for a while, so two pools that take turns slow each other down.
+class ScopedThreadTeam {
+ public:
+  /// Runs `body(data)` on so many threads, this one included, and waits for all: `GOMP_parallel`.
+  using Start = void (*)(void (*body)(void*), void* data, unsigned threads, unsigned flags);
+
+  ScopedThreadTeam(Start start, int size);
+  ScopedThreadTeam(const ScopedThreadTeam&) = delete;
+  ScopedThreadTeam& operator=(const ScopedThreadTeam&) = delete;
+  ~ScopedThreadTeam();
+
+  /// Returns false, having run nothing, if the team is too small.
+  [[nodiscard]] bool try_run(std::int64_t count, int threads, ParallelWork task) const;
+
+ private:
+  Start start_;
+  int size_;
+  const ScopedThreadTeam* outer_;
+};
+
 /// How many of `threads` are worth waking for `work`, counted in vector instructions.
 int threads_for(double work, int threads);
 

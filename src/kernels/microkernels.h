@@ -34,6 +34,7 @@ struct Microkernels {
   /// Copies a line for each term, from any layout.
   void (*gather_columns)(const Windows&, const Patches&);
   void (*depthwise)(const Windows&, const Depthwise&);
+  void (*narrow_groups)(const Windows&, const NarrowGroups&);
   void (*transform_input)(const InputTile&);
   /// Returns whether all the sums were finite.
   bool (*transform_output)(const OutputTile&);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/counters.h"
+#include "base/cut.h"
 #include "base/memory.h"
 #include "base/thread_pool.h"
 #include "runtime/launch.h"
@@ -18,6 +19,9 @@ constexpr double share_work = 25000;
 /// A share of a step with a library call has at least this many rows, to reuse the weights that it
 /// loads.
 constexpr int64_t min_library_rows = 12;
+
+/// With less work than this for each element, idle lanes cost a kernel little.
+constexpr int64_t min_vector_work = 64;
 
 class StepRunner {
  public:
@@ -44,10 +48,12 @@ class StepRunner {
     const int64_t wanted = std::max(threads == 1 ? 1 : threads * tasks_per_thread,
                                     static_cast<int64_t>(work / share_work));
     const int64_t rows = step.rows ? value(*step.rows) : wanted;
-    const int64_t shares = wanted == 1 ? 1 : std::clamp<int64_t>(rows / least_rows, 1, wanted);
+    const int64_t unit = wanted == 1 || !step.rows ? 1 : rows_for_a_vector(step, rows);
+    const int64_t shares =
+        wanted == 1 ? 1 : std::clamp<int64_t>(rows / std::max(least_rows, unit), 1, wanted);
     // With too few rows to go round, each part is better cut on its own.
     if (count > 1 && can_share && (threads == 1 || shares >= 2L * threads)) {
-      run_shares(step, rows, shares, threads);
+      run_shares(step, {rows, shares, unit}, threads);
       return 1;
     }
     for (const Part& part : step.parts) {
@@ -109,14 +115,29 @@ class StepRunner {
                           call.epilogue ? &epilogue : nullptr};
   };
 
-  void run_shares(const Step& step, int64_t rows, int64_t shares, int threads) const {
+  /// A kernel with no rows of its own has its lanes across the step's, so a share needs enough of
+  /// those to fill them.
+  [[nodiscard]] int64_t rows_for_a_vector(const Step& step, int64_t rows) const {
+    int64_t unit = 1;
+    for (const Part& part : step.parts) {
+      const auto* kernel = std::get_if<KernelWork>(&part.work);
+      if (kernel != nullptr && !kernel->has_rows && value(part.extent) != 0 &&
+          value(kernel->cell_work) >= min_vector_work)
+        unit = std::max(unit, divide_up(column_alignment * rows, value(kernel->columns)));
+    }
+    return unit;
+  }
+
+  void run_shares(const Step& step, Cut cut, int threads) const {
+    const int64_t shares = cut.parts;
     parallel_for(shares, threads, [&](int64_t share, int thread) {
       // A part may loop over several rows of its own, such as heads, for each row of the step. Its
       // share is then all of those that belong to this share of the step's rows.
-      const auto range_in = [&](int64_t total) {
+      const auto range_in = [&](int64_t total, int64_t unit = 1) {
         if (shares == 1) return std::pair<int64_t, int64_t>(0, total);
         const auto start = [&](int64_t number) {
-          return step.rows ? rows * number / shares * (total / rows) : total * number / shares;
+          return step.rows ? cut.start(number) * (total / cut.length)
+                           : Cut{total, shares, unit}.start(number);
         };
         return std::pair(start(share), start(share + 1));
       };
@@ -132,7 +153,9 @@ class StepRunner {
         }
         const auto& kernel = std::get<KernelWork>(part.work);
         KernelRange range{0, 1, 0, value(kernel.columns), scratch_of(thread)};
-        const auto [begin, end] = range_in(value(kernel.has_rows ? kernel.rows : kernel.columns));
+        const auto [begin, end] = kernel.has_rows
+                                      ? range_in(value(kernel.rows))
+                                      : range_in(value(kernel.columns), column_alignment);
         (kernel.has_rows ? range.row_begin : range.column_begin) = begin;
         (kernel.has_rows ? range.row_end : range.column_end) = end;
         if (begin < end && !launcher_.call(kernel, range)) return;

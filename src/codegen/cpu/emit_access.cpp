@@ -105,6 +105,12 @@ llvm::Value* AccessEmitter::load_one(llvm::Type* element, llvm::Value* address,
 
 llvm::Value* AccessEmitter::load(const Statement& access, llvm::Value* buffer,
                                  llvm::Value* active) {
+  // A masked load with no lane on can take as long as hundreds of plain ones.
+  if (active != nullptr && !Builder::is_vector(active) && lane_stride(access) != b_.getInt64(0)) {
+    return b_.choose(
+        active, [&] { return load(access, buffer, nullptr); },
+        [&] { return llvm::Constant::getNullValue(b_.vector_of(b_.type_of(access.dtype))); });
+  }
   llvm::Type* element = b_.type_of(stored_as(access.dtype));
   llvm::Type* vector = b_.vector_of(element);
   const llvm::Align alignment(size_of(access.dtype));

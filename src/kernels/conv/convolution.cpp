@@ -11,6 +11,7 @@ namespace {
 
 /// The columns that one task may have.
 constexpr int64_t max_block_columns = 512;
+constexpr int64_t max_narrow_filters = 32;
 constexpr int64_t depthwise_block_floats = 1 << 14;
 
 /// Whether the input is already a matrix with a row for each window.
@@ -62,6 +63,31 @@ void multiply_patches(const Convolution& job, const ResultBlock& block, float* o
                   .sums_stride = job.filter_count,
                   .finish = is_float(windows.dtype) ? &job.finish : nullptr},
                  cpu, scratch);
+}
+
+/// Whether `NarrowGroups` describes it, and its scratch fits where the patches would be.
+bool has_narrow_groups(const Convolution& job, int64_t lanes) {
+  const int64_t filters = job.filter_count / job.groups;
+  const Matrix& matrix = job.filters.matrix;
+  const bool suits_lanes =
+      filters % lanes == 0 || (lanes % filters == 0 && job.filter_count % lanes == 0 &&
+                               job.filter_count == job.windows.channels);
+  return job.groups > 1 && filters <= max_narrow_filters && suits_lanes &&
+         job.windows.dtype == DType::f32 && job.windows.channel_step == 1 &&
+         matrix.dtype == DType::f32 && matrix.column_stride == 1 &&
+         job.taps() * NarrowGroups::tile * 8 + job.windows.channels * 4 <= patch_bytes;
+}
+
+void convolve_narrow_groups(const Convolution& job, const ResultBlock& block, float* origin,
+                            const Cpu& cpu, std::byte* scratch) {
+  auto* const inputs = reinterpret_cast<const float**>(scratch);
+  auto* const zeros = reinterpret_cast<float*>(inputs + job.taps() * NarrowGroups::tile);
+  std::fill_n(zeros, job.windows.channels, 0.0F);
+  const MatrixView<float> filters = job.filters.matrix.as<float>();
+  cpu.kernels.narrow_groups(
+      job.windows,
+      {filters.data, filters.row_stride, job.filter_count, job.groups, job.finish, block.row_begin,
+       block.rows(), origin + block.row_begin * job.filter_count, zeros, inputs});
 }
 
 /// The most pixels that are computed before their epilogue runs.
@@ -166,7 +192,7 @@ Convolution::Convolution(const Invocation& invocation) : call(&invocation) {
 void convolve_block(const Convolution& job, const ResultBlock& block, const Workers& workers,
                     int thread, int64_t ring_rows) {
   std::byte* const scratch = workers.scratch_of(thread);
-  const gemm::Cut cut{block.rows(), divide_up(block.rows(), piece_pixels(job))};
+  const Cut cut{block.rows(), divide_up(block.rows(), piece_pixels(job))};
   for (int64_t part = 0; part < cut.parts; ++part) {
     const ResultBlock piece{block.row_begin + cut.start(part),
                             block.row_begin + cut.start(part + 1), block.column_begin,
@@ -181,8 +207,10 @@ void convolve_block(const Convolution& job, const ResultBlock& block, const Work
           job.windows,
           {filters.data, filters.row_stride, job.finish, piece.row_begin, piece.rows(), ring_rows,
            origin + piece.row_begin * job.filter_count, reinterpret_cast<Tap*>(scratch)});
+    } else if (has_narrow_groups(job, workers.kernels.lanes)) {
+      convolve_narrow_groups(job, piece, origin, workers, scratch);
     } else {
-      const gemm::Cut groups{block.column_end - block.column_begin, job.groups};
+      const Cut groups{block.column_end - block.column_begin, job.groups};
       for (int64_t group = 0; group < job.groups; ++group) {
         multiply_patches(job,
                          {piece.row_begin, piece.row_end, block.column_begin + groups.start(group),

@@ -64,7 +64,7 @@ class FilterGradients {
     auto* const sums = reinterpret_cast<float*>(patches + patch_bytes);
     const int64_t first = pixels_ * part / parts_;
     const int64_t count = pixels_ * (part + 1) / parts_ - first;
-    const gemm::Cut pixels{count, divide_up(count, max_block_pixels)};
+    const Cut pixels{count, divide_up(count, max_block_pixels)};
     if (count == 0) std::fill_n(sums, terms * sums_stride, 0.0F);
     for (int64_t piece = 0; piece < pixels.parts; ++piece) {
       const int64_t pixel = first + pixels.start(piece);
@@ -86,15 +86,33 @@ class FilterGradients {
     float* const result =
         call_.data<float>(call_.result()) +
         ((part * groups_ * filters_ + first_filter) * channels_ + block.row_begin) * taps_;
-    write(sums, block.rows(), columns, result);
+    write(sums, block.rows(), columns, result, reinterpret_cast<float*>(patches));
   }
 
-  /// The sums have a row for each tap and channel, and the result one for each filter.
-  void write(const float* sums, int64_t channels, int64_t filters, float* to) const {
-    for (int64_t filter = 0; filter < filters; ++filter, to += channels_ * taps_) {
-      for (int64_t tap = 0; tap < taps_; ++tap) {
-        for (int64_t channel = 0; channel < channels; ++channel)
-          to[channel * taps_ + tap] = sums[(tap * channels + channel) * sums_stride + filter];
+  /// The sums have a row for each tap and channel, and the result one for each filter. A few
+  /// filters at a time are turned round in `room`.
+  void write(const float* sums, int64_t channels, int64_t filters, float* to, float* room) const {
+    constexpr int64_t turned = 16;
+    constexpr int64_t room_stride = gemm::depth_block + 16;
+    const auto turn = gemm::kernels_for(f32_weights, cpu_).pack;
+    // With more taps than that, there is one channel.
+    const int64_t most_taps = gemm::depth_block / channels;
+    for (int64_t first = 0; first < filters; first += turned) {
+      const int64_t count = std::min(turned, filters - first);
+      for (int64_t tap = 0; tap < taps_; tap += most_taps) {
+        const int64_t taps = std::min(most_taps, taps_ - tap);
+        turn({sums + tap * channels * sums_stride + first, 1, sums_stride}, count, taps * channels,
+             room, room_stride);
+        for (int64_t filter = 0; filter < count; ++filter) {
+          float* const row = to + (first + filter) * channels_ * taps_ + tap;
+          const float* const from = room + filter * room_stride;
+          for (int64_t i = 0; i < channels * taps; i += 16)
+            __builtin_prefetch(row + 2 * channels_ * taps_ + i, 1);
+          for (int64_t i = 0; i < taps; ++i) {
+#pragma GCC unroll 8
+            for (int64_t c = 0; c < channels; ++c) row[c * taps_ + i] = from[i * channels + c];
+          }
+        }
       }
     }
   }
@@ -107,8 +125,8 @@ class FilterGradients {
   int64_t channels_;
   int64_t pixels_;
   int64_t taps_ = 1;
-  gemm::Cut channel_cut_;
-  gemm::Cut filter_cut_;
+  Cut channel_cut_;
+  Cut filter_cut_;
 };
 
 }  // namespace

@@ -64,6 +64,24 @@ struct Depthwise {
   Tap* taps = nullptr;         ///< Scratch for one window.
 };
 
+/// Some pixels of a convolution whose groups are too narrow to be worth a product each. A group has
+/// whole vectors of filters, or else as many filters as channels, and a vector holds whole groups.
+struct NarrowGroups {
+  /// The pixels that are computed together.
+  static constexpr std::int64_t tile = 8;
+
+  const float* filters = nullptr;  ///< A row for each tap and each channel of a group.
+  std::int64_t row_stride = 0;
+  std::int64_t filter_count = 0;
+  std::int64_t groups = 0;
+  Finish finish;
+  std::int64_t first_pixel = 0;
+  std::int64_t pixels = 0;
+  float* result = nullptr;         ///< Of the first pixel.
+  const float* zeros = nullptr;    ///< One for each channel.
+  const float** inputs = nullptr;  ///< Scratch for each tap of each pixel of a tile.
+};
+
 /// A square of inputs, to turn into a row of channels at each of Winograd's points. Points are in
 /// column-major order.
 struct InputTile {

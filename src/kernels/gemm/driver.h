@@ -4,6 +4,7 @@
 // what that kernel cannot read where it lies, and prefetches. It knows no weight format by name.
 #pragma once
 
+#include "base/cut.h"
 #include "kernels/invocation.h"
 
 namespace supple::gemm {
@@ -60,17 +61,6 @@ RightOperand pack(const Matrix& rhs, const WeightFormat& format, int64_t depth, 
 /// How many of the workers are worth waking for so many products of this size.
 int threads_for_products(int64_t matrices, int64_t rows, int64_t columns, int64_t depth,
                          const Workers& workers);
-
-/// One axis of a result, cut into nearly equal parts at multiples of `unit`.
-struct Cut {
-  [[nodiscard]] int64_t start(int64_t part) const {
-    return std::min(divide_up(length, unit) * part / parts * unit, length);
-  }
-
-  int64_t length = 0;
-  int64_t parts = 1;
-  int64_t unit = 1;
-};
 
 /// Shares the blocks of so many matrices among the threads. Those of one thread share their rows
 /// where they can.

@@ -36,8 +36,8 @@ class Matmul {
     const int64_t matrices = call_.matrix_count(lhs_);
     const int threads = gemm::threads_for_products(matrices, rows_, columns_, depth_, workers);
     const int64_t width = task_columns(threads);
-    const gemm::Cut columns{columns_, divide_up(columns_, width), width};
-    const gemm::Cut rows{rows_, count_row_blocks(matrices * columns.parts, threads), tile_rows};
+    const Cut columns{columns_, divide_up(columns_, width), width};
+    const Cut rows{rows_, count_row_blocks(matrices * columns.parts, threads), tile_rows};
     gemm::for_each_block(matrices, rows, columns, threads,
                          [&](int64_t matrix, ResultBlock block, int thread) {
                            block.row_begin += matrix * rows_;

@@ -36,7 +36,7 @@ class ScaledMatmul {
 
   void run(const Workers& workers) const {
     const int threads = gemm::threads_for_products(1, rows_, columns_, depth_, workers);
-    gemm::Cut columns{columns_, divide_up(columns_, scaled_task_columns), scaled_task_columns};
+    Cut columns{columns_, divide_up(columns_, scaled_task_columns), scaled_task_columns};
     if (rows_ <= tile_rows && !call_.arguments().is_transient) {
       const int64_t tasks = std::max<int64_t>(columns_ * depth_ / few_rows_task_weights, 1);
       columns = {columns_, std::min(round_up(tasks, threads), divide_up(columns_, width_)), width_};

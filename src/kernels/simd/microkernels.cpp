@@ -3,6 +3,7 @@
 #include "kernels/attention/simd_few_queries.h"
 #include "kernels/attention/simd_masks.h"
 #include "kernels/attention/simd_softmax.h"
+#include "kernels/conv/simd_groups.h"
 #include "kernels/conv/simd_windows.h"
 #include "kernels/conv/simd_winograd.h"
 #include "kernels/gemm/formats/bf16.h"
@@ -34,6 +35,7 @@ extern const Microkernels SUPPLE_MICROKERNELS = {
     simd::gather_rows,
     simd::gather_columns,
     simd::depthwise,
+    simd::narrow_groups,
     simd::transform_input,
     simd::transform_output};
 
