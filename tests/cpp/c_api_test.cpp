@@ -55,6 +55,24 @@ TEST_F(CApi, OutlivesChangesToItsFile) {
   EXPECT_THAT(served(c_inputs(inputs))[0].elements<float>(), ElementsAre(2));
 }
 
+TEST_F(CApi, MeasuresAModelThatSkipsPadding) {
+  const Program lean =
+      compile_text(R"(graph(%x: f32[b, n, 4], %w: f32[4, 4], %real: bool[b, 1, n]) {
+    %y = matmul %x, %w
+    %seen = attention %y, %y, %y, none, %real, scale=0.5, fill=-inf, zero_masked=true
+    %column = permute %real, axes=[0, 2, 1]
+    %kept = where %column, %seen, 0.0
+    return reduce_sum %kept, axes=[1]
+  })");
+  ASSERT_THAT(lean.explain(), HasSubstr("skip the positions"));
+  inputs = {Tensor::borrow(DType::f32, {7, 1000, 4}, nullptr),
+            Tensor::borrow(DType::f32, {4, 4}, nullptr),
+            Tensor::borrow(DType::boolean, {7, 1, 1000}, nullptr)};
+  std::vector<runtime::Output> outputs(1);
+  EXPECT_GE(saved(lean).measure(c_inputs(inputs), outputs), 2 * 7000 * 4 * 4);
+  EXPECT_THAT(outputs[0].sizes(), ElementsAre(7, 4));
+}
+
 TEST_F(CApi, TakesStridesNarrowIdsAndItsOwnOutputs) {
   inputs = {inputs[0].view({2, 3}, {1, 2}), tensor(DType::i32, {3}, {1, 1, 0})};
   std::vector<runtime::Output> outputs = program(c_inputs(inputs));

@@ -134,3 +134,17 @@ def test_the_layers_between_convolutions(tmp_path):
         x = torch.randn(shape)
         assert_near(program(x), model(x))
         assert_near(saved(x), model(x))
+
+
+@pytest.mark.parametrize(
+    ("channels", "filters", "groups"),
+    [(32, 32, 16), (48, 48, 12), (64, 64, 8), (6, 32, 2), (96, 96, 4), (20, 20, 5)],
+)
+def test_narrow_groups(channels, filters, groups):
+    layer = nn.Conv2d(channels, filters, (3, 2), (1, 2), (2, 1), (2, 1), groups)
+    model = nn.Sequential(layer, nn.ReLU6())
+    inputs = [torch.randn(2, channels, 11, 14), torch.randn(1, channels, 3, 5)]
+    inputs[0][0, 1, 4, 4] = torch.nan
+    program = supple.export(model, inputs[:1])
+    for x in inputs:
+        assert_near(program(x), model(x))

@@ -4,6 +4,7 @@
 
 #include "ir/constant.h"
 #include "passes/padding/attention_masks.h"
+#include "passes/pattern.h"
 
 namespace supple::padding {
 namespace {
@@ -207,8 +208,13 @@ class DemandFinder {
     const auto masks_positions = [&](Value mask) {
       return masks(mask) && !align_tokens(mask, x.shape(), {axes.back()}).axes.empty();
     };
+    // An attention that gives zeros for masked rows is exported with its values times zero.
+    const auto is_zero = [](Value factor) {
+      return factor.rank() == 0 && real_constant(factor) == 0;
+    };
     switch (node.op) {
-      case Op::mul: return masks_positions(operands[1 - position]);
+      case Op::mul:
+        return masks_positions(operands[1 - position]) || is_zero(operands[1 - position]);
       case Op::where: return position > 0 && masks_positions(operands[0]);
       case Op::matmul:
         return axis == x.rank() - (position == 0 ? 1 : 2) && masks(operands[1 - position]) &&

@@ -54,21 +54,6 @@ std::optional<Scores> masked_scores(Value value) {
   return std::nullopt;
 }
 
-/// Whether `is_seen` says of each row that a score in it is not -inf, as Supple's exports do.
-bool finds_open_rows(Value is_seen, const Scores& scores) {
-  const auto uncast = [](Value flags) {
-    while (flags.op() == Op::cast && !is_float(flags.operand(0).dtype()) &&
-           (flags.dtype() == DType::boolean || flags.operand(0).dtype() == DType::boolean))
-      flags = flags.operand(0);
-    return flags;
-  };
-  is_seen = uncast(is_seen);
-  if (is_seen.op() != Op::reduce_max || is_seen.attributes().axes != Axes{is_seen.rank() - 1})
-    return false;
-  return !scores.bias && scores.fill == -HUGE_VAL && scores.keep == uncast(is_seen.operand(0)) &&
-         scores.keep.dtype() == DType::boolean;
-}
-
 Value attention(Value value) {
   if (value.op() != Op::matmul || !is_f32(value)) return {};
   Value weights;
@@ -95,7 +80,6 @@ Value attention(Value value) {
   Shape k_shape = k.value.shape();
   q_shape.back() = q.value.shape().back();
   k_shape.back() = weights.shape().back();
-  const bool zero_masked = is_seen && finds_open_rows(is_seen, *scores);
   const Value attended = ops::apply(
       Op::attention,
       {ops::broadcast(q.value, q_shape), ops::transpose(ops::broadcast(k.value, k_shape)),
@@ -103,9 +87,8 @@ Value attention(Value value) {
       {.scale = scores->product.scale * q.scale * k.scale,
        .cap = scores->cap,
        .fill = scores->fill,
-       .zero_masked = zero_masked,
        .zero_nan = zero_nan});
-  if (!is_seen || zero_masked) return attended;
+  if (!is_seen) return attended;
   // Weights of zero still give NaN in a column of values that are not all finite.
   return ops::where(is_seen, attended, ops::reduce(Op::reduce_sum, value.operand(1) * 0.0, {-2}));
 }
