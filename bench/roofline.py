@@ -52,14 +52,14 @@ def best_time(call: Callable[[], Any]) -> float:
     return min(seconds(call) for _ in range(9))
 
 
-def measure_peaks() -> tuple[float, float]:
+def measure_peaks() -> tuple[float, float, float]:
     with tempfile.TemporaryDirectory() as folder:
         source, program = Path(__file__).with_name("peaks.c"), Path(folder, "peaks")
         subprocess.run(
             ["cc", "-O3", "-march=native", "-fopenmp", source, "-o", program], check=True
         )
-        bandwidth, peak = map(float, subprocess.check_output([program]).split())
-    return bandwidth, peak
+        bandwidth, random_rows, peak = map(float, subprocess.check_output([program]).split())
+    return bandwidth, random_rows, peak
 
 
 def layer_norm(x: build.Value) -> build.Value:
@@ -85,7 +85,7 @@ MEMORY_BOUND: dict[str, tuple[Callable[..., Any], Callable[[], list[Any]]]] = {
 }
 
 
-def print_memory_bound(bandwidth: float) -> None:
+def print_memory_bound(bandwidth: float, random_rows: float) -> None:
     print(f"Share of the memory bandwidth, {bandwidth / 1e9:.1f} GB/s read and written")
     for name, (function, make) in MEMORY_BOUND.items():
         arrays = make()
@@ -96,6 +96,7 @@ def print_memory_bound(bandwidth: float) -> None:
         )
         share = moved / best_time(functools.partial(program, *arrays)) / bandwidth
         print(f"  {name:20}{share:6.0%}")
+    print(f"  {'random rows, in C':20}{random_rows / bandwidth:6.0%}")
 
 
 def print_compute_bound(peak: float) -> None:
@@ -145,8 +146,8 @@ def main() -> None:
     libc = ctypes.CDLL(None)
     libc.mallopt(M_MMAP_MAX, 0)
     libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
-    bandwidth, peak = measure_peaks()
-    print_memory_bound(bandwidth)
+    bandwidth, random_rows, peak = measure_peaks()
+    print_memory_bound(bandwidth, random_rows)
     print_compute_bound(peak)
     print_shape_costs(minilm_path())
 

@@ -61,7 +61,7 @@ TEST_F(CApi, MeasuresAModelThatSkipsPadding) {
     %y = matmul %x, %w
     %seen = attention %y, %y, %y, none, %real, scale=0.5, fill=-inf, zero_masked=true
     %column = permute %real, axes=[0, 2, 1]
-    %kept = where %column, %seen, 0.0
+    %kept = mul %column, %seen
     return reduce_sum %kept, axes=[1]
   })");
   ASSERT_THAT(lean.explain(), HasSubstr("skip the positions"));

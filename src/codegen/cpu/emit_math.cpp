@@ -87,7 +87,15 @@ llvm::Value* MathEmitter::exp(llvm::Value* x) {
   llvm::Value* biased = multiply_add(x, real(math::log2_e), shift);
   llvm::Value* n = b_.CreateFSub(biased, shift);
   llvm::Value* r = multiply_add(n, real(-math::ln2_low), multiply_add(n, real(-math::ln2_high), x));
-  llvm::Value* growth = multiply_add(polynomial(r, math::exp_tail), b_.CreateFMul(r, r), r);
+  // Pairs of terms do not wait for each other, and the length of the chain is what limits the core.
+  static_assert(math::exp_tail.size() == 5);
+  llvm::Value* square = b_.CreateFMul(r, r);
+  const auto pair = [&](size_t first) {
+    return multiply_add(coefficient(x, math::exp_tail[first + 1]), r,
+                        coefficient(x, math::exp_tail[first]));
+  };
+  llvm::Value* upper = multiply_add(coefficient(x, math::exp_tail[4]), square, pair(2));
+  llvm::Value* growth = multiply_add(multiply_add(upper, square, pair(0)), square, r);
   llvm::Value* fields = b_.CreateBitCast(biased, Builder::shaped_like(x, b_.getInt32Ty()));
   llvm::Value* half = b_.CreateLShr(fields, 1);
   const auto power_of_two = [&](llvm::Value* field) {

@@ -76,7 +76,12 @@ class DemandFinder {
 
   /// Nothing unless enough work can be skipped.
   std::optional<Demand> take() {
-    const auto is_by_data = [](const Sink& sink) { return sink.reader->op != Op::slice; };
+    // These leave out too little by themselves.
+    const auto is_by_data = [](const Sink& sink) {
+      const Node& reader = *sink.reader;
+      return reader.op != Op::slice && reader.op != Op::attention &&
+             (reader.op != Op::mul || !single_number(reader.operands[1 - sink.operand]));
+    };
     bool has_attention = false;
     int64_t weights = 0;
     for (const Node& node : graph_.nodes()) {
@@ -215,7 +220,9 @@ class DemandFinder {
     switch (node.op) {
       case Op::mul:
         return masks_positions(operands[1 - position]) || is_zero(operands[1 - position]);
-      case Op::where: return position > 0 && masks_positions(operands[0]);
+      // Such an attention's own `where` keeps every row that sees a key, padded or not.
+      case Op::where:
+        return position > 0 && x.op() != Op::attention && masks_positions(operands[0]);
       case Op::matmul:
         return axis == x.rank() - (position == 0 ? 1 : 2) && masks(operands[1 - position]) &&
                (axes.size() == 1 || axes[0].axis < x.rank() - 2);
