@@ -115,6 +115,7 @@ race: setup ## Race the peers on every workload, and draw the README's chart; ta
 	$(BIN)/python bench/chart.py build/race.json docs/speed.svg
 
 bench: build race ## Run the race, and measure cold start, memory and kernels; takes about 90 minutes
+	$(BIN)/python bench/race.py --workloads bench/ragged.py
 	$(BIN)/python bench/quantised.py
 	$(BIN)/python bench/half.py
 	$(INSTALL) ctranslate2
@@ -126,7 +127,8 @@ bench: build race ## Run the race, and measure cold start, memory and kernels; t
 	$(BIN)/python bench/published_model.py
 	$(BIN)/python bench/cold_start.py
 	$(BIN)/python bench/roofline.py
-	$(BIN)/python bench/training.py
+	$(BIN)/python bench/finetune.py
+	$(BIN)/python bench/dynamo_floor.py
 	$(BIN)/python bench/real_models.py
 	$(BIN)/python bench/scaling.py
 	$(BIN)/python bench/growth.py

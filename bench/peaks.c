@@ -1,7 +1,7 @@
 // Prints this machine's memory bandwidth and its rate of reading rows in random order, in bytes a
-// second, and its f32 FMA peak in operations a second, on all the threads that OpenMP is given. Each
-// is the best of several tries. It uses none of Supple's kernels, as the roofs in a report do, since
-// it is what they are judged against.
+// second, and its f32 FMA peak in operations a second, on all the threads that OpenMP is given.
+// Each is the best of several tries. It uses none of Supple's kernels, as the roofs in a report do,
+// since it is what they are judged against.
 #include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -73,7 +73,8 @@ int main(void) {
   double best[] = {1e9, 1e9, 1e9};
   for (int i = 0; i < tries; ++i) {
     const double times[] = {time_update(to, from), time_random_rows(from, order), time_products()};
-    for (int kind = 0; kind < 3; ++kind) best[kind] = times[kind] < best[kind] ? times[kind] : best[kind];
+    for (int kind = 0; kind < 3; ++kind)
+      best[kind] = times[kind] < best[kind] ? times[kind] : best[kind];
   }
   printf("%g %g %g\n", 2.0 * sizeof from / best[0], sizeof from / best[1],
          2.0 * lanes * sums * turns * omp_get_max_threads() / best[2]);

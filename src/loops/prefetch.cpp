@@ -89,7 +89,11 @@ void prefetch_picked_rows(Kernel& kernel, const Dataflow& flow, const Statement&
   }
 }
 
+/// It does not ask how large the buffers are, so that a kernel is the same for any number of rows.
 void prefetch_next_row(Kernel& kernel, const Dataflow& flow) {
+  const auto is_in_order = [&](const Statement& access) {
+    return access.lane_stride == Expr(1) && !access.guard && access.buffer != scratch_buffer;
+  };
   const auto work_in = [](const Statement& pass) {
     return std::ssize(pass.body) + 8 * std::ranges::count_if(pass.body, [](const Statement& s) {
                                      return has_trait(s.op, trait::costly);
@@ -104,13 +108,13 @@ void prefetch_next_row(Kernel& kernel, const Dataflow& flow) {
       passes.begin() + 1, passes.end(), {}, [&](const Statement* pass) { return work_in(*pass); });
   const Expr row = kernel.row_variables.back();
   for (const Statement& load : passes[0]->body) {
-    if (load.kind == Kind::load && streams(flow, load) && sym::contains(load.expr, row) &&
+    if (load.kind == Kind::load && is_in_order(load) && sym::contains(load.expr, row) &&
         !is_picked(flow, load))
       busiest.body.push_back(prefetch_of(load, sym::substitute(load.expr, row, row + 1)));
   }
   for (size_t i = 0; &busiest != passes.back() && i < passes.back()->body.size(); ++i) {
     const Statement& store = passes.back()->body[i];
-    if (store.kind == Kind::store && streams(flow, store))
+    if (store.kind == Kind::store && is_in_order(store))
       busiest.body.push_back(prefetch_of(store, store.expr));
   }
 }

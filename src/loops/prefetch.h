@@ -6,7 +6,7 @@
 
 namespace supple {
 
-/// Adds prefetches of large buffers to the kernel that was scheduled from `flow`.
+/// Adds prefetches to the kernel that was scheduled from `flow`.
 ///
 /// - A read of a table's row fetches the row that a later index names.
 /// - A kernel that goes over each row several times, as a softmax does, leaves memory idle in all

@@ -7,7 +7,7 @@ namespace supple {
 int vectors_side_by_side(const Kernel& kernel, Isa isa) {
   // With more statements than this, two vectors of each would not fit in the registers.
   constexpr int64_t max_statements = 16;
-  constexpr int64_t min_columns = 64;
+  constexpr int64_t min_columns = 16;
   if (isa != Isa::avx2 || kernel.columns.range().high < min_columns) return 1;
   bool walks_down = false;
   bool is_plain = true;

@@ -156,7 +156,8 @@ def capture_inference(trace: Trace, options: Options) -> Capture:
     def finish(computed: list[Any], inputs: list[Any], containers: list[Any]) -> Any:
         return results(outputs(computed, inputs), containers)
 
-    runner = _core.Runner(*trace.recorder.finish(), Freezing.ALL, *options)
+    graph, hosts = trace.recorder.finish()
+    runner = _core.Runner(graph, hosts, Freezing.ALL, *options)
     shown = {id(leaf.root) for leaf in trace.leaves if isinstance(leaf, Value)}
     inputs = trace.recorder.inputs
     runner.set_replaced_inputs([i for i in trace.call.dropped if id(inputs[i]) not in shown])

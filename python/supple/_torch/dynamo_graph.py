@@ -176,7 +176,8 @@ class DynamoGraph:
         leaves = list(map(tracer.value_of, results))
         sizes.add_conditions(recorder)
         outputs = Outputs(recorder, leaves)
-        runner = _core.Runner(*recorder.finish(), Freezing.ALL, *self._options)
+        graph, hosts = recorder.finish()
+        runner = _core.Runner(graph, hosts, Freezing.ALL, *self._options)
         _core.count_capture()
         warn_of(runner.host_ops, self._warned)
         self.compiler.runners.append(runner)
@@ -201,5 +202,5 @@ class DynamoGraph:
 
 
 def _formulas_of(example: Any) -> list[Any]:
-    sizes = example.shape if isinstance(example, torch.Tensor) else [example]
+    sizes: Sequence[Any] = example.shape if isinstance(example, torch.Tensor) else [example]
     return [None if formulas.is_constant(size) else size.node.expr for size in sizes]

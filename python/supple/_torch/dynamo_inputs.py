@@ -55,7 +55,7 @@ def drop_needless_inputs(module: fx.GraphModule, examples: list[Any]) -> list[An
             continue
         for item in list(node.users):
             # Asking for the value has Dynamo guard it.
-            item.replace_all_uses_with(float(example_of(item)))  # type: ignore[arg-type]
+            item.replace_all_uses_with(float(example_of(item)))
             module.graph.erase_node(item)
         module.graph.erase_node(node)
     _measure_sizes(module.graph)

@@ -46,7 +46,8 @@ def export(
                 raise Error(f"a program cannot take or return {value.dtype}")
         names = [value.name for value in recorder.inputs[len(arguments.leaves) :]]
         weights = dict(zip(names, trace.weights, strict=True))
-        made = _core.export_program(*recorder.finish(), weights, arguments.leaves, *options)
+        graph, hosts = recorder.finish()
+        made = _core.export_program(graph, hosts, weights, arguments.leaves, *options)
         if _log.is_on():
             supposed = str(trace.sizes.suppositions()) or "the model branches on no size"
             _log.write(f"exported graph: a new capture; {supposed}")

@@ -86,7 +86,8 @@ class GraphCompiler:
         results = Outputs(recorder, _record(module, recorder, constants), infers=False)
         parts = _weight_parts(module)
         recorder.weight_parts = [x for x in recorder.inputs if getattr(x, "name", None) in parts]
-        runner = _core.Runner(*recorder.finish(), freezing, *self._options)
+        graph, hosts = recorder.finish()
+        runner = _core.Runner(graph, hosts, freezing, *self._options)
         _core.count_capture()
         warn_of(runner.host_ops, self._warned)
         self.runners.append(runner)
