@@ -220,8 +220,8 @@ Values StageBuilder::needed_for(Value value, std::unordered_set<Value>& seen) co
     if (next && seen.insert(next).second) needed.push_back(next);
   };
   add(value);
-  for (size_t i = 0; i < needed.size(); ++i) {
-    const Node& node = needed[i].node();
+  for (size_t visited = 0; visited < needed.size();) {
+    const Node& node = needed[visited++].node();
     if (is_free_[node.position]) std::ranges::for_each(node.operands, add);
   }
   return needed;

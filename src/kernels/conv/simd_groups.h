@@ -40,8 +40,8 @@ HWY_NOINLINE void convolve_vector(const NarrowGroups& job, int64_t taps, int64_t
   Vector sums[tile];
   const float* bias = job.finish.bias;
 #pragma GCC unroll 8
-  for (int i = 0; i < tile; ++i)
-    sums[i] = bias != nullptr ? hn::LoadU(floats, bias + filter) : hn::Zero(floats);
+  for (Vector& sum : sums)
+    sum = bias != nullptr ? hn::LoadU(floats, bias + filter) : hn::Zero(floats);
   const float* weights = job.filters + filter;
   for (int64_t tap = 0; tap < taps; ++tap) {
     const float* inputs[tile];
