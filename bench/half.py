@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 import quantised_files as real
-from turns import THREADS, Started, take_turns, time_calls
+from turns import THREADS, Started, report_means, take_turns, time_calls
 
 MODELS = {
     "minilm": "sentence-transformers/all-MiniLM-L6-v2",
@@ -118,14 +118,7 @@ def main() -> int:
             )
             if engine in OURS and result["rms"] <= 1.1 * results["eager"]["rms"]:
                 speedups[engine].append(best / ms[engine])
-    means = {
-        e: statistics.geometric_mean(s) for e, s in speedups.items() if len(s) == len(args.names)
-    }
-    print(
-        "geometric mean over the best peer:",
-        ", ".join(f"{e} {means[e]:.2f}x" if e in means else f"{e} incomplete" for e in OURS),
-    )
-    return int(any(means.get(engine, -1) < args.at_least for engine in OURS))
+    return int(not report_means(speedups, len(args.names), args.at_least))
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from turns import THREADS, Started, take_turns, time_calls
+from turns import THREADS, Started, report_means, take_turns, time_calls
 
 PEERS, OURS = ("ort", "openvino"), ("supple", "supple-own")
 
@@ -120,12 +120,7 @@ def main() -> int:
             )
             if engine in speedups and counts:
                 speedups[engine].append(best / ms[engine])
-    means = {e: statistics.geometric_mean(s) for e, s in speedups.items() if len(s) == len(names)}
-    print(
-        "geometric mean over the best peer:",
-        ", ".join(f"{e} {means[e]:.2f}x" if e in means else f"{e} incomplete" for e in speedups),
-    )
-    return int(any(means.get(engine, -1) < args.at_least for engine in speedups))
+    return int(not report_means(speedups, len(names), args.at_least))
 
 
 if __name__ == "__main__":

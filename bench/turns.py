@@ -76,3 +76,13 @@ def time_calls(run: Callable[..., Any], calls: list[Any], seconds: float = 0.4) 
             run(*call)
             taken.append(time.perf_counter() - began)
     return [statistics.median(taken[1:]) for taken in samples]
+
+
+def report_means(speedups: dict[str, list[float]], workloads: int, at_least: float) -> bool:
+    """Prints each engine's mean. Returns whether all ran every workload, and reach `at_least`."""
+    means = {e: statistics.geometric_mean(s) for e, s in speedups.items() if len(s) == workloads}
+    print(
+        "geometric mean over the best peer:",
+        ", ".join(f"{e} {means[e]:.2f}x" if e in means else f"{e} incomplete" for e in speedups),
+    )
+    return not any(means.get(engine, -1) < at_least for engine in speedups)

@@ -112,7 +112,6 @@ class DynamoGraph:
 
     def __init__(self, module: fx.GraphModule, options: Options, warned: set[str]) -> None:
         self._module = module
-        self._options = options
         self.compiler = GraphCompiler(warned, options)
         self._warned = warned
         self._attempts: tuple[Attempt, ...] = ()
@@ -176,11 +175,7 @@ class DynamoGraph:
         leaves = list(map(tracer.value_of, results))
         sizes.add_conditions(recorder)
         outputs = Outputs(recorder, leaves)
-        graph, hosts = recorder.finish()
-        runner = _core.Runner(graph, hosts, Freezing.ALL, *self._options)
-        _core.count_capture()
-        warn_of(runner.host_ops, self._warned)
-        self.compiler.runners.append(runner)
+        runner = self.compiler.add_runner(recorder, Freezing.ALL)
         constants = tuple(tracer.read)
         if outputs.are_direct and not constants:
             return runner.attempt

@@ -80,17 +80,22 @@ class GraphCompiler:
         except Error as error:
             return self._leave_to_torch(module, error)
 
+    def add_runner(self, recorder: Recorder, freezing: Freezing) -> _core.Runner:
+        """Takes what was recorded as one more capture, and warns of the ops that PyTorch runs."""
+        graph, hosts = recorder.finish()
+        runner = _core.Runner(graph, hosts, freezing, *self._options)
+        _core.count_capture()
+        warn_of(runner.host_ops, self._warned)
+        self.runners.append(runner)
+        return runner
+
     def _import(self, module: fx.GraphModule, freezing: Freezing) -> Boxed:
         recorder = Recorder()
         constants: list[torch.Tensor] = []
         results = Outputs(recorder, _record(module, recorder, constants), infers=False)
         parts = _weight_parts(module)
         recorder.weight_parts = [x for x in recorder.inputs if getattr(x, "name", None) in parts]
-        graph, hosts = recorder.finish()
-        runner = _core.Runner(graph, hosts, freezing, *self._options)
-        _core.count_capture()
-        warn_of(runner.host_ops, self._warned)
-        self.runners.append(runner)
+        runner = self.add_runner(recorder, freezing)
         # An input that is None, such as a gradient that was never defined, is left out.
         examples = [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
         are_kept = [example is not None for example in examples]
