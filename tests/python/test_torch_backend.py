@@ -80,3 +80,25 @@ def test_a_report_names_the_lines_of_the_model():
     fast = compile_by("backend", model)
     line = model.__code__.co_firstlineno + 1
     assert f"test_torch_backend.py:{line}" in supple.report(fast, torch.randn(5, 7)).text
+
+
+def test_one_graph_serves_images_for_which_pytorch_picks_different_kernels():
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.Conv2d(8, 16, 3, stride=2), nn.Conv2d(16, 4, 3))
+    fast = compile_by("backend", model)
+    assert_like_eager(fast, model, torch.randn(1, 3, 20, 24))
+    with counting() as grown:
+        for side in (60, 80, 120):
+            assert_like_eager(fast, model, torch.randn(1, 3, side, side + 2))
+    assert grown["captures"] == 0
+
+
+def test_a_model_that_asks_what_a_convolution_asked_is_still_guarded():
+    conv = nn.Conv2d(3, 4, 3)
+
+    def model(x):
+        y = conv(x)
+        return y + 1 if x.numel() > 20480 else y
+
+    fast = compile_by("backend", model)
+    for side in (20, 120):
+        assert_like_eager(fast, model, torch.randn(1, 3, side, side + 2))

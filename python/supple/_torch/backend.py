@@ -14,6 +14,7 @@ from supple import _core, _log
 from supple._core import Error, Program
 from supple._options import Options, checked_options
 from supple._torch import overrides, quantized_calls
+from supple._torch.dynamo_convolutions import unguard_kernel_choice
 from supple._torch.dynamo_graph import DynamoGraph, is_plain
 from supple._torch.dynamo_inputs import current_translator, drop_needless_inputs
 from supple._torch.fx import GraphCompiler, autograd_settings
@@ -54,6 +55,9 @@ def backend(
     weights = {id(x) for x in examples if isinstance(x, torch.nn.Parameter)}
     _compilers[compiler] = (translator and translator.f_code, weights)
     return _before_packed_layer(compiled) if quantized_calls.breaks_at_packed_layer() else compiled
+
+
+unguard_kernel_choice(backend)
 
 
 def programs_of(compiled: Any) -> list[Program]:
