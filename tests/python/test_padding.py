@@ -312,3 +312,12 @@ def test_unread_padding_reaches_sessions_and_workers(flags, minilm_path, tmp_pat
     (script := tmp_path / "script.py").write_text(SESSION)
     words = [sys.executable, "-m", "supple.onnxruntime", *flags, script, minilm_path]
     assert subprocess.check_output(words, text=True).split() == [str(not flags)] * 2
+
+
+def test_a_column_of_a_classifiers_softmax_keeps_the_rest_of_its_storage():
+    def model(x):
+        return x.softmax(-1)[:, 1]
+
+    x = torch.randn(5, 3)
+    whole = supple.compile(model)(x).as_strided((5, 3), (3, 1), 0)
+    torch.testing.assert_close(whole, x.softmax(-1))

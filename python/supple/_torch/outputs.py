@@ -5,6 +5,7 @@ shares memory with another result, or that shows only a part of its memory, is m
 applying its views to the real tensor.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,11 +21,15 @@ Getter = Callable[[Sequence[Any], Sequence[Any]], Any]
 _RESHAPES = {aten.view.default, aten._unsafe_view.default}
 _REORDERINGS = {aten.alias, aten.detach, aten.permute, aten.squeeze, aten.t, aten.transpose}
 _WHOLE_VIEWS = {*_RESHAPES, *_REORDERINGS, aten.unsqueeze}
-_ATTENTION = {
-    aten._safe_softmax.default,
-    aten._scaled_dot_product_flash_attention_for_cpu.default,
-    aten._softmax.default,
-}
+_SOFTMAXES = {aten._safe_softmax.default, aten._softmax.default}
+
+
+def _has_attention(recorder: Recorder) -> bool:
+    """As one op, or as a softmax with a batch of products after it."""
+    ops = recorder.ops
+    return aten._scaled_dot_product_flash_attention_for_cpu.default in ops or (
+        aten.bmm.default in itertools.dropwhile(lambda op: op not in _SOFTMAXES, ops)
+    )
 
 
 class Outputs:
@@ -78,8 +83,8 @@ class Outputs:
         if views is not None and views <= _WHOLE_VIEWS:
             return self._output(item)
         if views is not None and views <= {*_WHOLE_VIEWS, aten.select, aten.slice}:
-            has_attention = any(op in _ATTENTION for op in recorder.ops)
-            if aten.select in views and has_attention and self._infers and not item.is_foreign:
+            is_token = aten.select in views and _has_attention(recorder)
+            if is_token and self._infers and not item.is_foreign:
                 return self._among_zeros(item)
         return self._replay(item)
 
