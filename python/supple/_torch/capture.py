@@ -68,16 +68,12 @@ class Trace:
 
         reals = list(self.arguments.leaves)
         is_grad_enabled = torch.is_grad_enabled()
-        # In inference mode, PyTorch would skip the layer that breaks its composite ops down.
-        with torch.inference_mode(False), torch.set_grad_enabled(is_grad_enabled):
-            for path, fake in zip(self.arguments.paths, self.fakes, strict=True):
-                tracer.add_input(path, fake)
-            with tracing(self.sizes), tracer.running(), without_saving_hooks():
+        with outside_inference_mode():
+            with recording(tracer, self.sizes, self.arguments.paths, self.fakes):
                 self.results, leaves = self.call.run(function, new_stand_in)
             self.leaves = [tracer.value_of(leaf) for leaf in leaves]
+        check_inputs_keep_shape(tracer, self.recorder, inputs)
         tensors = [pair for pair in zip(inputs, reals, strict=True) if torch.is_tensor(pair[0])]
-        if not all(is_input(tracer.value_of(fake), self.recorder) for fake, _ in tensors):
-            raise NotCapturableError("it changes the shape of an input in place")
         self.trains = is_grad_enabled and any(real.requires_grad for _, real in tensors)
         if self.trains and self.call.weight_parts:
             raise NotCapturableError("it has quantised layers and needs gradients")
@@ -117,8 +113,29 @@ def without_saving_hooks() -> Any:
     return torch.autograd.graph.saved_tensors_hooks(lambda saved: saved, lambda saved: saved)
 
 
-def is_input(value: Value, recorder: Recorder) -> bool:
-    return any(value is given for given in recorder.inputs)
+@contextlib.contextmanager
+def outside_inference_mode() -> Iterator[None]:
+    """In inference mode, PyTorch would skip the layer that breaks its composite ops down."""
+    is_grad_enabled = torch.is_grad_enabled()
+    with torch.inference_mode(False), torch.set_grad_enabled(is_grad_enabled):
+        yield
+
+
+@contextlib.contextmanager
+def recording(
+    tracer: Tracer, sizes: Sizes, names: Sequence[str], fakes: Sequence[Any]
+) -> Iterator[None]:
+    """Makes the stand-ins the graph's inputs, and records the ops that run on them."""
+    for name, fake in zip(names, fakes, strict=True):
+        tracer.add_input(name, fake)
+    with tracing(sizes), tracer.running(), without_saving_hooks():
+        yield
+
+
+def check_inputs_keep_shape(tracer: Tracer, recorder: Recorder, fakes: Sequence[Any]) -> None:
+    inputs = set(map(id, recorder.inputs))
+    if any(id(tracer.value_of(fake)) not in inputs for fake in fakes if torch.is_tensor(fake)):
+        raise NotCapturableError("it changes the shape of an input in place")
 
 
 class Capture(_core.Capture):

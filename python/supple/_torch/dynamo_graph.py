@@ -15,15 +15,20 @@ from supple import _core, _log
 from supple._options import Options
 from supple._torch import formulas
 from supple._torch.attempts import first_success, reason_for
-from supple._torch.capture import is_input, size_checker, without_collecting, without_saving_hooks
+from supple._torch.capture import (
+    check_inputs_keep_shape,
+    outside_inference_mode,
+    recording,
+    size_checker,
+    without_collecting,
+)
 from supple._torch.dynamo_inputs import example_of
 from supple._torch.fx import Freezing, GraphCompiler
 from supple._torch.host import warn_of
 from supple._torch.outputs import Outputs
 from supple._torch.recorder import Recorder
 from supple._torch.sizes import Generality, Sizes
-from supple._torch.trace import NotCapturableError
-from supple._torch.tracer import Tracer, capture_lock, tracing
+from supple._torch.tracer import Tracer, capture_lock
 from supple._torch.training import compile_training
 from supple._torch.values import DTYPE_CODES, items_of
 
@@ -163,15 +168,9 @@ class DynamoGraph:
         sizes, recorder = Sizes(generality), Recorder()
         tracer = Tracer(sizes, recorder)
         fakes = self._stand_ins(inputs, sizes)
-        is_grad_enabled = torch.is_grad_enabled()
-        # In inference mode, PyTorch would skip the layer that breaks its composite ops down.
-        with torch.inference_mode(False), torch.set_grad_enabled(is_grad_enabled):
-            for name, fake in zip(self._names, fakes, strict=True):
-                tracer.add_input(name, fake)
-            with tracing(sizes), tracer.running(), without_saving_hooks():
-                results = _Stepper(self._module, tracer).run(*fakes)
-        if not all(is_input(tracer.value_of(x), recorder) for x in fakes if torch.is_tensor(x)):
-            raise NotCapturableError("it changes the shape of an input in place")
+        with outside_inference_mode(), recording(tracer, sizes, self._names, fakes):
+            results = _Stepper(self._module, tracer).run(*fakes)
+        check_inputs_keep_shape(tracer, recorder, fakes)
         leaves = list(map(tracer.value_of, results))
         sizes.add_conditions(recorder)
         outputs = Outputs(recorder, leaves)
