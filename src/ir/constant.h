@@ -33,6 +33,12 @@ inline std::optional<Number> single_number(Value value) {
   return element_at(*tensor, 0);
 }
 
+/// The value whose elements a run of views shows.
+inline Value behind_views(Value value) {
+  while (has_trait(value.op(), trait::view)) value = value.operand(0);
+  return value;
+}
+
 /// Whether the value is there before any kernel runs: an input, a constant or a literal.
 inline bool is_given(Value value) {
   return value.op() == Op::input || constant_of(value) != nullptr;

@@ -57,8 +57,7 @@ CallDraft scatter_for_gpu(const Node& node, Layouts& layouts) {
 
 /// A source that repeats one number is passed as that number, with strides of 0.
 CallDraft scatter_for_cpu(const Node& node, Layouts& layouts, Isa /*isa*/) {
-  Value number = node.operands[0];
-  while (has_trait(number.op(), trait::view)) number = number.operand(0);
+  const Value number = behind_views(node.operands[0]);
   if (!single_number(number)) return scatter_for_gpu(node, layouts);
   const Shape lines = lines_of(node, node.types[0].shape);
   return finish_scatter({"scatter", {{number, 0, lines, Shape(3)}}, row_major(node, lines)}, node,

@@ -90,11 +90,6 @@ bool is_half_product(const Node& node) {
   return node.op == Op::matmul && is_half(node.types[0].dtype);
 }
 
-bool has_live_filters(const Node& node) {
-  return node.op == Op::convolve && node.attributes.groups == 1 &&
-         has_trait(node.operands[1].op(), trait::view) && node.operands[1].op() != Op::from_panels;
-}
-
 /// Folding starts from an op on constants, or from the widening of a weight.
 bool may_fold(const Node& node) {
   if (node.op == Op::input || node.op == Op::from_panels || node.types.size() != 1 ||

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "ir/constant.h"
 #include "ir/rewrite.h"
 #include "library/causal_mask.h"
 #include "ops/math.h"
@@ -17,7 +18,7 @@ constexpr int64_t bias_alignment = 8;
 constexpr size_t max_conditions = 8;
 
 bool is_always(Value mask, bool truth) {
-  while (has_trait(mask.op(), trait::view)) mask = mask.operand(0);
+  mask = behind_views(mask);
   return single_number(mask) == Number(int64_t{truth ? 1 : 0});
 }
 

@@ -5,17 +5,20 @@
 
 namespace supple {
 
+bool has_live_filters(const Node& node) {
+  if (node.op != Op::convolve || node.attributes.groups != 1) return false;
+  Value source = node.operands[1];
+  while (has_trait(source.op(), trait::view) && source.op() != Op::from_panels)
+    source = source.operand(0);
+  return source.op() == Op::input && source.dtype() == DType::f32;
+}
+
 Graph pack_filters(const Graph& graph, int64_t panel_width) {
   return rewrite_values(graph, [&](Value value) -> Value {
-    if (value.op() != Op::convolve || value.attributes().groups != 1) return {};
+    if (!has_live_filters(value.node())) return {};
     Values operands = value.node().operands;
-    Value source = operands[1];
-    while (has_trait(source.op(), trait::view) && source.op() != Op::from_panels)
-      source = source.operand(0);
     const std::optional<Dims> sizes = static_dims(operands[1].shape());
-    if (source.op() != Op::input || source.dtype() != DType::f32 || !sizes ||
-        (*sizes)[1] % panel_width != 0 || (*sizes)[0] * (*sizes)[1] == 0)
-      return {};
+    if (!sizes || (*sizes)[1] % panel_width != 0 || (*sizes)[0] * (*sizes)[1] == 0) return {};
     const Value cut =
         ops::reshape(operands[1], {(*sizes)[0], (*sizes)[1] / panel_width, panel_width});
     const Value panels = ops::apply(Op::copy, {ops::permute(cut, {1, 0, 2})});

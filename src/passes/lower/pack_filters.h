@@ -12,4 +12,7 @@ namespace supple {
 /// Grouped convolutions, and filters that do not fill whole panels, are left alone.
 [[nodiscard]] Graph pack_filters(const Graph& graph, int64_t panel_width);
 
+/// Whether the node is a convolution of one group whose filters are an input, and are not packed.
+bool has_live_filters(const Node& node);
+
 }  // namespace supple

@@ -1,5 +1,6 @@
 #include "passes/simplify/delay_dequantize.h"
 
+#include "ir/constant.h"
 #include "ir/rewrite.h"
 #include "ops/quantize.h"
 
@@ -8,8 +9,7 @@ namespace {
 
 bool is_dequantized_weight(Value value) {
   if (value.op() != Op::dequantize) return false;
-  Value codes = value.operand(0);
-  while (has_trait(codes.op(), trait::view)) codes = codes.operand(0);
+  const Value codes = behind_views(value.operand(0));
   return codes.op() == Op::constant;
 }
 

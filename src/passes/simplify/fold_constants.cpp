@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/files.h"
+#include "ir/constant.h"
 #include "ir/rewrite.h"
 #include "ops/build.h"
 #include "ops/known_values.h"
@@ -35,8 +36,7 @@ Value on_narrow_weights(const Node& node) {
       return {};
     weight = weight.operand(0);
   }
-  Value source = operands[0];
-  while (has_trait(source.op(), trait::view)) source = source.operand(0);
+  const Value source = behind_views(operands[0]);
   return constant_of(source) != nullptr ? ops::apply(node.op, operands, node.attributes) : Value();
 }
 

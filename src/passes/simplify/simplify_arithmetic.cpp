@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "ir/constant.h"
 #include "ops/build.h"
 #include "passes/pattern.h"
 
@@ -35,8 +36,7 @@ Value drop_zero_addend(Value value) {
 Value compare_with_known_sign(Value value) {
   if (value.op() != Op::le || value.type().is_scalar() || real_constant(value.operand(0)) != 0)
     return {};
-  Value positions = value.operand(1);
-  while (has_trait(positions.op(), trait::view)) positions = positions.operand(0);
+  const Value positions = behind_views(value.operand(1));
   return positions.op() == Op::iota ? ops::full(value, value.shape(), 1) : Value();
 }
 

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "base/files.h"
+#include "ir/constant.h"
 #include "ir/promotion.h"
 #include "ir/rewrite.h"
 #include "ops/math.h"
@@ -110,8 +111,7 @@ class Rounder {
   }
 
   Value rounded(Value x) {
-    Value source = x;
-    while (has_trait(source.op(), trait::view)) source = source.operand(0);
+    const Value source = behind_views(x);
     if (is_widening(source)) return x;
     Value& known = rounded_[x];
     if (!known) {

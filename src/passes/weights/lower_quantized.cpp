@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "base/integers.h"
+#include "ir/constant.h"
 #include "ir/promotion.h"
 #include "ir/rewrite.h"
 #include "ops/expand.h"
@@ -69,7 +70,7 @@ Value byte_product(const Coded& given_lhs, const Coded& given_rhs) {
 }
 
 bool has_four_bits(Value codes) {
-  while (has_trait(codes.op(), trait::view)) codes = codes.operand(0);
+  codes = behind_views(codes);
   return codes.op() == Op::nibbles;
 }
 
