@@ -46,8 +46,18 @@ def fit_odd(name: str, f: Callable[[float], float], limit: float, top: int, bott
     show(f"{name}_denominator", q)
 
 
+def fit_normal_cdf(limit: float, top: int, bottom: int) -> None:
+    squares = nodes(0, limit**2)
+    x = np.sqrt(squares)
+    p, q = fit(squares, np.array([math.erf(v / math.sqrt(2)) / 2 for v in x]) / x, top, bottom)
+    print(f"normal_cdf_scale = {np.float32(p[-1] / q[-1]):.9e}F;")
+    show("normal_cdf_numerator", p[:-1] / p[-1])
+    show("normal_cdf_denominator", q[:-1] / q[-1])
+
+
 if __name__ == "__main__":
     r = nodes(-math.log(2) / 2, math.log(2) / 2)
     show("exp_tail", fit(r, (np.expm1(r) - r) / r**2, 4, 0)[0])
     fit_odd("erf", math.erf, 3.92, 5, 6)
     fit_odd("tanh", math.tanh, 9.02, 4, 4)
+    fit_normal_cdf(5.4, 5, 5)

@@ -13,7 +13,6 @@
 #include "interruptible.h"
 #include "labelled.h"
 #include "passes/pipeline.h"
-#include "runtime/workspace.h"
 #include "supple/supple.h"
 #include "torch_tensors.h"
 
@@ -232,7 +231,6 @@ void define_program(nb::module_& module) {
         folder);
   });
   module.def("check_precision", [](const std::string& name) { parse_precision(name); });
-  module.def("release_memory", [] { Workspace::release(); });
 }
 
 }  // namespace supple::python

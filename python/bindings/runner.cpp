@@ -77,6 +77,15 @@ ScopedThreadTeam::Start openmp_start() {
   return reinterpret_cast<ScopedThreadTeam::Start>(start);
 }
 
+/// It lasts as long as any runner that trains. The GIL guards it.
+std::weak_ptr<Recycler> training_recycler;
+
+std::shared_ptr<Recycler> shared_recycler() {
+  std::shared_ptr<Recycler> recycler = training_recycler.lock();
+  if (!recycler) training_recycler = recycler = std::make_shared<Recycler>();
+  return recycler;
+}
+
 /// Returns false if the object is not of the input's kind.
 bool read_input(CallInput& input, const Type& type, Device device, Tensor& tensor, Number& number) {
   if (!type.is_scalar()) {
@@ -148,6 +157,10 @@ Device device_of(const aten::Imported& imported) {
   return gpus.empty() ? Device() : Device{Device::Kind::cuda, *gpus.begin()};
 }
 
+void release_training_memory() {
+  if (const std::shared_ptr<Recycler> recycler = training_recycler.lock()) recycler->release();
+}
+
 Runner::Runner(const std::string& json, const nb::callable& hosts, int freezing, int threads,
                const std::string& precision, bool unread_padding)
     : imported_(import_captured(json, hosts, {.keep_layouts = true})),
@@ -157,6 +170,7 @@ Runner::Runner(const std::string& json, const nb::callable& hosts, int freezing,
                  .unread_padding = unread_padding}),
       freezing_(imported_.gpus.empty() ? static_cast<Freezing>(freezing) : Freezing::none),
       trains_(freezing_ != Freezing::all && imported_.gpus.empty()),
+      recycler_(trains_ ? shared_recycler() : nullptr),
       follows_torch_threads_(threads == 0 && read_environment().threads == 0),
       is_light_(imported_.gpus.empty() && is_light(imported_.graph)) {
   settings_.passes.is_never_saved = true;
@@ -345,6 +359,8 @@ Runner::Outcome Runner::run(std::span<CallInput> inputs, std::pmr::vector<nb::ob
   {
     std::optional<ScopedThreadTeam> team;
     if (trains_ && openmp_start() != nullptr) team.emplace(openmp_start(), torch_thread_count());
+    std::optional<Recycler::Scope> recycling;
+    if (recycler_) recycling.emplace(*recycler_);
     std::optional<Interruptible> unlocked;
     if (!is_light_ || element_total > max_light_elements) unlocked.emplace();
     if (!state->routine->run(given, results, misfit)) return Outcome::misfit;
@@ -359,6 +375,7 @@ Runner::Outcome Runner::run(std::span<CallInput> inputs, std::pmr::vector<nb::ob
     }
     Replay::note(std::move(noted));
   }
+  outputs.reserve(count);
   for (size_t i = 0; i < count; ++i)
     outputs.push_back(
         write_output(results[i], graph.outputs()[i].value.type(), imported_.layouts[i]));

@@ -5,6 +5,7 @@
 
 #include "driver/compile.h"
 #include "formats/aten/import.h"
+#include "runtime/recycler.h"
 #include "weight_watch.h"
 
 namespace supple::python {
@@ -15,6 +16,9 @@ aten::Imported import_captured(const std::string& json, const nb::callable& host
 
 /// The GPU on which PyTorch had any of its tensors, or else the CPU. Throws if there are several.
 Device device_of(const aten::Imported& imported);
+
+/// Frees the memory that is kept from one training step to the next.
+void release_training_memory();
 
 /// On the CPU, parameters and `Imported::weights` are compiled in as constants, so that they are
 /// folded and packed, and compiled in again when one changes. Those that cannot be watched are
@@ -77,6 +81,7 @@ class Runner {
   Freezing freezing_;                    ///< It becomes `none` once the first call has found them.
   /// If so, its calls take turns with PyTorch's own ops, and share their threads.
   bool trains_;
+  std::shared_ptr<Recycler> recycler_;  ///< All that train share one. Null for the others.
   bool follows_torch_threads_;
   bool is_light_;  ///< Whether a call on small inputs is over before the GIL could change hands.
   std::vector<size_t> weights_;  ///< Among the inputs.

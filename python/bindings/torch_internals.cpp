@@ -128,21 +128,34 @@ const ShortCuts& short_cuts() {
   return *found;
 }
 
-}  // namespace
-
-bool take_snapshot(nb::handle tensor, TensorSnapshot& snapshot) {
+/// Calls `visit(position, word)` on the words of a snapshot. Returns false if there is no short
+/// cut.
+bool visit_snapshot(nb::handle tensor, auto visit) {
   const size_t last = short_cuts().keys_in_impl;
-  if (last == 0 || last >= snapshot.size()) return false;
+  if (last == 0 || last >= std::tuple_size_v<TensorSnapshot>) return false;
   const Word* impl = follow(tensor.ptr(), impl_in_tensor);
   const Word* counter = follow(impl, counter_in_impl);
   const Word* storage = follow(impl, storage_in_impl);
   if (storage == nullptr) return false;
-  snapshot = {};
-  std::memcpy(snapshot.data(), impl, (last + 1) * sizeof(Word));
   // These two take the places of the header's vtable and its count of references.
-  snapshot[0] = counter == nullptr ? 0 : static_cast<std::uint32_t>(counter[version_in_counter]);
-  snapshot[1] = storage[data_in_storage];
+  visit(0, counter == nullptr ? 0 : static_cast<std::uint32_t>(counter[version_in_counter]));
+  visit(1, storage[data_in_storage]);
+  for (size_t position = 2; position <= last; ++position) visit(position, impl[position]);
   return true;
+}
+
+}  // namespace
+
+bool take_snapshot(nb::handle tensor, TensorSnapshot& snapshot) {
+  return visit_snapshot(tensor, [&](size_t position, Word word) { snapshot[position] = word; });
+}
+
+bool matches_snapshot(nb::handle tensor, const TensorSnapshot& snapshot) {
+  Word differences = 0;
+  const auto compare = [&](size_t position, Word word) {
+    differences |= snapshot[position] ^ word;
+  };
+  return visit_snapshot(tensor, compare) && differences == 0;
 }
 
 bool can_mark() { return short_cuts().has_marks; }

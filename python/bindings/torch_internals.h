@@ -17,6 +17,7 @@ using TensorSnapshot = std::array<std::uint64_t, 22>;
 
 /// Returns false if there is no short cut.
 bool take_snapshot(nb::handle tensor, TensorSnapshot& snapshot);
+bool matches_snapshot(nb::handle tensor, const TensorSnapshot& snapshot);
 
 /// Whether `mark` and `storage_of` work.
 bool can_mark();

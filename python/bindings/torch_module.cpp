@@ -11,6 +11,7 @@
 #include "guard.h"
 #include "interruptible.h"
 #include "runner.h"
+#include "runtime/workspace.h"
 
 namespace supple::python {
 namespace {
@@ -253,6 +254,10 @@ void define_torch(nb::module_& module) {
     return version == nullptr ? 0 : *version;
   });
   module.def("stride_order", stride_order_of);
+  module.def("release_memory", [] {
+    Workspace::release();
+    release_training_memory();
+  });
   module.def("refresh", WeightWatch::refresh_all);
   module.def("count_capture", [] { ++counters().captures; });
   module.def("count_fallback", count_fallback);

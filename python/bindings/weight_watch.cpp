@@ -116,12 +116,11 @@ std::optional<WeightWatch::Change> WeightWatch::find_change(std::span<CallInput>
   if (refreshes_ != refresh_count) return Change{Change::Kind::refreshed};
   std::vector<Weight*> suspects;
   std::vector<Weight*> broken;
-  TensorSnapshot now;
   for (Weight& weight : weights_) {
     CallInput& input = inputs[weight.input];
     if (weight.seal) {
-      if (is_plain_tensor(input.object) && take_snapshot(input.object, now) &&
-          now == weight.snapshot && weight.seal->is_intact(input.object))
+      if (is_plain_tensor(input.object) && matches_snapshot(input.object, weight.snapshot) &&
+          weight.seal->is_intact(input.object))
         continue;
       broken.push_back(&weight);
     } else if (const DLTensor* view = input.look()) {

@@ -32,6 +32,16 @@ inline constexpr std::array tanh_numerator = {1.000000000e+00F, 1.337971836e-01F
 inline constexpr std::array tanh_denominator = {
     1.000000000e+00F, 4.671303332e-01F, 2.587107569e-02F, 3.283093974e-04F, 7.762025120e-07F};
 
+// normal_cdf(x) = 1/2 + scale * x * numerator(x^2) / denominator(x^2), with x kept within the
+// limit, where the result has just passed 0 or 1. Each polynomial's highest coefficient is 1 and is
+// left out, which makes its first step an addition.
+inline constexpr float normal_cdf_limit = 5.7F;
+inline constexpr float normal_cdf_scale = 1.933975704e-02F;
+inline constexpr std::array normal_cdf_numerator = {
+    1.691061400e+07F, 1.400062375e+06F, 1.962149844e+05F, 6.811571289e+03F, 2.680538635e+02F};
+inline constexpr std::array normal_cdf_denominator = {
+    8.197857500e+05F, 2.045024219e+05F, 2.310156250e+04F, 1.507295288e+03F, 5.834616470e+01F};
+
 // The rest are Taylor series, whose arguments are too small for a fit to gain anything.
 // log(1 + f) = f + s * (s^2 * log_tail(s^2) - f), where s = f / (2 + f).
 inline constexpr std::array log_tail = {2.0F / 3, 2.0F / 5, 2.0F / 7, 2.0F / 9};

@@ -79,7 +79,11 @@ Tensor Tensor::borrow(DType dtype, const Dims& shape, const void* data,
   Tensor tensor;
   tensor.device_ = device;
   tensor.dtype_ = dtype;
-  tensor.shape_ = tensor.strides_ = shape;
+  // Size by size: a wide copy would have to wait for the caller's narrow stores.
+  for (const int64_t size : shape) {
+    tensor.shape_.push_back(size);
+    tensor.strides_.push_back(0);
+  }
   tensor.data_ = const_cast<void*>(data);
   tensor.owner_ = std::move(owner);
   int64_t stride = 1;

@@ -26,6 +26,8 @@ struct CpuKernel {
   /// Runs several calls, each of which feeds the next, a band of rows at a time. Returns false,
   /// having done nothing, where that would not pay.
   bool (*try_bands)(std::span<const Invocation>, const Workers&) = nullptr;
+  /// What each of so many threads then needs. It reads no buffer.
+  int64_t (*band_bytes)(std::span<const Invocation>, const Cpu&, int threads) = nullptr;
 };
 
 using GpuKernel = void(const Invocation&, cuda::Queue&, cuda::FaultWatch&);

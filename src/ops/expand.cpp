@@ -12,7 +12,7 @@ namespace {
 
 Value gelu(Value x, bool approximate) {
   using std::numbers::sqrt2;
-  if (!approximate) return x * 0.5 * (apply(Op::erf, {x * (1 / sqrt2)}) + 1);
+  if (!approximate) return x * normal_cdf(x);
   const Value inner = (x + x * x * x * 0.044715) * (sqrt2 * std::numbers::inv_sqrtpi);
   return x * 0.5 * (apply(Op::tanh, {inner}) + 1);
 }

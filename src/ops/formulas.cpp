@@ -92,6 +92,7 @@ const std::map<Op, Formula> formulas = {
     {Op::log10, {[](Value x, Value) { return log(x) / std::numbers::ln10; }, true}},
     {Op::log1p, {[](Value x, Value) { return near_zero(x, -0.5, log(1 + x)); }, true}},
     {Op::expm1, {[](Value x, Value) { return near_zero(x, 0.5, exp(x) - 1); }, true}},
+    {Op::normal_cdf, {[](Value x, Value) { return (erf(x / std::numbers::sqrt2) + 1) * 0.5; }}},
     {Op::erfc, {[](Value x, Value) { return complementary_error(x); }}},
     {Op::lgamma, {[](Value x, Value) { return log_gamma_by_series(x); }, true}},
     {Op::atan2, {angle}},

@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "runtime/bind.h"
 #include "runtime/gpu_plan_runner.h"
+#include "runtime/recycler.h"
 #include "runtime/room.h"
 #include "runtime/workspace.h"
 
@@ -87,7 +88,7 @@ Dims Executor::Run::output_shape(size_t position) const {
 Executor::Run::Layout Executor::Run::lay_out(std::span<const Tensor> inputs) {
   const Plan& plan = executor_.plan_;
   const Frame& frame = tables_->frame;
-  Layout layout{scratch_bytes(plan, frame, executor_.cpu_)};
+  Layout layout{scratch_bytes(plan, frame, executor_.cpu_, executor_.threads_)};
   layout.arena_start = checked_mul(layout.scratch.total(), executor_.threads_);
   layout.end = layout.staging_start =
       checked_add(layout.arena_start, lay_out_arena(plan, frame.values, tables_->offsets));
@@ -111,7 +112,7 @@ void Executor::Run::run(std::span<const Tensor> inputs, std::span<Tensor> output
     if (growth != nullptr) growths = growths.subspan(1);
     outputs[i] = growth != nullptr && is_in_room(inputs[growth->input])
                      ? extend(inputs[growth->input], growth->axis, output_shape(i))
-                     : Tensor::empty(ports[i].info.dtype, output_shape(i));
+                     : Recycler::empty(ports[i].info.dtype, output_shape(i));
   }
   run_into(inputs, outputs);
 }

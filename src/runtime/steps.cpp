@@ -200,6 +200,18 @@ class StepRunner {
   std::byte* scratch_;  ///< For generated kernels.
 };
 
+int64_t band_bytes(const Step& step, const Frame& frame, const Cpu& cpu, int threads) {
+  const auto is_empty = [&](const Part& part) { return frame.values[part.extent] == 0; };
+  if (std::ranges::any_of(step.parts, is_empty)) return 0;
+  const auto invocation = [&](const Part& part) {
+    return Invocation{std::get<LibraryCall>(part.work).arguments, frame.values, frame.buffers};
+  };
+  const std::array calls = {invocation(step.parts[0]), invocation(step.parts[1]),
+                            invocation(step.parts.back())};
+  const CpuKernel& kernel = *std::get<LibraryCall>(step.parts[0].work).kernel->on_cpu;
+  return kernel.band_bytes(std::span(calls).first(step.parts.size()), cpu, threads);
+}
+
 }  // namespace
 
 Frame::Frame(const Plan& plan)
@@ -208,10 +220,12 @@ Frame::Frame(const Plan& plan)
       kernel_buffers(plan.argument_count),
       kernel_sizes(plan.argument_count) {}
 
-ScratchBytes scratch_bytes(const Plan& plan, const Frame& frame, const Cpu& cpu) {
+ScratchBytes scratch_bytes(const Plan& plan, const Frame& frame, const Cpu& cpu, int threads) {
   ScratchBytes bytes;
   for (const Step& step : plan.steps) {
     bytes.generated = std::max(bytes.generated, frame.values[step.scratch_bytes]);
+    if (step.is_banded)
+      bytes.library = std::max(bytes.library, band_bytes(step, frame, cpu, threads));
     for (const Part& part : step.parts) {
       const auto* call = std::get_if<LibraryCall>(&part.work);
       const auto measure = call != nullptr ? call->kernel->on_cpu->scratch_bytes : nullptr;

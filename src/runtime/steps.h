@@ -34,7 +34,7 @@ struct ScratchBytes {
   int64_t library = 0;
 };
 
-ScratchBytes scratch_bytes(const Plan& plan, const Frame& frame, const Cpu& cpu);
+ScratchBytes scratch_bytes(const Plan& plan, const Frame& frame, const Cpu& cpu, int threads);
 
 /// `scratch` has `bytes` for each thread. Throws if a kernel meets a bad index or divides an
 /// integer by zero.

@@ -91,6 +91,32 @@ TEST_P(Convolutions, AnyGeometryIsRight) {
   }
 }
 
+TEST_P(Convolutions, AFewPlanesAreReadFromStrips) {
+  for (int seed = 0; seed < seed_count(12); ++seed) {
+    SCOPED_TRACE(seed);
+    random = Random(seed);
+    const int64_t rank = random.between(1, 2);
+    const auto each = [&](int64_t low, int64_t high) {
+      Shape sizes(rank);
+      for (Expr& size : sizes) size = random.between(low, high);
+      return sizes;
+    };
+    // The widest windows have more terms than one block of a product.
+    const ops::Sliding sliding{seed < 3 ? each(9, 9) : each(3, 4), each(1, 2), each(1, 2),
+                               each(0, 20), each(17, 20)};
+    Graph graph;
+    const Value x = images(graph, seed < 3 ? 7 : random.between(1, 3), rank);
+    const Value y = layer(x, random.between(1, 35), sliding, 1, seed % 3 != 0);
+    graph.add_output("y", random.one_in(2) ? ops::apply(Op::relu, {y}) : y + y);
+    const char* across = rank == 1 ? "s0" : "s1";
+    Sizes narrow = {{"b", 2}, {"s0", 1}};
+    Sizes wide = {{"b", 1}, {"s0", 2}};
+    narrow[across] = 30;
+    wide[across] = 131;
+    expect_right(graph, {narrow, wide});
+  }
+}
+
 TEST_P(Convolutions, WinogradTilesOfBothSizesHangOverTheEdges) {
   for (const auto& [channels, filters, points] :
        {std::tuple(19, 70, 36), std::tuple(390, 130, 16)}) {

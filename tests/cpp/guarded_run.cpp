@@ -48,7 +48,7 @@ Tensors run_guarded(const Executor& executor, const Tensors& inputs, Guard guard
   }
   for (const Growth& growth : plan.growths)
     copy_head(inputs[growth.input], outputs[growth.output], growth.axis, 1);
-  const ScratchBytes bytes = scratch_bytes(plan, frame, executor.cpu());
+  const ScratchBytes bytes = scratch_bytes(plan, frame, executor.cpu(), 1);
   const auto scratch = guarded(bytes.total(), guard);
   run_steps(plan, executor.code(), frame, executor.cpu(), 1, scratch.get(), bytes);
   return outputs;

@@ -41,6 +41,7 @@ ROWS = {
     "expm1": (torch.expm1, UNARY),
     "erfc": (torch.erfc, UNARY),
     "lgamma": (torch.lgamma, UNARY),
+    "normal_cdf": (torch.special.ndtr, UNARY),
     "div": (torch.div, BINARY),
     "pow": (torch.pow, BINARY),
     "atan2": (torch.atan2, BINARY),

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import torch
 
+import supple
+
 DTYPES = {
     "bool": torch.bool,
     "u8": torch.uint8,
@@ -121,6 +123,37 @@ def test_inlined_math_stays_within_its_documented_error(sir, isa, op, bound):
     exact = exact[~special]
     error = np.abs(got[~special] - exact)
     assert (error / np.spacing(np.abs(exact).astype(np.float32))).max() <= bound
+
+
+def test_normal_cdf_is_near_and_reaches_its_ends(sir, isa):
+    x = np.arange(0, 2**32, 251, dtype=np.int64).astype(np.uint32).view(np.float32)
+    x = np.append(x, np.float32([np.inf, -np.inf]))
+    got = sir(graph("%x: f32[n]", ["normal_cdf %x"]))(x)
+    exact = torch.special.ndtr(torch.from_numpy(x).double()).numpy()
+    np.testing.assert_allclose(got, exact, rtol=0, atol=2.5e-7)
+    far = np.abs(x) > 6
+    np.testing.assert_array_equal(got[far], x[far] > 0)
+
+
+def test_exp_plus_one_has_the_bits_of_its_two_ops(sir, isa):
+    x = np.arange(0, 2**32, 251, dtype=np.int64).astype(np.uint32).view(np.float32)
+    x = np.concatenate([x, np.linspace(88, 89.5, 9999, dtype=np.float32), [np.inf, -np.inf]])
+    x = x.astype(np.float32)
+    together = sir("graph(%x: f32[n]) { %e = exp %x \n return add %e, 1.0 }")(x)
+    power, apart = sir(graph("%x: f32[n]", ["exp %x", "add %r0, 1.0"]))(x)
+    np.testing.assert_array_equal(together, power + 1)
+    np.testing.assert_array_equal(apart, power + 1)
+
+
+def test_one_or_two_rows_of_a_product_have_the_bits_that_more_rows_give(isa):
+    torch.manual_seed(0)
+    for depth, columns in ((5, 32), (400, 83), (900, 200)):
+        layer, x = torch.nn.Linear(depth, columns), torch.randn(7, depth)
+        program = supple.export(layer, (x,))
+        whole = program(x)
+        torch.testing.assert_close(whole, layer(x).detach())
+        for rows in (1, 2):
+            assert torch.equal(program(x[:rows]), whole[:rows])
 
 
 def test_layer_norm_keeps_a_small_spread_on_a_large_mean(sir):

@@ -81,7 +81,7 @@ def test_a_model_with_shapes(show, command, minilm_path, tmp_path):
     expect(detail.locator(".origin").first).to_contain_text(re.compile(r"layer\.[12]/"))
 
     page.locator("#slowest .pick", has_text="intermediate").first.click()
-    expect(detail).to_contain_text("erf")
+    expect(detail).to_contain_text("normal_cdf")
     expect(detail.locator(".why")).to_contain_text("kernel reads it, from memory.Read by matmul")
     detail.get_by_text("Assembly").click()
     expect(detail.locator("pre").last).to_contain_text("vfmadd")
@@ -191,7 +191,7 @@ def test_work_counts_what_is_needed_and_no_more(minilm):
     assert kernels[0]["bytes"] < 200_000  # The embedding table has 47 MB.
     attention = next(kernel for kernel in kernels if kernel["kind"] == "attention")
     assert attention["operations"] == 4 * 2 * 12 * 10 * 10 * 32
-    widening = next(kernel for kernel in kernels if "erf" in kernel["tally"])
+    widening = next(kernel for kernel in kernels if "normal_cdf" in kernel["tally"])
     assert widening["bytes"] == 4 * (20 * 384 + 384 * 1536 + 1536 + 20 * 1536)
     assert 1 < widening["operations"] / (2 * 20 * 384 * 1536) < 1.02
 

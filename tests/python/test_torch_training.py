@@ -132,3 +132,20 @@ def test_distributed_data_parallel(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     monkeypatch.setenv("SUPPLE_NUM_THREADS", "1")
     torch.multiprocessing.spawn(train_as_rank, (tmp_path / "store",), nprocs=2)
+
+
+@pytest.mark.parametrize("way", ["compile", "backend"])
+def test_large_results_that_the_caller_keeps_are_not_written_by_later_steps(way):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(200, 200), nn.GELU(), nn.Linear(200, 200))
+    fast = compile_by(way, model)
+
+    def step(run, x):
+        model.zero_grad()
+        y = run(x)
+        y.square().sum().backward()
+        return y.detach()[1:], model[0].weight.grad[1:]
+
+    batches = [torch.randn(rows, 200) for rows in (100, 100, 101, 100)]
+    kept = [step(fast, x) for x in batches]
+    torch.testing.assert_close(kept, [step(model, x) for x in batches], rtol=1e-4, atol=1e-4)

@@ -17,6 +17,7 @@ class ElementwiseEmitter {
   /// integer by zero gives some value and does not trap: reporting it is the caller's job.
   llvm::Value* apply(Op op, DType dtype, llvm::Value* x, llvm::Value* y);
   llvm::Value* cast(llvm::Value* x, DType from, DType to);
+  llvm::Value* exp_plus_one(llvm::Value* x) { return math_.exp_plus_one(x); }
 
  private:
   llvm::Value* on_floats(Op op, llvm::Value* x, llvm::Value* y);

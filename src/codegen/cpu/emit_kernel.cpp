@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 #include <ranges>
+#include <unordered_set>
 
 #include "codegen/cpu/emit_access.h"
 #include "codegen/cpu/emit_elementwise.h"
@@ -33,6 +34,26 @@ int ways_to_run(const Statement& loop) {
   return work > 3 ? 2 : 4;
 }
 
+/// The registers of each f32 `exp` that is read only to have 1 added, as in a sigmoid.
+/// The `exp` then gives the sum, which spares it the care for underflow.
+std::unordered_set<Register> exps_plus_one(const Kernel& kernel) {
+  std::unordered_set<Register> ones;
+  std::unordered_set<Register> found;
+  std::unordered_set<Register> used_otherwise;
+  const auto visit = [&](const Statement& s) {
+    if (s.kind == Kind::constant && s.dtype == DType::f32 && as_real(s.number) == 1)
+      ones.insert(s.result);
+    if (s.kind == Kind::apply && s.op == Op::exp && s.dtype == DType::f32) found.insert(s.result);
+    const bool adds_one = s.kind == Kind::apply && s.op == Op::add &&
+                          (ones.contains(s.operands[0]) || ones.contains(s.operands[1]));
+    if (!adds_one) used_otherwise.insert(s.operands.begin(), s.operands.end());
+  };
+  for_each_statement(kernel.prologue, visit);
+  for_each_statement(kernel.body, visit);
+  std::erase_if(found, [&](Register exp) { return used_otherwise.contains(exp); });
+  return found;
+}
+
 class KernelEmitter {
  public:
   KernelEmitter(llvm::Function& function, Isa isa, int vectors)
@@ -42,6 +63,7 @@ class KernelEmitter {
         function_(function) {}
 
   void emit(const Kernel& kernel) {
+    exps_plus_one_ = exps_plus_one(kernel);
     const auto argument = [&](unsigned array, llvm::Type* type, size_t position) {
       return b_.CreateLoad(type, b_.CreateConstGEP1_64(type, function_.getArg(array), position));
     };
@@ -135,6 +157,9 @@ class KernelEmitter {
     llvm::Value* x = operand(s, 0);
     llvm::Value* y = registers_.at(s.operands.back());
     const DType dtype = dtypes_.at(s.operands[0]);
+    if (exps_plus_one_.contains(s.result)) return elementwise_.exp_plus_one(x);
+    if (exps_plus_one_.contains(s.operands[0])) return x;
+    if (exps_plus_one_.contains(s.operands.back())) return y;
     if (s.op == Op::where) return b_.select(x, operand(s, 1), y);
     if (s.op == Op::cast) return elementwise_.cast(x, dtype, s.dtype);
     if (s.can_fail()) fail_if(s, b_.CreateIsNull(y), b_.getInt64(0));
@@ -303,6 +328,7 @@ class KernelEmitter {
   std::unordered_map<Register, llvm::Value*> registers_;
   std::unordered_map<Register, DType> dtypes_;
   std::unordered_map<Register, Accumulator> accumulators_;
+  std::unordered_set<Register> exps_plus_one_;
 };
 
 }  // namespace

@@ -10,8 +10,8 @@ class Module;
 
 namespace supple {
 
-/// Adds one `KernelFunction` to `module`. Each vector loop takes `lanes` values at a time, and ends
-/// with one masked step unless its extent is always a multiple of that.
+/// Adds one `KernelFunction` to `module`. A vector loop ends with one masked step, unless its
+/// extent is always a multiple of its lanes.
 void emit_kernel(const Kernel& kernel, Isa isa, llvm::Module& module);
 
 }  // namespace supple

@@ -15,9 +15,14 @@ namespace supple {
 
 namespace intrinsic = llvm::Intrinsic;
 
+/// What the exponent field of an f32 holds for 2^0.
+constexpr int exponent_bias = 127;
+
 llvm::Value* MathEmitter::apply(Op op, llvm::Value* x, llvm::Value* y) {
   using namespace math;
-  if (!x->getType()->getScalarType()->isFloatTy()) return call_helper(op, x, y);
+  const bool is_f32 = x->getType()->getScalarType()->isFloatTy();
+  if (op == Op::normal_cdf) return is_f32 ? normal_cdf(x) : normal_cdf_by_erf(x);
+  if (!is_f32) return call_helper(op, x, y);
   switch (op) {
     case Op::exp: return exp(x);
     case Op::erf: return saturating_ratio(x, erf_limit, erf_numerator, erf_denominator);
@@ -75,15 +80,22 @@ llvm::Value* MathEmitter::coefficient(llvm::Value* like, float number) {
   return type == like->getType() ? one : llvm::concatenateVectors(b_, {one, one});
 }
 
-llvm::Value* MathEmitter::exp(llvm::Value* x) {
+llvm::Value* MathEmitter::monic_polynomial(llvm::Value* x, std::span<const float> coefficients) {
+  if (coefficients.size() == 1) return b_.CreateFAdd(x, coefficient(x, coefficients[0]));
+  llvm::Value* higher = monic_polynomial(x, coefficients.subspan(1));
+  return multiply_add(higher, x, coefficient(x, coefficients[0]));
+}
+
+llvm::Value* MathEmitter::within(llvm::Value* x, double low, double high) {
+  llvm::Value* most = Builder::real_like(x, high);
+  llvm::Value* least = Builder::real_like(x, low);
+  x = b_.CreateSelect(b_.CreateFCmpOLT(most, x), most, x);
+  return b_.CreateSelect(b_.CreateFCmpOGT(least, x), least, x);
+}
+
+MathEmitter::Exponential MathEmitter::split_exp(llvm::Value* x, int bias) {
   const auto real = [&](double number) { return Builder::real_like(x, number); };
-  // Masked scores come here by the million, and computing their underflow would be slow.
-  llvm::Value* vanishes = b_.CreateFCmpOLT(x, real(-104));
-  x = b_.CreateSelect(vanishes, real(0),
-                      b_.CreateSelect(b_.CreateFCmpOLT(real(89), x), real(89), x));
-  // The low bits of `biased` are n + 254: the sum of the exponent fields of two halves of 2^n,
-  // which itself may be too large or too small for a float.
-  llvm::Value* shift = real(math::rounding_shift + 254);
+  llvm::Value* shift = real(math::rounding_shift + static_cast<float>(bias));
   llvm::Value* biased = multiply_add(x, real(math::log2_e), shift);
   llvm::Value* n = b_.CreateFSub(biased, shift);
   llvm::Value* r = multiply_add(n, real(-math::ln2_low), multiply_add(n, real(-math::ln2_high), x));
@@ -95,33 +107,63 @@ llvm::Value* MathEmitter::exp(llvm::Value* x) {
                         coefficient(x, math::exp_tail[first]));
   };
   llvm::Value* upper = multiply_add(coefficient(x, math::exp_tail[4]), square, pair(2));
-  llvm::Value* growth = multiply_add(multiply_add(upper, square, pair(0)), square, r);
-  llvm::Value* fields = b_.CreateBitCast(biased, Builder::shaped_like(x, b_.getInt32Ty()));
+  return {multiply_add(multiply_add(upper, square, pair(0)), square, r),
+          b_.CreateBitCast(biased, Builder::shaped_like(x, b_.getInt32Ty()))};
+}
+
+llvm::Value* MathEmitter::power_of_two(llvm::Value* field) {
+  return b_.CreateBitCast(b_.CreateShl(field, 23), Builder::shaped_like(field, b_.getFloatTy()));
+}
+
+llvm::Value* MathEmitter::exp(llvm::Value* x) {
+  const auto real = [&](double number) { return Builder::real_like(x, number); };
+  // Masked scores come here by the million, and computing their underflow would be slow.
+  llvm::Value* vanishes = b_.CreateFCmpOLT(x, real(-104));
+  x = b_.CreateSelect(vanishes, real(0),
+                      b_.CreateSelect(b_.CreateFCmpOLT(real(89), x), real(89), x));
+  // 2^n may be too large or too small for a float, so it is applied in two halves.
+  const auto [growth, fields] = split_exp(x, 2 * exponent_bias);
   llvm::Value* half = b_.CreateLShr(fields, 1);
-  const auto power_of_two = [&](llvm::Value* field) {
-    return b_.CreateBitCast(b_.CreateShl(field, 23), x->getType());
-  };
   llvm::Value* first = power_of_two(half);
   llvm::Value* result =
       b_.CreateFMul(multiply_add(growth, first, first), power_of_two(b_.CreateSub(fields, half)));
   return b_.CreateSelect(vanishes, real(0), result);
 }
 
+llvm::Value* MathEmitter::exp_plus_one(llvm::Value* x) {
+  // Below the lower bound the sum is 1 either way, so nothing underflows, and half of 2^n fits.
+  const auto [growth, field] = split_exp(within(x, -80, 89), exponent_bias - 1);
+  llvm::Value* half = power_of_two(field);
+  return multiply_add(multiply_add(growth, half, half), Builder::real_like(x, 2),
+                      Builder::real_like(x, 1));
+}
+
 llvm::Value* MathEmitter::saturating_ratio(llvm::Value* x, float limit,
                                            std::span<const float> numerator,
                                            std::span<const float> denominator) {
-  // A NaN passes both tests.
-  const auto within = [&](llvm::Value* value, float bound) {
-    llvm::Value* high = Builder::real_like(x, bound);
-    llvm::Value* low = Builder::real_like(x, -bound);
-    value = b_.CreateSelect(b_.CreateFCmpOLT(high, value), high, value);
-    return b_.CreateSelect(b_.CreateFCmpOGT(low, value), low, value);
-  };
-  x = within(x, limit);
+  x = within(x, -limit, limit);
   llvm::Value* square = b_.CreateFMul(x, x);
   return within(b_.CreateFDiv(b_.CreateFMul(x, polynomial(square, numerator)),
                               polynomial(square, denominator)),
-                1);
+                -1, 1);
+}
+
+llvm::Value* MathEmitter::normal_cdf(llvm::Value* x) {
+  using namespace math;
+  x = within(x, -normal_cdf_limit, normal_cdf_limit);
+  llvm::Value* square = b_.CreateFMul(x, x);
+  llvm::Value* ratio =
+      b_.CreateFDiv(b_.CreateFMul(x, monic_polynomial(square, normal_cdf_numerator)),
+                    monic_polynomial(square, normal_cdf_denominator));
+  return within(
+      multiply_add(ratio, Builder::real_like(x, normal_cdf_scale), Builder::real_like(x, 0.5)), 0,
+      1);
+}
+
+llvm::Value* MathEmitter::normal_cdf_by_erf(llvm::Value* x) {
+  llvm::Value* half = Builder::real_like(x, 0.5);
+  x = b_.CreateFMul(x, Builder::real_like(x, 1 / std::numbers::sqrt2));
+  return multiply_add(call_helper(Op::erf, x, x), half, half);
 }
 
 llvm::Value* MathEmitter::logarithm(llvm::Value* x, bool in_bits) {

@@ -69,7 +69,7 @@ Value gelu_backward(AtenCall& call, Value gradient, Value x) {
   using std::numbers::sqrt2;
   if (call.text("approximate", "none") == "none") {
     const Value density = exp(x * x * -0.5) * (inv_sqrtpi / sqrt2);
-    return gradient * ((erf(x * (1 / sqrt2)) + 1) * 0.5 + x * density);
+    return gradient * (normal_cdf(x) + x * density);
   }
   constexpr double beta = sqrt2 * inv_sqrtpi;
   constexpr double kappa = 0.044715;

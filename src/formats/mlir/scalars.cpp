@@ -111,7 +111,8 @@ Name compute(Writer& out, Op op, DType dtype, Names x) {
 }
 
 bool needs_formula(Op op) {
-  return op == Op::erfc || op == Op::lgamma || op == Op::hypot || op == Op::shl || op == Op::shr;
+  return op == Op::erfc || op == Op::lgamma || op == Op::normal_cdf || op == Op::hypot ||
+         op == Op::shl || op == Op::shr;
 }
 
 }  // namespace supple::mlir

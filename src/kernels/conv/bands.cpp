@@ -2,6 +2,7 @@
 // tensors between them never leave the cache.
 #include <algorithm>
 
+#include "base/memory.h"
 #include "base/thread_pool.h"
 #include "kernels/conv/convolution.h"
 
@@ -15,15 +16,22 @@ constexpr int64_t min_share_rows = 14;
 
 class Bands {
  public:
-  Bands(std::span<const Convolution> jobs, const Workers& workers)
+  Bands(std::span<const Convolution> jobs, const Cpu& cpu)
       : jobs_(jobs),
-        workers_(workers),
         middle_(jobs[0].is_depthwise ? 0 : 1),
         down_(jobs[middle_].windows.axes[1]),
         across_(jobs[middle_].windows.axes[2]),
         channels_(jobs[middle_].filter_count),
         band_rows_(std::min(divide_up(band_pixels, across_.output), down_.output)),
-        ring_rows_((band_rows_ - 1) * down_.stride + (down_.size - 1) * down_.dilation + 1) {}
+        ring_rows_((band_rows_ - 1) * down_.stride + (down_.size - 1) * down_.dilation + 1) {
+    for (const Convolution& job : jobs_)
+      ring_start_ = std::max(ring_start_, aligned_size(block_scratch_bytes(job, cpu)));
+  }
+
+  /// Scratch memory holds the convolutions' own, the ring, and a band of the depthwise result.
+  [[nodiscard]] int64_t scratch_bytes() const {
+    return band_start() + band_rows_ * across_.output * channels_ * size_of(DType::f32);
+  }
 
   /// The depthwise convolution's, through all the images.
   [[nodiscard]] int64_t rows() const { return jobs_[0].images * down_.output; }
@@ -38,7 +46,13 @@ class Bands {
            input_rows * across_.input * channels_ > threads * cache_floats / 4;
   }
 
-  void run(int64_t begin, int64_t end, int thread) const {
+  void run(int64_t begin, int64_t end, const Workers& workers, int thread) const {
+    auto* const ring = reinterpret_cast<float*>(workers.scratch_of(thread) + ring_start_);
+    auto* const band = reinterpret_cast<float*>(workers.scratch_of(thread) + band_start());
+    const auto compute = [&](const Convolution& job, int64_t first, int64_t pixels) {
+      convolve_block(job, {first, first + pixels, 0, job.filter_count}, workers, thread,
+                     middle_ > 0 ? ring_rows_ : 0);
+    };
     int64_t ready = 0;  // The input rows of this image that are in the ring, or are not needed.
     for (int64_t row = begin; row < end;) {
       const int64_t image = row / down_.output;
@@ -48,65 +62,75 @@ class Bands {
       if (middle_ > 0) {
         const int64_t top = y * down_.stride - down_.before;
         const int64_t bottom = top + ring_rows_ - (band_rows_ - count) * down_.stride;
-        float* ring = jobs_[0].result + thread * ring_rows_ * across_.input * channels_;
         ready = fill_ring(ring, image, std::max(y == 0 ? 0 : ready, top),
-                          std::min(bottom, down_.input), thread);
+                          std::min(bottom, down_.input), compute);
         depthwise.windows.x = ring;
         depthwise.windows.image_step = 0;
       }
       const int64_t first = row * across_.output;
       const bool is_last = middle_ + 1 == jobs_.size();
-      if (!is_last) depthwise.result += (thread * band_rows_ * across_.output - first) * channels_;
-      compute(depthwise, first, count * across_.output, thread);
+      if (!is_last) depthwise.result = band - first * channels_;
+      compute(depthwise, first, count * across_.output);
       if (!is_last) {
         Convolution pointwise = jobs_.back();
         pointwise.windows.x = depthwise.result;
-        compute(pointwise, first, count * across_.output, thread);
+        compute(pointwise, first, count * across_.output);
       }
       row += count;
     }
   }
 
  private:
-  int64_t fill_ring(float* ring, int64_t image, int64_t begin, int64_t end, int thread) const {
+  [[nodiscard]] int64_t band_start() const {
+    const int64_t ring_floats = middle_ > 0 ? ring_rows_ * across_.input * channels_ : 0;
+    return ring_start_ + aligned_size(ring_floats * size_of(DType::f32));
+  }
+
+  int64_t fill_ring(float* ring, int64_t image, int64_t begin, int64_t end,
+                    const auto& compute) const {
     Convolution job = jobs_[0];
     while (begin < end) {
       const int64_t place = begin % ring_rows_;
       const int64_t count = std::min(end - begin, ring_rows_ - place);
       const int64_t first = (image * down_.input + begin) * across_.input;
       job.result = ring + (place * across_.input - first) * channels_;
-      compute(job, first, count * across_.input, thread);
+      compute(job, first, count * across_.input);
       begin += count;
     }
     return begin;
   }
 
-  void compute(const Convolution& job, int64_t first, int64_t pixels, int thread) const {
-    convolve_block(job, {first, first + pixels, 0, job.filter_count}, workers_, thread,
-                   middle_ > 0 ? ring_rows_ : 0);
-  }
-
   std::span<const Convolution> jobs_;
-  const Workers& workers_;
   size_t middle_;  ///< The depthwise one, whose axes and channels follow.
   const WindowAxis& down_;
   const WindowAxis& across_;
   int64_t channels_;
   int64_t band_rows_;
   int64_t ring_rows_;  ///< The input rows that one band reads.
+  int64_t ring_start_ = 0;
 };
+
+std::array<Convolution, 3> jobs_of(std::span<const Invocation> calls) {
+  return {Convolution(calls[0]), Convolution(calls[1]), Convolution(calls.back())};
+}
 
 }  // namespace
 
+int64_t convolution_band_bytes(std::span<const Invocation> calls, const Cpu& cpu, int threads) {
+  const std::array jobs = jobs_of(calls);
+  const Bands bands({jobs.data(), calls.size()}, cpu);
+  return bands.pays(threads) ? bands.scratch_bytes() : 0;
+}
+
 bool try_convolution_bands(std::span<const Invocation> calls, const Workers& workers) {
-  const std::array jobs = {Convolution(calls[0]), Convolution(calls[1]), Convolution(calls.back())};
+  const std::array jobs = jobs_of(calls);
   const Bands bands({jobs.data(), calls.size()}, workers);
   const int threads = workers.threads;
   if (!bands.pays(threads)) return false;
   const int64_t rows = bands.rows();
   const int64_t shares = threads * std::clamp<int64_t>(rows / threads / min_share_rows, 1, 4);
   parallel_for(shares, threads, [&](int64_t share, int thread) {
-    bands.run(rows * share / shares, rows * (share + 1) / shares, thread);
+    bands.run(rows * share / shares, rows * (share + 1) / shares, workers, thread);
   });
   return true;
 }

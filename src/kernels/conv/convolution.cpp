@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "kernels/conv/strips.h"
 #include "kernels/conv/winograd.h"
 #include "kernels/table.h"
 
@@ -132,15 +133,15 @@ void run_convolution(const Invocation& call, const Workers& workers) {
 
 int64_t convolution_scratch_bytes(const Invocation& call, const Cpu& cpu) {
   const Convolution job(call);
-  const int64_t sums = call.arguments().is_transient ? piece_pixels(job) * job.filter_count * 4 : 0;
-  return std::max(method_bytes(job, cpu) + sums, winograd_scratch_bytes(job, cpu));
+  return std::max(block_scratch_bytes(job, cpu), winograd_scratch_bytes(job, cpu));
 }
 
 }  // namespace
 
 extern const CpuKernel convolution_on_cpu = {.run = run_convolution,
                                              .scratch_bytes = convolution_scratch_bytes,
-                                             .try_bands = try_convolution_bands};
+                                             .try_bands = try_convolution_bands,
+                                             .band_bytes = convolution_band_bytes};
 
 Windows windows_of(const Invocation& call, const Operand& output) {
   const Operand& x = call.operand(0);
@@ -189,10 +190,17 @@ Convolution::Convolution(const Invocation& invocation) : call(&invocation) {
   if (!call->arguments().is_transient) result = call->data<float>(call->result());
 }
 
+int64_t block_scratch_bytes(const Convolution& job, const Cpu& cpu) {
+  const bool is_transient = job.call->arguments().is_transient;
+  return method_bytes(job, cpu) + (is_transient ? piece_pixels(job) * job.filter_count * 4 : 0);
+}
+
 void convolve_block(const Convolution& job, const ResultBlock& block, const Workers& workers,
                     int thread, int64_t ring_rows) {
   std::byte* const scratch = workers.scratch_of(thread);
   const Cut cut{block.rows(), divide_up(block.rows(), piece_pixels(job))};
+  const bool is_narrow = has_narrow_groups(job, workers.kernels.lanes);
+  const bool has_strips = suits_strips(job);
   for (int64_t part = 0; part < cut.parts; ++part) {
     const ResultBlock piece{block.row_begin + cut.start(part),
                             block.row_begin + cut.start(part + 1), block.column_begin,
@@ -207,8 +215,10 @@ void convolve_block(const Convolution& job, const ResultBlock& block, const Work
           job.windows,
           {filters.data, filters.row_stride, job.finish, piece.row_begin, piece.rows(), ring_rows,
            origin + piece.row_begin * job.filter_count, reinterpret_cast<Tap*>(scratch)});
-    } else if (has_narrow_groups(job, workers.kernels.lanes)) {
+    } else if (is_narrow) {
       convolve_narrow_groups(job, piece, origin, workers, scratch);
+    } else if (has_strips) {
+      convolve_strips(job, piece, origin, workers, scratch);
     } else {
       const Cut groups{block.column_end - block.column_begin, job.groups};
       for (int64_t group = 0; group < job.groups; ++group) {

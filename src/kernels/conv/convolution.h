@@ -49,10 +49,14 @@ struct Convolution {
 /// the block has all the columns. `ring_rows` is as in `Depthwise`.
 void convolve_block(const Convolution& job, const ResultBlock& block, const Workers& workers,
                     int thread, int64_t ring_rows = 0);
+/// The scratch memory that it uses.
+int64_t block_scratch_bytes(const Convolution& job, const Cpu& cpu);
 
 /// `CpuKernel::try_bands`. The calls are a depthwise convolution in two dimensions, with one that
 /// makes its input, a pointwise one that reads its result, or both. Only the last one's result is
-/// left whole: the memory of the others holds each thread's band.
+/// written. Each thread keeps its bands of the others in its scratch, which stays in its own cache
+/// from layer to layer.
 bool try_convolution_bands(std::span<const Invocation> calls, const Workers& workers);
+int64_t convolution_band_bytes(std::span<const Invocation> calls, const Cpu& cpu, int threads);
 
 }  // namespace supple

@@ -88,17 +88,23 @@ class Multiplier {
     const int64_t word_terms = kernel_->lhs == DType::f32 ? 1 : format_.word_terms;
     const int64_t block = depth_block * word_terms;
     PanelProduct panel{.c_stride = product_.sums_stride, .rows = product_.rows};
+    const bool pairs = kernel_->multiply_pair != nullptr && product_.rows > 0 &&
+                       product_.rows <= max_paired_rows && rhs_.format != nullptr && !unpacks_ &&
+                       product_.term_offsets == nullptr;
     int64_t done = 0;
     do {
       panel.depth = std::min(block, product_.depth - done);
       panel.accumulate = done > 0 || product_.accumulate;
       const Matrix lhs = left_operand(done, panel.depth);
       panel.a = lhs.data;
+      if (product_.term_offsets != nullptr) panel.a_offsets = product_.term_offsets + done;
       panel.a_row_bytes = lhs.row_stride * element_bytes;
       panel.a_step_bytes = lhs.column_stride * 4;
       const bool is_finished = product_.finish != nullptr && done + panel.depth == product_.depth;
-      for (int64_t column = product_.column_begin; column < product_.column_end; column += width_) {
-        panel.columns = std::min(width_, product_.column_end - column);
+      for (int64_t column = product_.column_begin; column < product_.column_end;
+           column += panel.columns) {
+        const bool is_pair = pairs && column + 2 * width_ <= product_.column_end;
+        panel.columns = is_pair ? 2 * width_ : std::min(width_, product_.column_end - column);
         panel.c = product_.sums + column;
         rhs_.format != nullptr ? find_panel(done, column, panel) : make_panel(done, column, panel);
         Finish finish = is_finished ? *product_.finish : Finish();
@@ -106,7 +112,8 @@ class Multiplier {
         panel.finish = is_finished ? &finish : nullptr;
         const int64_t terms =
             std::exchange(panel.depth, (panel.depth + word_terms - 1) & -word_terms);
-        kernel_->multiply(panel);
+        is_pair ? kernel_->multiply_pair(panel, bytes_of(format_, rhs_.packed_depth, width_))
+                : kernel_->multiply(panel);
         panel.depth = terms;
       }
       done += panel.depth;
@@ -139,11 +146,10 @@ class Multiplier {
     };
     panel.b = address(term, column);
     if (rhs_.is_streamed) {
-      const bool starts_again =
-          column + width_ >= product_.column_end && term + panel.depth < product_.depth;
-      panel.next_b =
-          starts_again ? address(term + panel.depth, product_.column_begin)
-                       : address(column + width_ < product_.column_end ? term : 0, column + width_);
+      const int64_t next = column + width_;
+      const bool starts_again = next >= product_.column_end && term + panel.depth < product_.depth;
+      panel.next_b = starts_again ? address(term + panel.depth, product_.column_begin)
+                                  : address(next < product_.column_end ? term : 0, next);
     }
     if (!unpacks_) return;
     kernels_for(format_, cpu_).unpack(panel.b, panel.depth, reinterpret_cast<float*>(scratch_));

@@ -32,6 +32,9 @@ struct Product {
   /// If not null, it makes `count` columns of the left operand, from `first` on. Unless they are
   /// f32, each row of them is contiguous and followed by zeros.
   const FunctionRef<Matrix(int64_t first, int64_t count)>* gather = nullptr;
+  /// If not null, where each term lies in a row of `lhs`, whose column stride is then 0. Both
+  /// operands must be f32, and `rhs` not streamed.
+  const std::int32_t* term_offsets = nullptr;
   RightOperand rhs;
   int64_t rows = 0;
   int64_t depth = 0;

@@ -116,6 +116,12 @@ HWY_NOINLINE void multiply_tile(const PanelProduct& job, int64_t first_row, Pref
   const int64_t b_step = job.b_stride * Arithmetic::word_bytes;
   const int64_t width = Vectors == panel_vectors ? Vectors * vector_bytes : b_step;
   int64_t left = job.depth / Arithmetic::word_terms;
+  if constexpr (Arithmetic::word_bytes == 4 && Arithmetic::word_terms == 1 && Lines == 0) {
+    if (const std::int32_t* offset = job.a_offsets) {
+#pragma GCC unroll 2
+      for (; left > 0; --left, b += b_step) step(4L * *offset++, 0, 0);
+    }
+  }
   if (a_step == 4 && b_step == width) {
     for (; left >= unrolled; left -= unrolled, advance(4L * words * unrolled, unrolled * width)) {
 #pragma GCC unroll 4
@@ -183,6 +189,41 @@ void multiply(const PanelProduct& job) {
       return multiply_tiles<Arithmetic, Vectors, lines_per_turn<Arithmetic>>(job, tiles);
   }
   multiply_tiles<Arithmetic, Vectors, 0>(job, tiles);
+}
+
+/// `TileKernel::multiply_pair`. The hardware fetches two streams best when it is left alone.
+template <class Arithmetic, int Rows = max_paired_rows>
+void multiply_pair(const PanelProduct& job, int64_t gap) {
+  if constexpr (Rows > 1) {
+    if (job.rows < Rows) return multiply_pair<Arithmetic, Rows - 1>(job, gap);
+  }
+  static_assert(Arithmetic::word_terms == 1);
+  constexpr int vectors = 2 * panel_vectors;
+  constexpr int64_t vector_bytes = lanes * Arithmetic::word_bytes;
+  Vector sums[Rows][vectors];
+#pragma GCC unroll 16
+  for (int i = 0; i < Rows * vectors; ++i) sums[i / vectors][i % vectors] = hn::Zero(floats);
+  const char* a = static_cast<const char*>(job.a);
+  const char* b = static_cast<const char*>(job.b);
+  const int64_t a_row_bytes = job.a_row_bytes;
+  const int64_t a_step = job.a_step_bytes;
+  const int64_t end = job.depth * panel_vectors * vector_bytes;
+#pragma GCC unroll 2
+  for (int64_t line = 0; line < end; line += panel_vectors * vector_bytes, a += a_step) {
+    Vector b_row[vectors];
+#pragma GCC unroll 8
+    for (int v = 0; v < vectors; ++v) {
+      const int64_t offset = line + v / panel_vectors * gap + v % panel_vectors * vector_bytes;
+      b_row[v] = Arithmetic::load(b + offset, 0);
+    }
+#pragma GCC unroll 2
+    for (int row = 0; row < Rows; ++row) {
+      const Vector factor = hn::Set(floats, *reinterpret_cast<const float*>(a + row * a_row_bytes));
+#pragma GCC unroll 8
+      for (int v = 0; v < vectors; ++v) Arithmetic::add(sums[row][v], factor, b_row[v]);
+    }
+  }
+  write_tile<Arithmetic>(job, sums, 0, lanes);
 }
 
 /// The arithmetic of f32, for weights that are one float each and are widened as they are loaded.

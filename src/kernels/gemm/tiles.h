@@ -39,10 +39,16 @@ struct PanelProduct {
   /// The panel that comes next, if any. It is fetched into the cache meanwhile.
   const void* next_b = nullptr;
   const Finish* finish = nullptr;
+  /// If not null, where each term lies in a row of `a`, in words. It needs f32 on both sides, and
+  /// no `next_b`.
+  const std::int32_t* a_offsets = nullptr;
 };
 
 /// The rows of a product that are computed at once in vector registers.
 inline constexpr std::int64_t tile_rows = 6;
+
+/// With so few rows, one narrow panel has too few sums to keep the core busy.
+inline constexpr std::int64_t max_paired_rows = 2;
 
 struct TileKernel {
   void (*multiply)(const PanelProduct&) = nullptr;
@@ -51,6 +57,9 @@ struct TileKernel {
   int speed = 1;  ///< Its products in the time of one in f32, roughly.
   /// With more rows, it is quicker to widen the panel once and multiply in f32. The bits are equal.
   std::int64_t max_rows = INT64_MAX;
+  /// If not null, it takes two whole panels that lie `gap` bytes apart, for at most
+  /// `max_paired_rows`. The bits are equal.
+  void (*multiply_pair)(const PanelProduct&, std::int64_t gap) = nullptr;
 };
 
 /// Part of a panel of 3 x 3 filters, to evaluate at one column of Winograd's points.

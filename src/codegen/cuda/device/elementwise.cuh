@@ -28,6 +28,7 @@ SUPPLE_MATH(erfc)  SUPPLE_MATH(lgamma)
 SUPPLE_BINARY(fmod) SUPPLE_BINARY(pow) SUPPLE_BINARY(atan2) SUPPLE_BINARY(hypot)
 SUPPLE_BINARY(copysign)
 
+template <class T> T normal_cdf(T a) { return (erf(a * T(0.7071067811865476)) + T(1)) * T(0.5); }
 template <class T> T copy(T a) { return a; }
 template <class T> T neg(T a) { return T(-ring(a)); }
 template <class T> T abs(T a) { return a < T(0) ? neg(a) : a; }
