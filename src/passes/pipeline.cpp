@@ -31,6 +31,7 @@
 #include "passes/lower/lower_library_ops.h"
 #include "passes/lower/pack_filters.h"
 #include "passes/lower/sink_into_pieces.h"
+#include "passes/lower/split_groups.h"
 #include "passes/padding/clear_padding.h"
 #include "passes/padding/demand.h"
 #include "passes/padding/hoist_slices.h"
@@ -89,6 +90,8 @@ bool has_empty_result(const Node& node) {
 bool is_half_product(const Node& node) {
   return node.op == Op::matmul && is_half(node.types[0].dtype);
 }
+
+bool has_groups(const Node& node) { return node.op == Op::convolve && node.attributes.groups > 1; }
 
 /// Folding starts from an op on constants, or from the widening of a weight.
 bool may_fold(const Node& node) {
@@ -149,6 +152,7 @@ constexpr std::array passes = {
     Pass{"group-query-heads", plain<group_query_heads>, optional, is_one_of<Op::attention>},
     Pass{"hoist-slices", plain<hoist_slices>, optional},
     Pass{"isolate-outputs", plain<isolate_outputs>, required},
+    Pass{"join-groups", plain<join_groups>, required, is_one_of<Op::convolve>},
     Pass{"keep-channels-last", plain<keep_channels_last>, optional,
          is_one_of<Op::convolve, Op::convolve_bytes>},
     Pass{"lower-convolutions", plain<lower_convolutions>, optional, is_one_of<Op::conv>},
@@ -174,6 +178,7 @@ constexpr std::array passes = {
     Pass{"sink-into-pieces", plain<sink_into_pieces>, optional, is_one_of<Op::cat>},
     Pass{"skip-padding", plain<skip_padding>, optional},
     Pass{"snapshot-constants", plain<snapshot_constants>, required},
+    Pass{"split-groups", plain<split_groups>, optional, has_groups},
     Pass{"split-heads-once", plain<split_heads_once>, optional},
     Pass{"transform-filters", plain<transform_filters>, optional, is_one_of<Op::convolve>},
     Pass{"transpose-filters", plain<transpose_filters>, optional},
@@ -276,8 +281,8 @@ Graph Pipeline::simplify(Graph graph) {
 Graph Pipeline::prepare_export(Graph graph) {
   return run(std::move(graph),
              {"unpack-static-lists", "expand-gradients", "split-heads-once", "raise-quantized",
-              "raise-convolutions", "expand-attention", "fold-constants", "simplify-arithmetic",
-              "fold-views", "eliminate-common-subexpressions"});
+              "join-groups", "raise-convolutions", "expand-attention", "fold-constants",
+              "simplify-arithmetic", "fold-views", "eliminate-common-subexpressions"});
 }
 
 Graph Pipeline::prepare_for_gpu(const Graph& graph) {
@@ -297,8 +302,9 @@ Graph Pipeline::prepare(Graph graph) {
     graph = run(std::move(graph), {"screen-heads", "fold-constants"});
   // Integer products take only weights that are folded and packed.
   const bool packs = !is_disabled("fold-constants") && !is_disabled("pack-weights");
-  graph = run(std::move(graph), {"group-query-heads", packs ? "lower-quantized" : "raise-quantized",
-                                 "lower-convolutions", "widen-products", "fold-constants"});
+  graph = run(std::move(graph),
+              {"group-query-heads", packs ? "lower-quantized" : "raise-quantized",
+               "lower-convolutions", "split-groups", "widen-products", "fold-constants"});
   if (merges_late)
     graph = run(std::move(graph), {"eliminate-common-subexpressions", "merge-sibling-matmuls"});
   // Codes pass through the heap, in two layouts, on their way to pages of their own.

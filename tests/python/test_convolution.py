@@ -2,6 +2,7 @@
 
 import random
 
+import onnx
 import pytest
 import torch
 import torch.nn.functional as F
@@ -148,3 +149,24 @@ def test_narrow_groups(channels, filters, groups):
     program = supple.export(model, inputs[:1])
     for x in inputs:
         assert_near(program(x), model(x))
+
+
+@pytest.mark.parametrize(("groups", "width", "stride"), [(3, 16, 1), (2, 41, 1), (2, 40, 2)])
+def test_wide_groups_run_apart_and_export_as_one_layer(groups, width, stride, tmp_path):
+    channels = groups * width
+    model = nn.Sequential(
+        with_norm(channels, channels, 3, stride, 1, groups=groups),
+        nn.ReLU(),
+        nn.Conv2d(channels, 2 * channels, 3, padding=1, groups=groups, bias=False),
+    )
+    program = supple.export(model, (torch.randn(2, channels, 9, 11),))
+    program.save(tmp_path / "groups.supple")
+    loaded = supple.load(tmp_path / "groups.supple")
+    for shape in [(2, 13, 18), (1, 3, 4), (1, 30, 7)]:
+        x = torch.randn(shape[0], channels, *shape[1:])
+        assert_near(program(x), model(x))
+        assert_near(loaded(x), model(x))
+    loaded.save(tmp_path / "groups.onnx")
+    nodes = onnx.load(tmp_path / "groups.onnx").graph.node
+    assert [node.op_type for node in nodes].count("Conv") == 2
+    assert_near(supple.load(tmp_path / "groups.onnx")(x), model(x))

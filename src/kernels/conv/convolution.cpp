@@ -12,7 +12,6 @@ namespace {
 
 /// The columns that one task may have.
 constexpr int64_t max_block_columns = 512;
-constexpr int64_t max_narrow_filters = 32;
 constexpr int64_t depthwise_block_floats = 1 << 14;
 
 /// Whether the input is already a matrix with a row for each window.

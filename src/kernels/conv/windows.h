@@ -9,6 +9,8 @@ namespace supple {
 inline constexpr std::int64_t min_vector_channels = 8;
 /// With fewer channels or filters than this, Winograd's transforms cost more than they save.
 inline constexpr std::int64_t min_winograd_channels = 16;
+/// With more filters than this, a group is worth a product of its own.
+inline constexpr std::int64_t max_narrow_filters = 32;
 
 /// How windows slide along one axis of an image.
 struct WindowAxis {
