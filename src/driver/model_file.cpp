@@ -139,10 +139,11 @@ void write_model(const Graph& graph, const std::filesystem::path& path, const Sa
   if (format != Format::supple) refuse_classical(graph, format, source);
   if (format == Format::sir) return write_file(path, print(graph, {.origins = true}));
   if (format == Format::supple) {
-    const std::vector<MappedFile> pieces = encode_program(
-        graph, options.targets, source,
-        {.disabled_passes = passes.disabled, .unread_padding = passes.has_unread_padding},
-        compiled);
+    const std::vector<MappedFile> pieces =
+        encode_program(graph, options.targets, source,
+                       {.disabled_passes = passes.disabled,
+                        .unread_padding = passes.has_unread_padding || source.has_unread_padding},
+                       compiled);
     FileContents file{.path = path, .is_synced = true};
     for (const MappedFile& piece : pieces) file.pieces.push_back(piece.bytes);
     return write_files({&file, 1});

@@ -125,7 +125,8 @@ Program load(const std::filesystem::path& path, const Options& options) {
     const Machine machine(options);
     const auto open = [&](const MappedFile& file) {
       saved::SavedProgram program(file);
-      return program.is_outdated() || !options.precision.empty() || options.unread_padding
+      const bool clears_more = options.unread_padding && !program.contents.has_unread_padding;
+      return program.is_outdated() || !options.precision.empty() || clears_more
                  ? compile_again(program, options, path.filename())
                  : open_program(std::move(program), machine, options, path.filename());
     };

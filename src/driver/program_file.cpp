@@ -46,6 +46,7 @@ std::vector<MappedFile> encode_program(const Graph& graph, const std::vector<std
     const Program::State& state = fresh ? *fresh : *compiled;
     if (contents.builds.empty()) contents.graph = file.add(print(state.graph, {true, store}));
     const Program::State& signature = compiled != nullptr ? *compiled : state;
+    contents.has_unread_padding = state.has_unread_padding;
     contents.inputs = signature.inputs;
     contents.outputs = signature.outputs;
     contents.builds.push_back(saved::add_build(file, *state.routine, explain_plans(state)));
@@ -57,7 +58,7 @@ std::shared_ptr<Program::State> open_program(saved::SavedProgram program, const 
                                              const Options& options, std::string source) {
   auto state = std::make_shared<Program::State>(std::move(source), machine);
   state->disabled_passes = options.disabled_passes;
-  state->has_unread_padding = options.unread_padding;
+  state->has_unread_padding = program.contents.has_unread_padding;
   state->saved.emplace(std::move(program)).load(*state);
   return state;
 }
@@ -65,7 +66,9 @@ std::shared_ptr<Program::State> open_program(saved::SavedProgram program, const 
 std::shared_ptr<Program::State> compile_again(const saved::SavedProgram& program,
                                               const Options& options, std::string source) {
   onnx::Source metadata;
-  auto state = compile(saved_graph(program, &metadata), Settings(options), std::move(source));
+  Settings settings(options);
+  settings.passes.has_unread_padding |= program.contents.has_unread_padding;
+  auto state = compile(saved_graph(program, &metadata), settings, std::move(source));
   state->metadata = std::move(metadata);
   state->inputs = program.contents.inputs;
   state->label(state->metadata.labels);
@@ -78,7 +81,8 @@ onnx::Source saved_metadata(const saved::SavedProgram& program) {
   return {.model_fields = fields.first,
           .graph_fields = fields.second,
           .notes = {notes.begin(), notes.end()},
-          .labels = program.labels()};
+          .labels = program.labels(),
+          .has_unread_padding = program.contents.has_unread_padding};
 }
 
 Graph saved_graph(const saved::SavedProgram& program, onnx::Source* metadata) {

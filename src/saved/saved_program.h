@@ -23,6 +23,7 @@ struct Contents {
   BlobId metadata = 0;  ///< What an ONNX export needs beyond the graph.
   std::vector<Build> builds;
   std::optional<Labels> labels;
+  bool has_unread_padding = false;  ///< The builds clear padded positions, and the graph does not.
 };
 
 /// Throws if the routine has another framework run an op.

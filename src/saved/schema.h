@@ -79,7 +79,8 @@ struct Weight {
 auto fields(Is<Weight> auto& x) { return std::tie(x.dtype, x.shape, x.blob, x.panel_shapes); }
 auto fields(Is<Build> auto& x) { return std::tie(x.target, x.explanation, x.weights, x.routine); }
 auto fields(Is<Contents> auto& x) {
-  return std::tie(x.inputs, x.outputs, x.graph, x.metadata, x.builds, x.labels);
+  return std::tie(x.inputs, x.outputs, x.graph, x.metadata, x.builds, x.labels,
+                  x.has_unread_padding);
 }
 
 }  // namespace saved

@@ -291,6 +291,16 @@ def test_unread_padding_in_a_published_file(minilm, minilm_path, tmp_path):
         supple.load(minilm_path, unread_padding="no")
 
 
+def test_a_saved_file_keeps_unread_padding_when_it_is_compiled_again(tmp_path):
+    ids, mask = torch.randint(1, 100, (2, 9)), mask_of(9, 4)
+    first, second, third = (tmp_path / f"{name}.supple" for name in "abc")
+    supple.export(Pooled("bert", "as_is"), (ids, mask), unread_padding=True).save(first)
+    supple.load(first).save(second)
+    subprocess.run([sys.executable, "-m", "supple", "convert", first, third], check=True)
+    for program in (supple.load(first, precision="bf16"), supple.load(second), supple.load(third)):
+        assert torch.equal(program(ids, mask).any(-1), mask.bool())
+
+
 SESSION = """
 import multiprocessing, sys
 import numpy as np

@@ -43,6 +43,8 @@ struct Source {
   std::map<std::string, Fields> notes;
   std::set<DType> weight_dtypes;
   std::shared_ptr<const Labels> labels;  ///< Null if the inputs and outputs are all numbers.
+  /// Whether it is a saved program that was compiled with `Options::unread_padding`.
+  bool has_unread_padding = false;
   /// A `.supple` file does not keep these. The files are held only if there are optional inputs.
   std::optional<Description> description;
   std::shared_ptr<const TensorLoader> files;
