@@ -41,6 +41,12 @@ class Convolutions : public testing::TestWithParam<Isa> {
     return ops::apply(Op::conv, {x, taps, bias}, ops::conv_attributes(sliding, groups));
   }
 
+  Shape sizes_between(int64_t rank, int64_t low, int64_t high) {
+    Shape sizes(rank);
+    for (Expr& size : sizes) size = random.between(low, high);
+    return sizes;
+  }
+
   static ops::Sliding square(int64_t size, int64_t stride = 1) {
     return {{size, size}, {stride, stride}, {1, 1}, {size / 2, size / 2}, {size / 2, size / 2}};
   }
@@ -68,11 +74,7 @@ TEST_P(Convolutions, AnyGeometryIsRight) {
     SCOPED_TRACE(seed);
     random = Random(seed);
     const int64_t rank = random.between(1, 3);
-    const auto each = [&](int64_t low, int64_t high) {
-      Shape sizes(rank);
-      for (Expr& size : sizes) size = random.between(low, high);
-      return sizes;
-    };
+    const auto each = [&](int64_t low, int64_t high) { return sizes_between(rank, low, high); };
     const auto groups = random.pick<int64_t>({1, 1, 2, 19});
     const auto width = [&] {
       return groups * (random.one_in(2) ? 1 : random.between(1, 70 / groups));
@@ -96,11 +98,7 @@ TEST_P(Convolutions, AFewPlanesAreReadFromStrips) {
     SCOPED_TRACE(seed);
     random = Random(seed);
     const int64_t rank = random.between(1, 2);
-    const auto each = [&](int64_t low, int64_t high) {
-      Shape sizes(rank);
-      for (Expr& size : sizes) size = random.between(low, high);
-      return sizes;
-    };
+    const auto each = [&](int64_t low, int64_t high) { return sizes_between(rank, low, high); };
     // The widest windows have more terms than one block of a product.
     const ops::Sliding sliding{seed < 3 ? each(9, 9) : each(3, 4), each(1, 2), each(1, 2),
                                each(0, 20), each(17, 20)};
